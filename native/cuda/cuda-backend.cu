@@ -1,5 +1,6 @@
 // The CUDA backend: opens a GPU, owns its memory and streams, and hands each operation to its launcher.
 #include "cuda/operations.cuh"
+#include "cuda/populate.h"
 #include "cuda/streams.cuh"
 
 namespace deltafin {
@@ -39,6 +40,7 @@ struct DeviceBuffer final : Buffer {
 
 struct PinnedBuffer final : Buffer {
   PinnedBuffer(std::byte* host, size_t size) {
+    populate(host, size);
     check(cudaHostRegister(host, size, cudaHostRegisterDefault), ("pin " + megabytes(size) + " of RAM").c_str());
     data = host;
     bytes = size;
