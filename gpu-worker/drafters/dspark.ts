@@ -41,6 +41,8 @@ export class DSpark implements Follower {
   private readonly ops: Operations;
   private readonly confidenceWeights: Float32Array;
   private readonly confidenceBias: number;
+  /** Kept, since touching new memory for each draft takes longer than computing it. */
+  private readonly logitRow: Float32Array;
 
   private constructor(
     private readonly k3: Pick<K3Model, 'backend' | 'weights'>,
@@ -54,6 +56,7 @@ export class DSpark implements Follower {
     this.rotary = yarnRotary(config.qk_rope_head_dim, config.rope_parameters);
     this.confidenceWeights = readFloats(tensorNamed(tensors, 'confidence_head.proj.weight'));
     this.confidenceBias = readFloats(tensorNamed(tensors, 'confidence_head.proj.bias'))[0];
+    this.logitRow = new Float32Array(config.vocab_size);
     this.ops = new Operations(k3.backend, new Arena(k3.backend, dsparkWorkspaceBytes(config)));
   }
 
@@ -156,7 +159,7 @@ export class DSpark implements Follower {
 
   /** Each row's logits get a bias from the draft before it, so the choices are made in turn. */
   private chooseDrafts(states: Tensor, anchor: number, leastChance: number): DSparkProposal {
-    const { ops, confidenceWeights } = this;
+    const { ops, confidenceWeights, logitRow } = this;
     const hidden = states.cols;
     const allLogits = ops.project(states, this.k3.weights.output.head);
     const features = ops.download(states);
@@ -165,15 +168,15 @@ export class DSpark implements Follower {
       const previous = readRows(tensorNamed(this.checkpoint.tensors, MARKOV_TABLE), [ids.at(-1) ?? anchor]);
       const biased = sliceRows(allLogits, row, 1);
       ops.addProjection(biased, ops.upload(previous, 1), this.weights.matrix('markov_head.markov_w2'));
-      const values = ops.download(biased);
-      const id = argmax(values);
+      ops.backend.read(biased.buffer, biased.offset, logitRow);
+      const id = argmax(logitRow);
       const score =
         dot(features.subarray(row * hidden, (row + 1) * hidden), confidenceWeights) +
         dot(previous, confidenceWeights.subarray(hidden)) +
         this.confidenceBias;
       if (id === undefined || Number.isNaN(score)) throw new Error('its output is not finite');
       ids.push(id);
-      logits.push(values[id]);
+      logits.push(logitRow[id]);
       confidences.push(1 / (1 + Math.exp(-score)));
       chance *= confidences[row];
     }
