@@ -1,5 +1,6 @@
 // Starts the threads and joins them into a pipeline.
 import { EventEmitter } from 'node:events';
+import { availableParallelism } from 'node:os';
 import { MAX_ALIGNED_BYTES } from '../drive-workers/aligned-memory.js';
 import type { ExpertSupply } from '../drive-workers/expert-supply.js';
 import { LandingBoard } from '../gpu-worker/landing-board.js';
@@ -36,6 +37,8 @@ export interface Surroundings {
 const DEFAULT_STATE_DIR_GB = 20;
 /** The rest of the ring stays free for demand reads and their retries. */
 const PREFETCH_SHARE_OF_RING = 0.5;
+/** With fewer, threads that poll would hold up those that check the reads. */
+const CORES_FOR_POLLING = 12;
 
 const zeroCounters = (): EngineCounters => ({
   prefilledTokens: 0,
@@ -80,11 +83,13 @@ export async function assemble(surroundings: Surroundings): Promise<Assembly> {
   const gpu = own(new Gpu());
   const setup = await setUpDevice(gpu, source, options, onWarning);
   const { plan } = setup;
+  const uploads = !setup.device.sharesHostMemory;
 
   const supply = own(
     await source.experts.start({
       slots: plan.ringSlots + plan.ramCacheSlots,
       maxSlabBytes: Math.min(setup.device.maxBufferBytes, MAX_ALIGNED_BYTES),
+      hasSpareCores: uploads && availableParallelism() >= CORES_FOR_POLLING,
       onWarning,
       onRead: (read) => events.emit('read', read),
     }),
@@ -94,6 +99,7 @@ export async function assemble(surroundings: Surroundings): Promise<Assembly> {
     supply,
     board,
     counters,
+    uploads,
     heat: own(keepHeat(source.heatProfile, expertGeometry(config), onWarning)).heat,
     ramCacheSlots: plan.ramCacheSlots,
     prefetchSlots: options.prefetch === false ? 0 : Math.floor(PREFETCH_SHARE_OF_RING * plan.ringSlots),

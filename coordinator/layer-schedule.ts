@@ -28,6 +28,14 @@ export interface ScheduleSetting {
   readonly onLayer: (report: LayerReport) => void;
 }
 
+/** The steps of a layer that need no routed expert. */
+interface LayerStart {
+  readonly routes: Promise<Routes>;
+  readonly prepared: Promise<void>;
+  /** At the next layer's routes. */
+  readonly guess: Promise<Int32Array | undefined>;
+}
+
 export class LayerSchedule {
   private live: (PassPart & RowRange)[];
   private reads: LayerReads | undefined;
@@ -76,21 +84,20 @@ export class LayerSchedule {
       await k3.runDenseLayer(layer);
     }
 
-    let routing = k3.attendAndRoute(config.denseLayers);
-    for (let layer = config.denseLayers; ; layer++) {
-      const routes = await routing;
+    let start = this.startLayer(config.denseLayers);
+    for (let layer = config.denseLayers; layer <= lastLayer; layer++) {
+      const routes = await start.routes;
       this.finishReads();
       this.dropLeavers();
       this.setting.onRoutes(layer, routes, this.live);
       this.reads = experts.acquire(layer, routes.ids, this.live); // Cache hits are ready at once.
       const steps = [
-        k3.prepareExperts(layer),
-        this.lookAhead(layer + 1),
+        start.prepared,
+        start.guess.then((ids) => ids && experts.hint(layer + 1, ids, this.isDecoding())),
         k3.applyExperts(layer, this.reads.orders, experts.isShortOfSlots()),
       ];
-      if (layer < lastLayer) routing = k3.attendAndRoute(layer + 1);
+      if (layer < lastLayer) start = this.startLayer(layer + 1);
       await Promise.all(steps);
-      if (layer === lastLayer) break;
     }
 
     const choices = await k3.finishPass();
@@ -98,10 +105,19 @@ export class LayerSchedule {
     return choices;
   }
 
-  private async lookAhead(layer: number): Promise<void> {
+  private startLayer(layer: number): LayerStart {
     const { k3, experts } = this.setting;
-    const isDecoding = this.live.every((part) => part.isDecoding);
-    if (experts.wantsHint(layer, this.rows(), isDecoding)) experts.hint(layer, await k3.guessRoutes(layer), isDecoding);
+    return {
+      routes: k3.attendAndRoute(layer),
+      prepared: k3.prepareExperts(layer),
+      guess: experts.wantsHint(layer + 1, this.rows(), this.isDecoding())
+        ? k3.guessRoutes(layer + 1)
+        : Promise.resolve(undefined),
+    };
+  }
+
+  private isDecoding(): boolean {
+    return this.live.every((part) => part.isDecoding);
   }
 
   private dropLeavers(): void {

@@ -24,12 +24,14 @@ export class DriveLink {
   constructor(
     { path, limit, thread }: Drive,
     slabs: readonly Uint8Array[],
+    hasSpareCores: boolean,
     private readonly afterBatch: () => void,
   ) {
     const { port1, port2: port } = new MessageChannel();
     this.#port = port1.on('message', (outcomes: FromDrive) => this.#deliver(outcomes));
     this.#thread = dedicatedThread<DriveTask, boolean>(thread?.module ?? 'drive-workers/drive-thread.js');
-    const task = this.#thread.run({ port, path, slabs, limit, settings: thread?.settings }, { transferList: [port] });
+    const settings = thread?.settings;
+    const task = this.#thread.run({ port, path, slabs, limit, hasSpareCores, settings }, { transferList: [port] });
     this.ready = Promise.race([once(port1, 'message'), task]);
     this.#ended = task.catch((error: unknown) => {
       this.#crash = `its thread ended: ${messageOf(error)}`;

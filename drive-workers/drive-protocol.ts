@@ -12,6 +12,7 @@ export interface DriveTask {
   readonly path: string;
   readonly slabs: readonly Uint8Array[];
   readonly limit: number | undefined;
+  readonly hasSpareCores: boolean;
   readonly settings: unknown;
 }
 

@@ -1,5 +1,6 @@
 // Carries out the dispatcher's orders on the drives' threads, and keeps each drive's record.
 import type { ExpertGeometry } from '../model/expert-geometry.js';
+import { stayAwake } from '../support/stay-awake.js';
 import { sum } from '../support/units.js';
 import { sharedClock } from './direct-reader.js';
 import { Dispatcher, type Order } from './dispatcher.js';
@@ -13,10 +14,12 @@ import type { PlannedPiece, SlotLayout } from './slot-layout.js';
 import type { SlotPool } from './slot-pool.js';
 
 export const SMALL_EXPERT_BYTES = 1e6;
+/** Large enough for a drive's full rate, and small enough that little is left to upload when the last has landed. */
+const FOLLOWED_PIECE_BYTES = 1e6;
 const NO_LONGER_HELD: Fault = { cause: 'it no longer holds the expert', hung: false, stuck: false };
 const STILL_BLOCKED: Fault = { cause: 'an earlier read has never returned', hung: true, stuck: false };
 
-export interface DriveSetOptions extends Pick<ExpertSupplyOptions, 'onRead' | 'onWarning'> {
+export interface DriveSetOptions extends Pick<ExpertSupplyOptions, 'hasSpareCores' | 'onRead' | 'onWarning'> {
   readonly geometry: ExpertGeometry;
   readonly drives: readonly Drive[];
   readonly layout: SlotLayout;
@@ -55,7 +58,7 @@ export class DriveSet {
   readonly #health: DriveHealth[];
 
   constructor(private readonly options: DriveSetOptions) {
-    const { geometry, drives, pool, onWarning, onProgress } = options;
+    const { geometry, drives, pool, hasSpareCores = false, onWarning, onProgress } = options;
     this.dispatcher = new Dispatcher({
       blockBytes: geometry.blockBytes,
       drives: drives.map((drive) => ({
@@ -67,7 +70,7 @@ export class DriveSet {
       })),
     });
     this.#health = drives.map(({ path }) => new DriveHealth(path, onWarning));
-    this.#links = drives.map((drive) => new DriveLink(drive, pool.slabs, onProgress));
+    this.#links = drives.map((drive) => new DriveLink(drive, pool.slabs, hasSpareCores, onProgress));
   }
 
   ready(): Promise<unknown> {
@@ -110,11 +113,13 @@ export class DriveSet {
   }
 
   #issue(order: Order<Attempt>, now: number): void {
-    const { drives, layout } = this.options;
+    const { drives, geometry, layout } = this.options;
     const { layer, expert, tag } = order.job;
     const health = this.#health[order.drive];
-    const { holder, reserve = false } = drives[order.drive];
-    const pieces = (health.isHopeless ? undefined : layout.plan(holder.locate(layer, expert), order, tag.slot)) ?? [];
+    const { path, holder, reserve = false } = drives[order.drive];
+    const mostBlocks = tag.onPiece && !isUrl(path) ? Math.ceil(FOLLOWED_PIECE_BYTES / geometry.blockBytes) : Infinity;
+    const runs = health.isHopeless ? [] : holder.locate(layer, expert);
+    const pieces = layout.plan(runs, order, tag.slot, mostBlocks) ?? [];
     const patient = drives.length === 1 || reserve || !health.isUsable(now);
     const running: RunningOrder = { order, pieces, issuedAt: now, patient, piecesLeft: pieces.length, direct: true };
     this.ordersInFlight += 1;
@@ -143,8 +148,14 @@ export class DriveSet {
         pool.quarantine(slot);
         onReturn = this.#health[drive].stuck(running.patient);
       }
+      this.#announce(job.tag, piece, outcome);
       this.#record(running, outcome);
     });
+  }
+
+  #announce(attempt: Attempt, { slab, roomOffset, at, blocks, first }: PlannedPiece, { fault }: Outcome): void {
+    if (fault) attempt.onPiece = undefined;
+    attempt.onPiece?.({ slab, offset: roomOffset + at, blocks }, first);
   }
 
   #record(running: RunningOrder, { fault, direct, endedAt }: Outcome): void {
@@ -158,6 +169,7 @@ export class DriveSet {
     const { layer, expert, tag: attempt } = job;
     const bytes = fault ? 0 : sum(pieces.map(({ length }) => length));
     this.ordersInFlight -= 1;
+    if (this.options.hasSpareCores && this.ordersInFlight <= 2 * this.#links.length) stayAwake();
     if (fault) {
       if (fault !== NO_LONGER_HELD) this.#health[drive].failed(attempt.owner.name, fault, endedAt);
       attempt.owner.blame(this.options.drives[drive].path, fault.cause, fault.hung && patient);

@@ -8,9 +8,17 @@ export interface LandedPiece {
   readonly blocks: number;
 }
 
+/** A piece that has landed and been checked, while the rest of its expert may not have. */
+export type OnPiece = (piece: LandedPiece, firstBlock: number) => void;
+
 export interface ExpertRead {
   /** The pieces in block order. Rejects with a UserError when no holder is left; never settles once released. */
   readonly landed: Promise<readonly LandedPiece[]>;
+  /**
+   * Has what is not yet ordered read in small pieces, and reports each piece that lands from now on. The reports end at
+   * the first fault, and may be trusted only if they come to cover the whole expert.
+   */
+  follow(onPiece: OnPiece): void;
   /** Turns a prefetch into a demand read. */
   promote(): void;
   /** Cancels what has not started, and frees the slot once no read touches it. Keeping a landed read caches it. */
@@ -60,6 +68,8 @@ export interface ExpertSupply {
 export interface ExpertSupplyOptions {
   readonly slots: number;
   readonly maxSlabBytes: number;
+  /** Whether threads may poll, not sleep, around a layer's last reads. */
+  readonly hasSpareCores?: boolean;
   readonly onWarning: (message: string) => void;
   /** Called before the expert's `landed` settles. */
   readonly onRead: (read: DriveRead) => void;

@@ -1,7 +1,7 @@
 // One expert that the coordinator has asked for, from its wait for a slot until it is released.
 import { UserError } from '../model/errors.js';
 import type { Job, Priority } from './dispatcher.js';
-import type { LandedPiece } from './expert-supply.js';
+import type { LandedPiece, OnPiece } from './expert-supply.js';
 import type { PlannedPiece } from './slot-layout.js';
 import type { Slot } from './slot-pool.js';
 
@@ -11,6 +11,7 @@ export interface Attempt {
   readonly slot: Slot;
   readonly pieces: PlannedPiece[];
   readonly drives: Set<number>;
+  onPiece: OnPiece | undefined;
 }
 
 /** Before each further try at an expert whose holders have all failed. */

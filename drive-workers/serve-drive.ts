@@ -1,6 +1,7 @@
 // The lifelong task of a drive's thread: hands transfers to a source, and reports them in batches.
 import { setTimeout as sleep } from 'node:timers/promises';
 import { messageOf } from '../model/errors.js';
+import { stayAwake } from '../support/stay-awake.js';
 import { sharedClock } from './direct-reader.js';
 import {
   Stall,
@@ -14,15 +15,18 @@ import {
 export type { DriveTask };
 
 const CLOSING_MS = 500;
+/** With no more reads than this left, the layer is about to end. */
+const LAST_READS = 3;
 
 /** Ends when the supply closes, with whether every read has let go of the slabs. */
-export async function serveDrive({ port, slabs }: DriveTask, source: DriveSource): Promise<boolean> {
+export async function serveDrive({ port, slabs, hasSpareCores }: DriveTask, source: DriveSource): Promise<boolean> {
   const running = new Set<Promise<void>>();
   let outcomes: Outcome[] = [];
 
   function send(): void {
     port.postMessage(outcomes);
     outcomes = [];
+    if (hasSpareCores && running.size <= LAST_READS) stayAwake();
   }
 
   function report(outcome: Outcome): void {

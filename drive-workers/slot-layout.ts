@@ -36,13 +36,13 @@ export class SlotLayout {
   }
 
   /** Undefined when `runs` lack one of the blocks. */
-  plan(runs: readonly BlockRun[], range: BlockRange, slot: Slot): PlannedPiece[] | undefined {
+  plan(runs: readonly BlockRun[], range: BlockRange, slot: Slot, mostBlocks = Infinity): PlannedPiece[] | undefined {
     const pieces: PlannedPiece[] = [];
     const end = range.first + range.count;
     for (let first = range.first; first < end;) {
       const run = runs.find(({ firstBlock, blocks }) => firstBlock <= first && first < firstBlock + blocks);
       if (!run) return undefined;
-      const stop = Math.min(end, run.firstBlock + run.blocks);
+      const stop = Math.min(end, run.firstBlock + run.blocks, first + mostBlocks);
       // A recoded block doubles in size where it lies, so it ends its piece.
       let last = first;
       while (last + 1 < stop && scaleBaseOf(run.scaleBases, last) < 0) last += 1;

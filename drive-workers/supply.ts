@@ -75,6 +75,9 @@ class Supply implements ExpertSupply {
     if (pending.job && priority === 'demand') this.#startEarly();
     return {
       landed: pending.landed,
+      follow: (onPiece) => {
+        if (pending.job) pending.job.tag.onPiece = onPiece;
+      },
       promote: () => {
         pending.priority = 'demand';
         if (pending.job?.state === 'reading') this.#driveSet.dispatcher.promote(pending.job);
@@ -137,7 +140,7 @@ class Supply implements ExpertSupply {
         const slot = this.#pool.take();
         if (!slot) return;
         queue.delete(owner);
-        const attempt: Attempt = { owner, slot, pieces: [], drives: new Set() };
+        const attempt: Attempt = { owner, slot, pieces: [], drives: new Set(), onPiece: undefined };
         owner.job = this.#driveSet.dispatcher.add(owner.layer, owner.expert, owner.priority, attempt);
         this.#review(owner.job);
       }
@@ -223,6 +226,7 @@ class Supply implements ExpertSupply {
     this.#returning.delete(pending);
     this.#waiting.delete(pending);
     if (!pending.job) return;
+    pending.job.tag.onPiece = undefined;
     this.#driveSet.dispatcher.cancel(pending.job);
     this.#pool.drop(pending.job.tag.slot);
     pending.job = undefined;

@@ -16,6 +16,8 @@ export class DeviceExperts {
   private readonly buffers: BufferHandle[] = [];
   /** Per slot, the compute mark after which it may be overwritten. */
   private readonly lastUse: (number | undefined)[] = [];
+  /** By job, the slots of the experts that are on their way in. */
+  private readonly filling = new Map<number, number>();
   private uploads = 0;
 
   constructor(
@@ -34,16 +36,28 @@ export class DeviceExperts {
     }
   }
 
-  /** The slot that an expert is in or will be uploaded to. */
-  slotFor(cacheSlot: number | undefined): number {
-    return cacheSlot === undefined ? this.uploads++ % UPLOAD_RING_SLOTS : UPLOAD_RING_SLOTS + cacheSlot;
+  /** Gives up on the experts that a cancelled pass left half uploaded. */
+  startLayer(): void {
+    this.filling.clear();
+  }
+
+  /** The slot that a job's expert is in or will be uploaded to. It stays the job's until `noteUse`. */
+  slotFor(job: number, cacheSlot: number | undefined): number {
+    if (cacheSlot !== undefined) return UPLOAD_RING_SLOTS + cacheSlot;
+    let slot = this.filling.get(job);
+    if (slot !== undefined) return slot;
+    const taken = [...this.filling.values()];
+    do slot = this.uploads++ % UPLOAD_RING_SLOTS;
+    while (taken.includes(slot));
+    this.filling.set(job, slot);
+    return slot;
   }
 
   /** Gathers the pieces on the transfer stream. */
-  upload(slot: number, pieces: readonly LandedPiece[]): void {
+  upload(slot: number, pieces: readonly LandedPiece[], firstBlock = 0): void {
     this.backend.holdUntil(Stream.transfer, this.lastUse[slot] ?? 0);
     const { buffer, offset } = this.locate(slot);
-    let filled = 0;
+    let filled = firstBlock * this.geometry.blockBytes;
     for (const piece of pieces) {
       const bytes = piece.blocks * this.geometry.blockBytes;
       this.backend.copyBytes(Stream.transfer, buffer, offset + filled, this.slabs[piece.slab], piece.offset, bytes);
@@ -63,5 +77,6 @@ export class DeviceExperts {
   noteUse(slots: readonly number[]): void {
     const mark = this.backend.mark(Stream.compute);
     for (const slot of slots) this.lastUse[slot] = mark;
+    for (const [job, slot] of this.filling) if (slots.includes(slot)) this.filling.delete(job);
   }
 }

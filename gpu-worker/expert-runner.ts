@@ -23,7 +23,7 @@ interface Batch {
 // Half the ring, so that one batch uploads while the one before it is computed.
 const BATCH_LIMIT = UPLOAD_RING_SLOTS / 2;
 
-// Experts land about half a millisecond apart, and waking takes a tenth. Beside a GPU this thread has a core to spare.
+// Experts land about half a millisecond apart, and waking takes a tenth.
 const SPIN_MS = 1;
 
 export class ExpertRunner {
@@ -40,6 +40,11 @@ export class ExpertRunner {
     if (!backend.info().sharesHostMemory) this.device = new DeviceExperts(backend, geometry, this.slabs);
   }
 
+  /** Beside a GPU this thread can poll, since it takes no core from the arithmetic. */
+  get hasOwnCore(): boolean {
+    return this.device !== undefined;
+  }
+
   resizeCache(slots: number): void {
     this.device?.resizeCache(slots);
   }
@@ -51,18 +56,30 @@ export class ExpertRunner {
   run(orders: readonly ExpertOrder[], compute: Compute, onConsumed?: (jobs: number[]) => void): void {
     const { backend, board } = this;
     const unreported: Batch[] = [];
-    for (let seen = 0; seen < orders.length;) {
+    this.device?.startLayer();
+    for (let seen = 0, left = orders.length; left > 0;) {
       while (unreported.length > 0 && backend.reached(unreported[0].stream, unreported[0].mark)) {
         onConsumed?.(unreported.splice(0, 1)[0].jobs);
       }
       const landings = board.take(seen, BATCH_LIMIT);
       seen += landings.length;
-      if (landings.length > 0) {
-        const batch = this.queue(landings, orders, compute);
+      const whole = this.upload(landings, orders);
+      left -= whole.length;
+      if (whole.length > 0) {
+        const batch = this.queue(whole, orders, compute);
         if (onConsumed) unreported.push(batch);
       } else if (unreported.length > 0) backend.waitFor(unreported[0].stream, unreported[0].mark);
-      else board.waitBeyond(seen, this.device ? SPIN_MS : 0);
+      else board.waitBeyond(seen, this.hasOwnCore ? SPIN_MS : 0);
     }
+  }
+
+  /** Returns the landings that complete an expert. */
+  private upload(landings: readonly Landing[], orders: readonly ExpertOrder[]): Landing[] {
+    const { device } = this;
+    for (const { job, pieces, partFrom } of landings) {
+      if (pieces.length > 0) device?.upload(device.slotFor(job, orders[job].cacheSlot), pieces, partFrom);
+    }
+    return landings.filter(({ partFrom }) => partFrom === undefined);
   }
 
   private queue(landings: readonly Landing[], orders: readonly ExpertOrder[], compute: Compute): Batch {
@@ -76,8 +93,7 @@ export class ExpertRunner {
       return { jobs, stream: Stream.compute, mark: backend.mark(Stream.compute) };
     }
 
-    const slots = jobs.map((job) => device.slotFor(orders[job].cacheSlot));
-    for (const [index, { pieces }] of landings.entries()) if (pieces.length > 0) device.upload(slots[index], pieces);
+    const slots = jobs.map((job) => device.slotFor(job, orders[job].cacheSlot));
     const mark = backend.mark(Stream.transfer);
     backend.holdUntil(Stream.compute, mark);
     compute(slots.map((slot, index) => ({ pieces: [device.locate(slot)], slots: outputs[index] })));

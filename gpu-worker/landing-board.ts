@@ -5,12 +5,19 @@ import { BLOCKS_PER_EXPERT } from '../model/expert-geometry.js';
 export interface Landing {
   /** An index into the layer's jobs. */
   readonly job: number;
-  /** Empty when the expert is already in device memory. */
+  /** Empty when the expert is already in device memory, or all of it has been posted in parts. */
   readonly pieces: readonly LandedPiece[];
+  /** Makes it a part of the expert, which can be uploaded but not yet run: the block at which `pieces` start. */
+  readonly partFrom?: number;
 }
 
+/** How many of a layer's experts may be posted in parts. */
+export const EXPERTS_IN_PARTS = 2;
+
 const CANCELLED = -1;
-const RECORD_WORDS = 2 + 3 * BLOCKS_PER_EXPERT;
+const WHOLE = BLOCKS_PER_EXPERT;
+const HEAD_WORDS = 3;
+const RECORD_WORDS = HEAD_WORDS + 3 * BLOCKS_PER_EXPERT;
 
 export class LandingBoard {
   private readonly count: Int32Array;
@@ -22,7 +29,8 @@ export class LandingBoard {
   }
 
   static create(expertsPerLayer: number): LandingBoard {
-    return new LandingBoard(new Uint8Array(new SharedArrayBuffer(4 + 4 * RECORD_WORDS * expertsPerLayer)));
+    const records = expertsPerLayer + EXPERTS_IN_PARTS * BLOCKS_PER_EXPERT;
+    return new LandingBoard(new Uint8Array(new SharedArrayBuffer(4 + 4 * RECORD_WORDS * records)));
   }
 
   /** Only while the worker is not reading. */
@@ -30,11 +38,11 @@ export class LandingBoard {
     Atomics.store(this.count, 0, 0);
   }
 
-  post({ job, pieces }: Landing): void {
+  post({ job, pieces, partFrom = WHOLE }: Landing): void {
     const posted = Atomics.load(this.count, 0);
     if (posted === CANCELLED) return;
     const words = pieces.flatMap(({ slab, offset, blocks }) => [slab, offset, blocks]);
-    this.records.set([job, pieces.length, ...words], posted * RECORD_WORDS);
+    this.records.set([job, partFrom, pieces.length, ...words], posted * RECORD_WORDS);
     this.publish(posted + 1);
   }
 
@@ -46,20 +54,24 @@ export class LandingBoard {
   take(seen: number, limit: number): Landing[] {
     const posted = Atomics.load(this.count, 0);
     if (posted === CANCELLED) throw new Error('the pass was cancelled');
-    return Array.from({ length: Math.min(limit, posted - seen) }, (_, index) => {
-      const record = this.records.subarray((seen + index) * RECORD_WORDS);
-      const pieces = Array.from({ length: record[1] }, (_, piece) => {
-        const [slab, offset, blocks] = record.subarray(2 + 3 * piece);
-        return { slab, offset, blocks };
-      });
-      return { job: record[0], pieces };
-    });
+    const landings: Landing[] = [];
+    for (let at = seen; at < Math.min(seen + limit, posted); at++) landings.push(this.record(at * RECORD_WORDS));
+    return landings;
   }
 
   waitBeyond(seen: number, spinMs: number): void {
     const sleepAt = performance.now() + spinMs;
     while (performance.now() < sleepAt) if (Atomics.load(this.count, 0) !== seen) return;
     Atomics.wait(this.count, 0, seen);
+  }
+
+  private record(start: number): Landing {
+    const { records } = this;
+    const pieces: LandedPiece[] = [];
+    for (let at = start + HEAD_WORDS; pieces.length < records[start + 2]; at += 3) {
+      pieces.push({ slab: records[at], offset: records[at + 1], blocks: records[at + 2] });
+    }
+    return { job: records[start], pieces, partFrom: records[start + 1] === WHOLE ? undefined : records[start + 1] };
   }
 
   private publish(count: number): void {

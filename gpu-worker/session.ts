@@ -1,5 +1,6 @@
 // The steps that the coordinator can ask of the GPU worker once K3 is loaded.
 import { expertGeometry } from '../model/expert-geometry.js';
+import { stayAwake } from '../support/stay-awake.js';
 import { Stream } from './backend.js';
 import type { SharedViews } from './channel.js';
 import { drain } from './device.js';
@@ -81,7 +82,10 @@ export class K3Session {
   }
 
   prepareExperts(layer: number): Promise<void> {
-    return this.step((pass) => pass.prepareExperts(layer));
+    return this.step(async (pass) => {
+      await pass.prepareExperts(layer);
+      if (this.runner?.hasOwnCore) stayAwake(); // The layer's orders are on their way.
+    });
   }
 
   guessRoutes(layer: number): Promise<Int32Array> {

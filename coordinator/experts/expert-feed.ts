@@ -1,6 +1,6 @@
 // Turns a layer's routes into the fewest reads, and keeps the cache and the prefetcher informed.
 import type { DriveRead, ExpertRead, ExpertSupply } from '../../drive-workers/expert-supply.js';
-import type { LandingBoard } from '../../gpu-worker/landing-board.js';
+import { EXPERTS_IN_PARTS, type LandingBoard } from '../../gpu-worker/landing-board.js';
 import type { K3Config } from '../../model/types.js';
 import type { EngineCounters } from '../../observability/engine-view.js';
 import { ExpertCache, type LayerCache } from './cache.js';
@@ -14,6 +14,8 @@ export interface FeedSetting {
   readonly board: LandingBoard;
   readonly heat: Heat;
   readonly counters: EngineCounters;
+  /** Whether the device has to copy an expert before it can run it. */
+  readonly uploads: boolean;
   readonly ramCacheSlots: number;
   /** 0 turns prefetching off. */
   readonly prefetchSlots: number;
@@ -35,21 +37,23 @@ export class ExpertFeed {
   /** Each expert that the `live` rows chose is fetched once, however many chose it. */
   acquire(layer: number, ids: Int32Array, live: readonly RowRange[]): LayerReads {
     const startedAt = performance.now();
-    const { config, heat, board } = this.setting;
+    const { config, heat, board, uploads } = this.setting;
     const needed = groupByExpert(ids, live, config.moe);
     const cache = this.layerCache(layer);
     const reads = this.startReads(layer, needed, cache);
+    const landingLast = uploads ? [...reads.keys()].slice(-EXPERTS_IN_PARTS) : [];
 
     const estimates = heat.observe(layer, ids, live);
     const hottestFirst = [...needed].sort(([a], [b]) => estimates[b] - estimates[a]);
     const fetches = hottestFirst.map(([expert, slots]): Fetch => {
       const cacheSlot = cache.vram.get(expert);
-      if (cacheSlot !== undefined) return { expert, slots, cacheSlot, isMiss: false, isOwned: false };
+      if (cacheSlot !== undefined) return { expert, slots, cacheSlot, isMiss: false, isOwned: false, isInParts: false };
       const missed = reads.get(expert);
       const read = missed ?? cache.ram.get(expert);
       const admitted = cache.admitToVram(expert, estimates, needed);
       const isOwned = missed !== undefined && !cache.admitToRam(expert, missed, estimates, needed);
-      return { expert, slots, cacheSlot: admitted, read, isMiss: missed !== undefined, isOwned };
+      const isInParts = landingLast.includes(expert);
+      return { expert, slots, cacheSlot: admitted, read, isMiss: missed !== undefined, isOwned, isInParts };
     });
     return (this.current = new LayerReads(layer, startedAt, fetches, cache, board));
   }

@@ -2,6 +2,7 @@
 import type { DriveRead, ExpertRead } from '../../drive-workers/expert-supply.js';
 import type { ExpertOrder } from '../../gpu-worker/expert-runner.js';
 import type { LandingBoard } from '../../gpu-worker/landing-board.js';
+import { BLOCKS_PER_EXPERT } from '../../model/expert-geometry.js';
 import type { LayerReport } from '../../observability/engine-view.js';
 import type { LayerCache } from './cache.js';
 
@@ -12,6 +13,8 @@ export interface Fetch extends ExpertOrder {
   readonly isMiss: boolean;
   /** Whether the read is ours to release, rather than the cache's. */
   readonly isOwned: boolean;
+  /** Whether to post its pieces as they land, so that little is left to upload when the last one has. */
+  readonly isInParts: boolean;
 }
 
 export class LayerReads {
@@ -27,22 +30,14 @@ export class LayerReads {
     private readonly startedAt: number,
     private readonly fetches: readonly Fetch[],
     private readonly cache: LayerCache,
-    board: LandingBoard,
+    private readonly board: LandingBoard,
   ) {
     board.clear();
-    for (const [job, { expert, read, isMiss, isOwned }] of fetches.entries()) {
+    for (const [job, { expert, read, isMiss, isOwned, isInParts }] of fetches.entries()) {
       if (isMiss) this.misses.add(expert);
       if (read && isOwned) this.owned.set(job, read);
-      if (!read) board.post({ job, pieces: [] });
-      read?.landed.then(
-        (pieces) => {
-          if (!this.isOver) board.post({ job, pieces });
-        },
-        (error: unknown) => {
-          this.failure ??= error;
-          if (!this.isOver) board.cancel();
-        },
-      );
+      if (read) this.postOnLanding(job, read, isInParts);
+      else board.post({ job, pieces: [] });
     }
   }
 
@@ -81,5 +76,25 @@ export class LayerReads {
   abandon(): void {
     this.finish(0);
     for (const { expert, read } of this.fetches) if (read) this.cache.forget(expert);
+  }
+
+  private postOnLanding(job: number, read: ExpertRead, isInParts: boolean): void {
+    const { board } = this;
+    let blocksPosted = 0;
+    if (isInParts) {
+      read.follow((piece, partFrom) => {
+        blocksPosted += piece.blocks;
+        if (!this.isOver) board.post({ job, pieces: [piece], partFrom });
+      });
+    }
+    read.landed.then(
+      (pieces) => {
+        if (!this.isOver) board.post({ job, pieces: blocksPosted === BLOCKS_PER_EXPERT ? [] : pieces });
+      },
+      (error: unknown) => {
+        this.failure ??= error;
+        if (!this.isOver) board.cancel();
+      },
+    );
   }
 }
