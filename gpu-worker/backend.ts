@@ -163,6 +163,11 @@ export interface Backend {
   experts(out: Tensor, x: Tensor, jobs: readonly ExpertJob[], inner: number, gateCap: number, upCap: number): void;
   /** out[r,0] = Σ_h shares[r,0,h] · slots[r,h], added in the order of h. */
   combine(out: Tensor, slots: Tensor, shares: Tensor): void;
+  /**
+   * out[r,0] = (c, x[r,0,c]) for the first column c, as a float, that has the row's largest value. NaN counts as
+   * −Infinity. `x` is [rows, 1, cols ≤ 2²⁴].
+   */
+  argmax(out: Tensor, x: Tensor): void;
 }
 
 export interface BackendOptions {

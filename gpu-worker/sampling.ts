@@ -23,7 +23,7 @@ export interface Choice {
 }
 
 /** The lowest id with the highest logit, or undefined if any logit is not finite. */
-export function argmax(logits: Float32Array): number | undefined {
+function argmax(logits: Float32Array): number | undefined {
   let best = 0;
   let total = 0;
   for (let id = 0; id < logits.length; id++) {

@@ -109,6 +109,7 @@ class Backend {
   virtual void experts(const Tensor& out, const Tensor& x, const std::vector<ExpertJob>& jobs, int64_t inner,
                        SituCaps caps) = 0;
   virtual void combine(const Tensor& out, const Tensor& slots, const Tensor& shares) = 0;
+  virtual void argmax(const Tensor& out, const Tensor& x) = 0;
 };
 
 struct BackendOptions {

@@ -7,7 +7,6 @@ import type { SequenceState } from '../k3/sequence-state.js';
 import { tensorNamed } from '../k3/spine-layout.js';
 import { loadKeyFold } from '../k3/weights.js';
 import { Operations } from '../operations.js';
-import { argmax } from '../sampling.js';
 import { perHeadWeights, sliceCols, sliceRows, splitHeads } from '../tensor.js';
 import { readFloats, readRows } from '../weights/host-tensors.js';
 import type { Matrix, WeightLoader } from '../weights/loader.js';
@@ -41,8 +40,6 @@ export class DSpark implements Follower {
   private readonly ops: Operations;
   private readonly confidenceWeights: Float32Array;
   private readonly confidenceBias: number;
-  /** Kept, since touching new memory for each draft takes longer than computing it. */
-  private readonly logitRow: Float32Array;
 
   private constructor(
     private readonly k3: Pick<K3Model, 'backend' | 'weights'>,
@@ -56,7 +53,6 @@ export class DSpark implements Follower {
     this.rotary = yarnRotary(config.qk_rope_head_dim, config.rope_parameters);
     this.confidenceWeights = readFloats(tensorNamed(tensors, 'confidence_head.proj.weight'));
     this.confidenceBias = readFloats(tensorNamed(tensors, 'confidence_head.proj.bias'))[0];
-    this.logitRow = new Float32Array(config.vocab_size);
     this.ops = new Operations(k3.backend, new Arena(k3.backend, dsparkWorkspaceBytes(config)));
   }
 
@@ -159,24 +155,25 @@ export class DSpark implements Follower {
 
   /** Each row's logits get a bias from the draft before it, so the choices are made in turn. */
   private chooseDrafts(states: Tensor, anchor: number, leastChance: number): DSparkProposal {
-    const { ops, confidenceWeights, logitRow } = this;
+    const { ops, confidenceWeights } = this;
     const hidden = states.cols;
     const allLogits = ops.project(states, this.k3.weights.output.head);
+    const peak = ops.arena.take(1, 2);
     const features = ops.download(states);
     const [ids, logits, confidences]: number[][] = [[], [], []];
     for (let row = 0, chance = 1; row < states.rows && chance >= leastChance; row++) {
       const previous = readRows(tensorNamed(this.checkpoint.tensors, MARKOV_TABLE), [ids.at(-1) ?? anchor]);
       const biased = sliceRows(allLogits, row, 1);
       ops.addProjection(biased, ops.upload(previous, 1), this.weights.matrix('markov_head.markov_w2'));
-      ops.backend.read(biased.buffer, biased.offset, logitRow);
-      const id = argmax(logitRow);
+      ops.backend.argmax(peak, biased);
+      const [id, logit] = ops.download(peak);
       const score =
         dot(features.subarray(row * hidden, (row + 1) * hidden), confidenceWeights) +
         dot(previous, confidenceWeights.subarray(hidden)) +
         this.confidenceBias;
-      if (id === undefined || Number.isNaN(score)) throw new Error('its output is not finite');
+      if (!Number.isFinite(logit) || Number.isNaN(score)) throw new Error('its output is not finite');
       ids.push(id);
-      logits.push(logitRow[id]);
+      logits.push(logit);
       confidences.push(1 / (1 + Math.exp(-score)));
       chance *= confidences[row];
     }

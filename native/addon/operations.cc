@@ -218,6 +218,13 @@ void combine(Call& call) {
   call.device.backend().combine(out, slots, call.input("shares").shaped(slots.rows, 1, slots.heads));
 }
 
+void argmax(Call& call) {
+  constexpr int64_t kMaxExactInFloat = 1 << 24;
+  const auto out = call.output("out"), x = call.input("x");
+  x.shaped(x.rows, 1, std::min(x.cols, kMaxExactInFloat));
+  call.device.backend().argmax(out.shaped(x.rows, 1, 2), x);
+}
+
 }  // namespace
 
 Stream readStream(Call& call) { return static_cast<Stream>(call.next("stream").integer(0, 1)); }
@@ -234,7 +241,7 @@ const std::vector<Operation>& operations() {
       {"rmsNorm", rmsNorm},     {"matmul", matmul},       {"depthMix", depthMix},
       {"shortConv", shortConv}, {"deltaScan", deltaScan}, {"attend", attend},
       {"rotate", rotate},       {"route", route},         {"experts", experts},
-      {"combine", combine},
+      {"combine", combine},     {"argmax", argmax},
   };
   return all;
 }

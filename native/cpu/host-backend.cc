@@ -91,4 +91,17 @@ void HostBackend::route(const Tensor& ids, const Tensor& shares, const Tensor& l
   });
 }
 
+void HostBackend::argmax(const Tensor& out, const Tensor& x) {
+  work_.forEachLine(x, 4, [&](int64_t row, int64_t) {
+    const float* values = x.at(row);
+    float peak = -INFINITY;
+    int64_t best = 0;
+    for (int64_t col = 0; col < x.cols; ++col) {
+      if (values[col] > peak) peak = values[best = col];
+    }
+    out.at(row)[1] = values[best];
+    out.at(row)[0] = static_cast<float>(best);
+  });
+}
+
 }  // namespace deltafin::cpu

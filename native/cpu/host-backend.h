@@ -44,6 +44,7 @@ class HostBackend : public Backend {
   void copy(const Tensor& out, const Tensor& x) final;
   void rotate(const Tensor& x, const Tensor& turns, bool adjacent) final;
   void route(const Tensor& ids, const Tensor& shares, const Tensor& logits, const Tensor& bias, float scaling) final;
+  void argmax(const Tensor& out, const Tensor& x) final;
 
  protected:
   Workspace work_;

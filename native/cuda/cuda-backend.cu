@@ -149,6 +149,7 @@ class CudaBackend final : public Backend {
   void combine(const Tensor& out, const Tensor& slots, const Tensor& shares) override {
     cuda::combine(workspace_, View(out), View(slots), View(shares));
   }
+  void argmax(const Tensor& out, const Tensor& x) override { cuda::argmax(workspace_, View(out), View(x)); }
 
  private:
   MarkedStream& streamOf(Stream stream) { return stream == Stream::compute ? compute_ : transfer_; }

@@ -14,6 +14,7 @@ void combine(const Workspace& workspace, View out, View slots, View shares);
 void rmsNorm(const Workspace& workspace, View out, View x, View weight, float epsilon);
 void depthMix(Workspace workspace, View out, View sources, View query, float epsilon);
 void route(const Workspace& workspace, View ids, View shares, View logits, View bias, float scaling);
+void argmax(const Workspace& workspace, View out, View x);
 
 void shortConv(const Workspace& workspace, View out, View x, View taps, View history);
 void deltaScan(const Workspace& workspace, const DeltaScan& scan);

@@ -13,7 +13,7 @@ namespace deltafin::metal {
 #define DELTAFIN_METAL_KERNELS(KERNEL)                                                                         \
   KERNEL(copyBytes) KERNEL(fillTensor) KERNEL(copyTensor) KERNEL(elementwise) KERNEL(rotatePairs)              \
   KERNEL(combineSlots) KERNEL(rmsNorm) KERNEL(depthMix) KERNEL(shortConv) KERNEL(deltaScan)                    \
-  KERNEL(attendSegments) KERNEL(joinSegments) KERNEL(routeRows)                                                \
+  KERNEL(attendSegments) KERNEL(joinSegments) KERNEL(routeRows) KERNEL(argmaxRows)                             \
   KERNEL(bf16Rows1) KERNEL(bf16Rows4) KERNEL(bf16Rows8) KERNEL(int8Rows1) KERNEL(int8Rows4) KERNEL(int8Rows8)  \
   KERNEL(mxfp4Rows1) KERNEL(mxfp4Rows4) KERNEL(mxfp4Rows8)
 // clang-format on

@@ -58,6 +58,7 @@ class MetalBackend final : public Backend {
   void experts(const Tensor& out, const Tensor& x, const std::vector<ExpertJob>& jobs, int64_t inner,
                SituCaps caps) override;
   void combine(const Tensor& out, const Tensor& slots, const Tensor& shares) override;
+  void argmax(const Tensor& out, const Tensor& x) override;
 
  private:
   struct Marks {

@@ -118,4 +118,9 @@ void MetalBackend::route(const Tensor& ids, const Tensor& shares, const Tensor& 
   queue_->launch(Kernel::routeRows, geometry, arguments, {ids, shares, logits, bias});
 }
 
+void MetalBackend::argmax(const Tensor& out, const Tensor& x) {
+  const ArgmaxArguments arguments{stridesOf(out), stridesOf(x), narrow(x.cols)};
+  queue_->launch(Kernel::argmaxRows, {1, 1, narrow(x.rows), kSimdWidth, 0}, arguments, {out, x});
+}
+
 }  // namespace deltafin::metal

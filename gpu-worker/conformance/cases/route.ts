@@ -1,4 +1,4 @@
-// The router's choice of experts and their shares.
+// The router's choice of experts and their shares, and a drafter's choice of a token.
 import { sigmoid } from '../formulas.js';
 import { Grid, shapeOf } from '../grid.js';
 import { expectRowInvariance } from '../invariance.js';
@@ -63,6 +63,22 @@ function sameForAnyRows(trial: Trial): void {
   );
 }
 
+/** After the rows of ties come one with NaN in it, one of nothing else, and one whose peak is last. */
+function firstLargest(trial: Trial, cols: number): void {
+  const x = new Grid([6, 1, cols]).map(() => trial.random.below(Math.ceil(cols / 4)) - cols);
+  x.line(3).fill(NaN, 0, cols >> 1);
+  x.line(4).fill(NaN);
+  x.line(5).fill(0.5, cols - 1);
+  const out = trial.blank([6, 1, 2]);
+  trial.backend.argmax(out, trial.upload(x));
+  const wanted = Grid.ofLines(shapeOf(out), (row) => {
+    const peak = x.line(row).reduce((most, value) => (value > most ? value : most), -Infinity);
+    const col = Math.max(0, x.line(row).indexOf(peak));
+    return [col, x.line(row)[col]];
+  });
+  trial.expectExactly(out, wanted);
+}
+
 export const routeCases: Case[] = [
   ['quick', 'route: 16 of 896, with ties', given(withTies, 2, 896, 16)],
   ['standard', 'route: 3 of 13', given(withTies, 37, 13, 3)],
@@ -71,4 +87,7 @@ export const routeCases: Case[] = [
   ['standard', 'route: vanishing scores and negative ranks', vanishingScores],
   ['quick', 'route: NaN logits still give distinct ids', notNumbers],
   ['standard', 'route: same bits for any rows', sameForAnyRows],
+  ['quick', 'argmax: ties and NaN', given(firstLargest, 70)],
+  ['standard', 'argmax: one column', given(firstLargest, 1)],
+  ['standard', 'argmax: 163,840 columns', given(firstLargest, 163_840)],
 ];

@@ -95,4 +95,9 @@ struct RouteArguments {
   float scaling;
 };
 
+struct ArgmaxArguments {
+  Strides out, x;
+  uint32_t cols;
+};
+
 #endif

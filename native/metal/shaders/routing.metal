@@ -1,4 +1,4 @@
-// The router's choice of experts, with one SIMD group for each row.
+// The router's choice of experts and a drafter's of a token, with one SIMD group for each row.
 
 enum : uint32_t { kTakenRank = 0, kNanRank = 0xffffffffu };
 
@@ -42,4 +42,25 @@ kernel void routeRows(constant RouteArguments& args [[buffer(0)]], device uint* 
   for (uint choice = lane; choice < args.choices; choice += kSimdWidth) {
     shares[choice] = shares[choice] / (total + 1e-20f) * args.scaling;
   }
+}
+
+kernel void argmaxRows(constant ArgmaxArguments& args [[buffer(0)]], device float* out [[buffer(1)]],
+                       const device float* x [[buffer(2)]], PLACE) {
+  out += offsetOf(args.out, group.z, 0);
+  x += offsetOf(args.x, group.z, 0);
+  float peak = -INFINITY;
+  uint best = 0;
+  for (uint col = lane; col < args.cols; col += kSimdWidth) {
+    const float value = x[col];
+    if (value > peak) {
+      peak = value;
+      best = col;
+    }
+  }
+  const uint rank = rankOf(peak == 0.0f ? 0.0f : peak);  // Both zeros rank alike.
+  const uint topRank = simd_max(rank);
+  const uint chosen = simd_min(rank == topRank ? best : args.cols);
+  if (lane != 0) return;
+  out[1] = x[chosen];
+  out[0] = float(chosen);
 }

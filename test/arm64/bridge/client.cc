@@ -88,6 +88,7 @@ class RemoteBackend final : public Backend {
     call(Operation::experts, out, x, jobs, inner, caps);
   }
   void combine(T out, T slots, T shares) override { call(Operation::combine, out, slots, shares); }
+  void argmax(T out, T x) override { call(Operation::argmax, out, x); }
 
  private:
   void startServer(const BackendOptions& options, int socket, int file) {

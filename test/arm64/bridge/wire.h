@@ -23,7 +23,7 @@ constexpr int kSocket = 0, kArenaFile = 1;        // The server's descriptors.
 #define BRIDGED_OPERATIONS(OPERATION)                                                                             \
   OPERATION(fill) OPERATION(copy) OPERATION(elementwise) OPERATION(rmsNorm) OPERATION(matmul) OPERATION(depthMix) \
   OPERATION(shortConv) OPERATION(deltaScan) OPERATION(attend) OPERATION(rotate) OPERATION(route)                  \
-  OPERATION(experts) OPERATION(combine)
+  OPERATION(experts) OPERATION(combine) OPERATION(argmax)
 // clang-format on
 
 #define ENUMERATOR(name) name,
