@@ -1,11 +1,7 @@
 // Calls from the coordinator to the GPU worker. They run strictly in order, so a caller may queue several.
-import { types } from 'node:util';
+// Arguments and results are cloned, so a view takes all of its buffer along, unless that is shared memory.
 import { receiveMessageOnPort, type MessagePort } from 'node:worker_threads';
-import { Packr } from 'msgpackr';
 import { messageOf, UserError } from '../model/errors.js';
-
-/** Memory that both threads use. It crosses as a call's first argument; all else is copied. */
-export type SharedViews = readonly Uint8Array[];
 
 export type Remote<Service> = {
   readonly [Name in keyof Service]: Service[Name] extends (...args: infer Args) => infer Result
@@ -15,21 +11,10 @@ export type Remote<Service> = {
 
 type Call = { service: string; method: string; args: unknown[] };
 type Reply = { result: unknown } | { error: string; isUserError: boolean } | { notice: unknown };
-type Envelope = { packed: Uint8Array; shared?: SharedViews };
-
-const packr = new Packr({ moreTypes: true });
-
-// A packed message is a view of a large reused buffer, all of which postMessage would copy.
-const pack = (message: Call | Reply[]): Uint8Array => new Uint8Array(packr.pack(message));
-
-function isSharedViews(value: unknown): value is SharedViews {
-  const first: unknown = Array.isArray(value) ? value[0] : undefined;
-  return types.isUint8Array(first) && types.isSharedArrayBuffer(first.buffer);
-}
 
 /** Sent while a call is still running. */
 export function postNotice(port: MessagePort, notice: unknown): void {
-  port.postMessage(pack([{ notice }]));
+  port.postMessage([{ notice }]);
 }
 
 /**
@@ -37,34 +22,32 @@ export function postNotice(port: MessagePort, notice: unknown): void {
  * microseconds, so an answer with no value waits for the next one while calls are queued.
  */
 export async function serve(port: MessagePort, findService: (name: string) => object): Promise<void> {
-  async function answer({ packed, shared }: Envelope): Promise<Reply> {
-    const { service, method, args } = packr.unpack(packed) as Call;
+  async function answer({ service, method, args }: Call): Promise<Reply> {
     try {
       const target = findService(service) as Record<string, (...args: unknown[]) => unknown>;
-      return { result: await target[method](...(shared ? [shared, ...args] : args)) };
+      return { result: await target[method](...args) };
     } catch (error) {
       if (process.env.DELTAFIN_DEBUG) console.error(error);
       return { error: messageOf(error), isUserError: error instanceof UserError };
     }
   }
 
-  const calls: Envelope[] = [];
-  const nextCall = (): Envelope | undefined =>
-    calls.shift() ?? (receiveMessageOnPort(port)?.message as Envelope | undefined);
+  const calls: Call[] = [];
+  const nextCall = (): Call | undefined => calls.shift() ?? (receiveMessageOnPort(port)?.message as Call | undefined);
   let running: Promise<void> | undefined;
   async function answerAll(): Promise<void> {
     const replies: Reply[] = [];
     for (let call = nextCall(); call;) {
       const reply = await answer(call);
       replies.push(reply);
-      if (!('result' in reply) || reply.result !== undefined) port.postMessage(pack(replies.splice(0)));
+      if (!('result' in reply) || reply.result !== undefined) port.postMessage(replies.splice(0));
       call = nextCall();
     }
-    if (replies.length > 0) port.postMessage(pack(replies));
+    if (replies.length > 0) port.postMessage(replies);
     running = undefined;
   }
 
-  port.on('message', (call: Envelope) => {
+  port.on('message', (call: Call) => {
     calls.push(call);
     running ??= answerAll();
   });
@@ -80,8 +63,8 @@ export class Caller {
     private readonly port: MessagePort,
     onNotice: (notice: unknown) => void,
   ) {
-    port.on('message', (packed: Uint8Array) => {
-      for (const reply of packr.unpack(packed) as Reply[]) {
+    port.on('message', (replies: Reply[]) => {
+      for (const reply of replies) {
         if ('notice' in reply) onNotice(reply.notice);
         else if ('result' in reply) this.waiting.shift()?.resolve(reply.result);
         else this.waiting.shift()?.reject(new (reply.isUserError ? UserError : Error)(reply.error));
@@ -106,8 +89,7 @@ export class Caller {
   private call(service: string, method: string, args: unknown[]): Promise<unknown> {
     const result = new Promise((resolve, reject) => {
       if (this.failure) throw this.failure;
-      const shared = isSharedViews(args[0]) ? args[0] : undefined;
-      this.port.postMessage({ packed: pack({ service, method, args: shared ? args.slice(1) : args }), shared });
+      this.port.postMessage({ service, method, args });
       this.waiting.push({ resolve, reject });
     });
     // Calls queued behind a failed one fail too, and by then nobody awaits them.

@@ -2,7 +2,6 @@
 import { expertGeometry } from '../model/expert-geometry.js';
 import { stayAwake } from '../support/stay-awake.js';
 import { Stream } from './backend.js';
-import type { SharedViews } from './channel.js';
 import { drain } from './device.js';
 import { ExpertRunner, type ExpertOrder } from './expert-runner.js';
 import type { K3Model } from './k3/model.js';
@@ -24,12 +23,12 @@ export class K3Session {
     private readonly onConsumed: (jobs: number[]) => void,
   ) {}
 
-  shareSlabs([board, ...slabs]: SharedViews): void {
+  shareSlabs([board, ...slabs]: readonly Uint8Array[]): void {
     const { backend, config } = this.model;
     this.runner = new ExpertRunner(backend, expertGeometry(config), new LandingBoard(board), slabs);
   }
 
-  shareStatePool(slabs: SharedViews, pageBytes: number, pagesPerSlab: number): void {
+  shareStatePool(slabs: readonly Uint8Array[], pageBytes: number, pagesPerSlab: number): void {
     this.statePool = { slabs, pageBytes, pagesPerSlab };
   }
 

@@ -106,7 +106,7 @@ export class Pass {
       this.routeRows(index, rowsOf(this.mlpInput, chunk), rowsOf(ids, chunk), rowsOf(shares, chunk)),
     );
     const values = this.ops.download(this.routes);
-    return { ids: new Int32Array(values.buffer, 0, values.length / 2), shares: values.slice(values.length / 2) };
+    return { ids: new Int32Array(values.buffer, 0, values.length / 2), shares: values.subarray(values.length / 2) };
   }
 
   /** All of the routed half that needs no routed expert. It runs while they are being read. */
