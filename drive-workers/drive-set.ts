@@ -15,7 +15,7 @@ import type { SlotPool } from './slot-pool.js';
 
 export const SMALL_EXPERT_BYTES = 1e6;
 /** Large enough for a drive's full rate, and small enough that little is left to upload when the last has landed. */
-const FOLLOWED_PIECE_BYTES = 1e6;
+const FOLLOWED_PIECE_BYTES = 2e6;
 const NO_LONGER_HELD: Fault = { cause: 'it no longer holds the expert', hung: false, stuck: false };
 const STILL_BLOCKED: Fault = { cause: 'an earlier read has never returned', hung: true, stuck: false };
 
