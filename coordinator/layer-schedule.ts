@@ -87,10 +87,11 @@ export class LayerSchedule {
     let start = this.startLayer(config.denseLayers);
     for (let layer = config.denseLayers; layer <= lastLayer; layer++) {
       const routes = await start.routes;
-      this.finishReads();
+      const [earlier, earlierRows] = [this.reads, this.rows()];
       this.dropLeavers();
       this.setting.onRoutes(layer, routes, this.live);
       this.reads = experts.acquire(layer, routes.ids, this.live); // Cache hits are ready at once.
+      this.finish(earlier, earlierRows); // Only now, since the drives stood idle.
       const steps = [
         start.prepared,
         start.guess.then((ids) => ids && experts.hint(layer + 1, ids, this.isDecoding())),
@@ -101,7 +102,8 @@ export class LayerSchedule {
     }
 
     const choices = await k3.finishPass();
-    this.finishReads();
+    this.finish(this.reads, this.rows());
+    this.reads = undefined;
     return choices;
   }
 
@@ -126,10 +128,8 @@ export class LayerSchedule {
     if (this.live.length === 0) throw new Error('the pass was cancelled');
   }
 
-  private finishReads(): void {
-    const report = this.reads?.finish(this.rows());
-    this.reads = undefined;
-    if (report) this.setting.onLayer(report);
+  private finish(reads: LayerReads | undefined, rows: number): void {
+    if (reads) this.setting.onLayer(reads.finish(rows));
   }
 
   private rows(): number {

@@ -14,6 +14,8 @@ export type OnPiece = (piece: LandedPiece, firstBlock: number) => void;
 export interface ExpertRead {
   /** The pieces in block order. Rejects with a UserError when no holder is left; never settles once released. */
   readonly landed: Promise<readonly LandedPiece[]>;
+  /** The same pieces without the wait for a promise, once they are there. */
+  piecesNow(): readonly LandedPiece[] | undefined;
   /**
    * Has what is not yet ordered read in small pieces, and reports each piece that lands from now on. The reports end at
    * the first fault, and may be trusted only if they come to cover the whole expert.

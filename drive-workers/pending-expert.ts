@@ -21,6 +21,7 @@ export class PendingExpert {
   readonly landed: Promise<readonly LandedPiece[]>;
   /** There while it has a slot. */
   job: Job<Attempt> | undefined;
+  pieces: readonly LandedPiece[] | undefined;
   retryTimer: NodeJS.Timeout | undefined;
   resolve!: (pieces: readonly LandedPiece[]) => void;
   #reject!: (error: Error) => void;

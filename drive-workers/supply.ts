@@ -75,6 +75,7 @@ class Supply implements ExpertSupply {
     if (pending.job && priority === 'demand') this.#startEarly();
     return {
       landed: pending.landed,
+      piecesNow: () => pending.pieces,
       follow: (onPiece) => {
         if (pending.job) pending.job.tag.onPiece = onPiece;
       },
@@ -187,7 +188,7 @@ class Supply implements ExpertSupply {
       });
       this.#keeping.add(kept);
     }
-    owner.resolve(pieces);
+    owner.resolve((owner.pieces = pieces));
   }
 
   async #keep(drive: Drive, { layer, expert }: PendingExpert, pieces: readonly LandedPiece[]): Promise<void> {

@@ -7,9 +7,15 @@ import { sum } from '../../support/units.js';
 const shareOf = (slots: number, layer: number, layers: number): number =>
   Math.max(0, Math.ceil((slots - layer) / layers));
 
-function coldest(experts: Iterable<number>, value: (expert: number) => number): number | undefined {
+/** The expert of least value, if that is below `bar`. */
+function coldest(experts: Iterable<number>, bar: number, value: (expert: number) => number): number | undefined {
   let found: number | undefined;
-  for (const expert of experts) if (found === undefined || value(expert) < value(found)) found = expert;
+  for (const expert of experts) {
+    const own = value(expert);
+    if (own >= bar) continue;
+    found = expert;
+    bar = own;
+  }
   return found;
 }
 
@@ -39,13 +45,10 @@ export class LayerCache {
   admitToVram(expert: number, heat: Float32Array, inUse: ReadonlyMap<number, unknown>): number | undefined {
     let slot = this.freeVramSlots.pop();
     if (slot === undefined && this.vram.size > 0) {
-      const values = [...this.ram.keys()].map((held) => this.ramValue(held, heat));
-      const ramFloor = this.ram.size < this.ramRoom ? -Infinity : Math.min(...values);
-      const spare = [...this.vram.keys()].filter(
-        (held) => !inUse.has(held) && (this.ram.has(held) || heat[held] <= ramFloor),
-      );
-      const victim = coldest(spare, (held) => heat[held]);
-      if (victim === undefined || heat[victim] >= heat[expert]) return undefined;
+      const ramFloor = this.ramFloor(heat);
+      const isSpare = (held: number): boolean => !inUse.has(held) && (heat[held] <= ramFloor || this.ram.has(held));
+      const victim = coldest(this.vram.keys(), heat[expert], (held) => (isSpare(held) ? heat[held] : Infinity));
+      if (victim === undefined) return undefined;
       slot = this.vram.get(victim);
       this.vram.delete(victim);
     }
@@ -56,9 +59,9 @@ export class LayerCache {
   /** Whether the cache has taken over `read`. */
   admitToRam(expert: number, read: ExpertRead, heat: Float32Array, inUse: ReadonlyMap<number, unknown>): boolean {
     if (this.ram.size >= this.ramRoom) {
-      const spare = [...this.ram.keys()].filter((held) => !inUse.has(held));
-      const victim = coldest(spare, (held) => this.ramValue(held, heat));
-      if (victim === undefined || this.ramValue(victim, heat) >= this.ramValue(expert, heat)) return false;
+      const value = (held: number): number => (inUse.has(held) ? Infinity : this.ramValue(held, heat));
+      const victim = coldest(this.ram.keys(), this.ramValue(expert, heat), value);
+      if (victim === undefined) return false;
       this.dropFromRam(victim);
     }
     this.ram.set(expert, read);
@@ -75,6 +78,14 @@ export class LayerCache {
   /** A second copy only uses room that nothing else wants, so full tiers hold different experts. */
   private ramValue(expert: number, heat: Float32Array): number {
     return this.vram.has(expert) ? -1 : heat[expert];
+  }
+
+  /** What an expert must be worth to enter RAM. */
+  private ramFloor(heat: Float32Array): number {
+    if (this.ram.size < this.ramRoom) return -Infinity;
+    let least = Infinity;
+    for (const held of this.ram.keys()) least = Math.min(least, this.ramValue(held, heat));
+    return least;
   }
 
   private dropFromRam(expert: number): void {

@@ -36,8 +36,9 @@ export class LayerReads {
     for (const [job, { expert, read, isMiss, isOwned, isInParts }] of fetches.entries()) {
       if (isMiss) this.misses.add(expert);
       if (read && isOwned) this.owned.set(job, read);
-      if (read) this.postOnLanding(job, read, isInParts);
-      else board.post({ job, pieces: [] });
+      const pieces = read ? read.piecesNow() : [];
+      if (pieces) board.post({ job, pieces });
+      else if (read) this.postOnLanding(job, read, isInParts);
     }
   }
 

@@ -19,7 +19,7 @@ function feedOf(layers, { vram = 0, ram = 0 }) {
     read(_layer, _expert, priority) {
       drives.held++;
       drives.prefetches += Number(priority === 'prefetch');
-      return { landed: new Promise(() => {}), promote() {}, release: () => drives.held-- };
+      return { landed: new Promise(() => {}), piecesNow() {}, promote() {}, release: () => drives.held-- };
     },
   };
   const heat = new Heat(geometry, undefined);
