@@ -131,6 +131,6 @@ export async function assemble(surroundings: Surroundings): Promise<Assembly> {
       return reloaded;
     },
   });
-  await pipeline.fitVramCache(1);
+  await pipeline.fitVramCache();
   return { ...setup, pipeline, supply, counters, events };
 }

@@ -15,6 +15,8 @@ import type { LayerReads } from './experts/layer-reads.js';
 
 export interface PassPart {
   readonly order: SegmentOrder;
+  /** Of the whole sequence, with its drafts and any of its prompt that a later pass will take. */
+  readonly length: number;
   readonly isDecoding: boolean;
   readonly signal: AbortSignal;
 }

@@ -39,6 +39,9 @@ export class Pipeline {
   /** How far the pass in progress has come. */
   passFraction = 0;
   private vramCacheSlots = 0;
+  private passRows = 1;
+  /** By open sequence, the positions that it has or is about to have. */
+  private readonly lengths = new Map<number, number>();
 
   constructor(private readonly parts: PipelineParts) {
     ({ experts: this.experts, states: this.states, drafting: this.drafting } = parts);
@@ -47,6 +50,8 @@ export class Pipeline {
   /** Resumes from the longest saved prefix of `prompt`, and returns its length. */
   async openSequence(id: number, prompt: readonly number[]): Promise<number> {
     if (!this.isLoaded) await this.reload();
+    this.lengths.set(id, prompt.length);
+    await this.fitVramCache();
     return this.states.withLongestPrefix(prompt, (from) => this.parts.gpu.k3.openSequence(id, from));
   }
 
@@ -62,6 +67,7 @@ export class Pipeline {
     }
     // Should the device have failed, the next pass finds out.
     await k3.closeSequence(id).catch(() => undefined);
+    this.lengths.delete(id);
   }
 
   commitRows(id: number, rows: number): Promise<void> {
@@ -86,7 +92,9 @@ export class Pipeline {
       passParts,
     );
     try {
-      await this.fitVramCache(sum(passParts.map(({ order }) => order.ids.length)));
+      for (const { order, length } of passParts) this.lengths.set(order.sequence, length);
+      this.passRows = sum(passParts.map(({ order }) => order.ids.length));
+      await this.fitVramCache();
       return await schedule.run();
     } catch (error) {
       await schedule.abandon().catch(() => (this.isLoaded = false));
@@ -96,9 +104,9 @@ export class Pipeline {
     }
   }
 
-  /** Gives the cache the VRAM that a pass of `rows` rows leaves. */
-  async fitVramCache(rows: number): Promise<void> {
-    const slots = this.parts.plan.vramCacheSlots(rows);
+  /** Gives the cache the VRAM that the pass and the open sequences leave. */
+  async fitVramCache(): Promise<void> {
+    const slots = this.parts.plan.vramCacheSlots(this.passRows, [...this.lengths.values()]);
     if (slots === this.vramCacheSlots) return;
     await this.parts.gpu.k3.resizeExpertCache(slots);
     this.experts.cache.resizeVram((this.vramCacheSlots = slots));

@@ -123,7 +123,7 @@ export class Scheduler {
       rule,
       snapshots: saving.map(({ snapshot }) => snapshot),
     };
-    return { sequence, order, signal, isDecoding, saving };
+    return { sequence, order, length: ids.length + drafts.length, signal, isDecoding, saving };
   }
 
   private async step(turns: readonly Turn[]): Promise<void> {

@@ -2,13 +2,14 @@
 import { deviceSlotBytes, SLOTS_PER_BUFFER, UPLOAD_RING_SLOTS } from '../../gpu-worker/device-experts.js';
 import { coreBytes, MAX_TRIAL_ROWS, workspaceBytes } from '../../gpu-worker/k3/footprint.js';
 import { layerLayouts } from '../../gpu-worker/k3/spine-layout.js';
-import { kdaInputFloats, stateBytes, stateShape } from '../../gpu-worker/k3/state-shape.js';
+import { cacheCapacity, kdaInputFloats, stateBytes, stateShape } from '../../gpu-worker/k3/state-shape.js';
 import type { DeviceReport } from '../../gpu-worker/thread.js';
 import type { Tier } from '../../gpu-worker/weights/stage-stream.js';
 import { UserError } from '../../model/errors.js';
 import { expertGeometry } from '../../model/expert-geometry.js';
 import type { K3Config, Spine } from '../../model/types.js';
 import type { MemoryUse } from '../../observability/engine-view.js';
+import { sum } from '../../support/units.js';
 import type { HostMemory } from '../host-memory.js';
 import { MAX_SAVED_STATES } from '../saved-state/store.js';
 import type { EngineOptions } from '../types.js';
@@ -49,8 +50,11 @@ export interface MemoryPlan {
   readonly ringSlots: number;
   readonly ramCacheSlots: number;
   readonly savedStateBytes: number;
-  /** A wide pass borrows the VRAM cache's room: refilling it takes far less than another sweep. */
-  vramCacheSlots(passRows: number): number;
+  /**
+   * A wide pass borrows the VRAM cache's room: refilling it takes far less than another sweep. The cache in turn borrows
+   * what the open sequences, if their `lengths` are given, leave of the context.
+   */
+  vramCacheSlots(passRows: number, lengths?: readonly number[]): number;
   /** Whether an int8 spine would spare a tier that this one needs. */
   readonly int8WouldHelp: boolean;
   readonly budgets: readonly Budget[];
@@ -126,7 +130,15 @@ function takeEssentials(input: PlanInput, ram: Budget, compute: Budget) {
   compute.take('spine', coreBytes(layerLayouts(config, spine), spine));
   compute.take('sequences', parallel * (stateBytes(shape, context) + journalBytes));
   compute.take('drafter', drafts.bytes);
-  return { parallel, context, ringSlots, savedStateBytes };
+  return { parallel, context, positionBytes, ringSlots, savedStateBytes };
+}
+
+/** Each sequence keeps room for its next drafts, and for a short conversation so that the cache seldom changes size. */
+function unusedPositions(parallel: number, context: number, lengths: readonly number[]): number {
+  const held = Array.from({ length: parallel }, (_, index) =>
+    Math.max(DEFAULT_CONTEXT.least, cacheCapacity((lengths.at(index) ?? 0) + MAX_TRIAL_ROWS, context)),
+  );
+  return Math.max(0, parallel * context - sum(held));
 }
 
 /** Places the layers, leaving `least` bytes of the computing device's memory at all costs and `wanted` if it can. */
@@ -154,7 +166,7 @@ export function planMemory(input: PlanInput): MemoryPlan {
   const geometry = expertGeometry(config);
   const ram = ramBudget(input);
   const compute = device.sharesHostMemory ? ram : vramBudget(input);
-  const essentials = takeEssentials(input, ram, compute);
+  const { positionBytes, ...essentials } = takeEssentials(input, ram, compute);
 
   // A CPU gains nothing from wider chunks, which would only outgrow its caches.
   const chunkRows = device.freeBytes > 0 ? 1024 : 256;
@@ -191,7 +203,12 @@ export function planMemory(input: PlanInput): MemoryPlan {
     passRows,
     standingWorkspaceBytes: standing,
     ramCacheSlots,
-    vramCacheSlots: (rows) => Math.min(vramSlots, vramSlotsIn(vramPool - Math.max(standing, workspace(rows)))),
+    vramCacheSlots(rows, lengths) {
+      const borrows = lengths && compute !== ram && options.cacheGb === undefined;
+      const lent = borrows ? positionBytes * unusedPositions(essentials.parallel, essentials.context, lengths) : 0;
+      const most = borrows ? experts : vramSlots;
+      return Math.min(most, vramSlotsIn(vramPool + lent - Math.max(standing, workspace(rows))));
+    },
     int8WouldHelp,
     budgets,
     uses: [...budgets.flatMap(({ uses }) => uses), ...onDisk],

@@ -3,15 +3,13 @@ import { sum } from '../../support/units.js';
 import type { Backend, Tensor } from '../backend.js';
 import { pagedViews, type PagePool } from '../paged-memory.js';
 import { byteLength, matrix, sliceRows } from '../tensor.js';
-import { stateBytes, type StateShape } from './state-shape.js';
+import { cacheCapacity, stateBytes, type StateShape } from './state-shape.js';
 
 /** Where the state after `length` positions is, or is to be put. */
 export interface Snapshot {
   readonly length: number;
   readonly pages: readonly number[];
 }
-
-const MIN_CAPACITY = 256;
 
 export class SequenceState {
   /** Positions consumed for good. Cache entries beyond it mean nothing. */
@@ -47,7 +45,7 @@ export class SequenceState {
 
   /** Makes room in the caches, one at a time, so that growing needs little more than the result. */
   reserve(positions: number): void {
-    const capacity = Math.max(positions, Math.min(this.context, Math.max(MIN_CAPACITY, Math.ceil(positions * 1.25))));
+    const capacity = cacheCapacity(positions, this.context);
     for (const [index, width] of this.shape.cacheWidths.entries()) {
       const old = this.caches.at(index);
       if (old && old.rows >= positions) continue;

@@ -22,6 +22,12 @@ export function stateShape({ attention, kda, mla }: K3Config, followerWidths: re
 export const stateBytes = ({ kdaLayers, kdaFloats, cacheWidths }: StateShape, positions: number): number =>
   4 * (kdaLayers * kdaFloats + positions * sum(cacheWidths));
 
+const LEAST_CAPACITY = 256;
+
+/** The positions that caches get room for when they grow to hold `positions`. */
+export const cacheCapacity = (positions: number, context: number): number =>
+  Math.max(positions, Math.min(context, Math.max(LEAST_CAPACITY, Math.ceil(positions * 1.25))));
+
 /** What one row feeds one KDA layer: q, k, v and forget, and beta padded to keep rows aligned. */
 export const kdaInputFloats = ({ kda }: K3Config): number =>
   4 * kda.heads * kda.headSize + 4 * Math.ceil(kda.heads / 4);

@@ -6,6 +6,7 @@ import { realConfigJson } from '../../bench/synth-config.js';
 import { hostMemory } from '../../coordinator/host-memory.js';
 import { planWarnings } from '../../coordinator/memory/describe.js';
 import { NO_DRAFTS, planMemory } from '../../coordinator/memory/plan.js';
+import { cacheCapacity, stateBytes, stateShape } from '../../gpu-worker/k3/state-shape.js';
 import { parseConfig } from '../../model/config.js';
 import { expertGeometry } from '../../model/expert-geometry.js';
 import { tensorBytes } from '../../model/safetensors.js';
@@ -41,6 +42,23 @@ describe('the plan for the real K3', () => {
     expect(plan.passRows).toBeGreaterThan(45_000);
     expect(plan.vramCacheSlots(8192)).toBeLessThan(plan.vramCacheSlots(1));
     expect(plan.vramCacheSlots(plan.passRows)).toBe(0);
+  });
+
+  test('the cache borrows the context that is not in use, and gives it back before it is needed', () => {
+    const plan = planK3(gpu(149), 128, { parallel: 2 });
+    const planned = plan.vramCacheSlots(1);
+    const borrowed = (lengths) => (plan.vramCacheSlots(1, lengths) - planned) * geometry.expertBytes;
+    expect(borrowed([])).toBeGreaterThan(6.5 * GB);
+    expect(borrowed([3000, 10])).toBe(borrowed([]));
+    expect(borrowed([plan.context, plan.context])).toBe(0);
+    const length = fc.integer({ min: 1, max: plan.context });
+    const staysWithinVram = (...lengths) => {
+      const held = lengths.map((positions) => stateBytes(stateShape(config), cacheCapacity(positions, plan.context)));
+      const { bytes } = plan.uses.find(({ use }) => use === 'sequences');
+      expect(held[0] + held[1] + borrowed(lengths)).toBeLessThan(bytes + 16 * geometry.expertBytes);
+    };
+    fc.assert(fc.property(length, length, staysWithinVram), { seed: 5 });
+    expect(planK3(gpu(149), 128, { cacheGb: 0 }).vramCacheSlots(1, [])).toBe(0);
   });
 
   test('a 24 GB GPU spills to RAM, then to disk, and says what that means', () => {
