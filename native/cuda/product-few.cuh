@@ -19,6 +19,14 @@ __device__ inline uint4 loadOnce(const uint4* source) {
   return bits;
 }
 
+// Keeps an address in registers. The compiler would work it out again for every load, which slows int8 by a sixth.
+template <typename T>
+__device__ const T* settled(const T* address) {
+  asm("" : "+l"(address));
+  __builtin_assume(__isGlobal(address));
+  return address;
+}
+
 // One warp's walk over its segments. Half of a segment's registers are refilled while the other half is multiplied.
 template <typename Product, int kTiles>
 class SegmentWalk {
@@ -26,30 +34,34 @@ class SegmentWalk {
   using Group = typename Product::Group;
   using Sums = float[kTiles][1][4];
   static constexpr int kHalfOctets = kSegmentOctets / 2, kHalfSteps = kHalfOctets / Format::kStepOctets;
+  static constexpr int kSegmentChunks = kSegmentColumns / kLaneColumns<Format>;
   static constexpr int kRowsTogether = 2;
 
  public:
   __device__ SegmentWalk(const Product& product, const Group& group, int firstWeight, Octet* parts)
-      : group_(group), depth_(product.depth), parts_(parts), firstRow_(group.input(0)) {
+      : group_(group), depth_(product.depth), parts_(parts), segment_(warpIndex()) {
+    const int chunk = segment_ * kSegmentChunks + laneIndex() % kQuad;
 #pragma unroll
     for (int i = 0; i < 2 * kTiles; i++) {
       const int weightRow = min(firstWeight + i * 8 + laneIndex() / kQuad, product.weightRows - 1);
-      weights_[i] = group.weights(weightRow);
-      if constexpr (Format::kScaled) scales_[i] = group.scales(weightRow);
+      weights_[i] = settled(group.weights(weightRow) + chunk);
+      if constexpr (Format::kScaled) scales_[i] = settled(group.scales(weightRow) + chunk);
     }
-    loadHalf<0>(warpIndex());
-    loadHalf<1>(warpIndex());
+    firstRow_ = settled(group.input(0) + octetStart());
+    loadHalf<0>();
+    loadHalf<1>();
   }
 
-  // Writes the segment's sums as [row][weight row], and starts to load the `next`.
-  __device__ void sum(float* result, int segment, int next) {
-    splitRows(segment);
+  // Writes the segment's sums as [row][weight row], and starts to load the one `stride` further on.
+  __device__ void sum(float* result, int stride) {
+    splitRows();
     __syncwarp();
     Sums sums = {};
     multiplyHalf<0>(sums);
-    loadHalf<0>(next);
+    advance(stride);
+    loadHalf<0>();
     multiplyHalf<1>(sums);
-    loadHalf<1>(next);
+    loadHalf<1>();
 #pragma unroll
     for (int i = 0; i < kTiles * 4; i++) {
       const int tile = i / 4, row = rowOfSum(i % 4);
@@ -58,35 +70,47 @@ class SegmentWalk {
   }
 
  private:
-  __device__ Floats loadOctet(const float* row, int segment) const {
-    const int column = segment * kSegmentColumns + octetColumn<Format>(laneIndex() / kQuad, laneIndex() % kQuad);
-    return loadFloats(row + column, column < depth_);
+  __device__ int octetStart() const {
+    return segment_ * kSegmentColumns + octetColumn<Format>(laneIndex() / kQuad, laneIndex() % kQuad);
+  }
+
+  __device__ void advance(int segments) {
+    segment_ += segments;
+    firstRow_ = settled(firstRow_ + segments * kSegmentColumns);
+#pragma unroll
+    for (int i = 0; i < 2 * kTiles; i++) {
+      weights_[i] = settled(weights_[i] + segments * kSegmentChunks);
+      if constexpr (Format::kScaled) scales_[i] = settled(scales_[i] + segments * kSegmentChunks);
+    }
   }
 
   // Past the end of a row the registers keep its earlier weights, which then meet activations of zero.
   template <int kHalf>
-  __device__ void loadHalf(int segment) {
-    if (kHalf == 0) firstRowOctet_ = loadOctet(firstRow_, segment);
-    const unsigned firstChunk = (2 * segment + kHalf) * kHalfSteps * kQuad + laneIndex() % kQuad;
+  __device__ void loadHalf() {
+    if (kHalf == 0) firstRowOctet_ = loadFloats(firstRow_, octetStart() < depth_);
+    const int laneStart = segment_ * kSegmentColumns + laneIndex() % kQuad * kLaneColumns<Format>;
 #pragma unroll
     for (int i = 0; i < 2 * kTiles; i++) {
 #pragma unroll
       for (int step = 0; step < kHalfSteps; step++) {
-        if ((firstChunk + step * kQuad) * kLaneColumns<Format> >= depth_) continue;
-        steps_[kHalf][step][i].bits = loadOnce(weights_[i] + firstChunk + step * kQuad);
-        if constexpr (Format::kScaled) steps_[kHalf][step][i].scale = __ldg(scales_[i] + firstChunk + step * kQuad);
+        const int chunk = (kHalf * kHalfSteps + step) * kQuad;
+        if (laneStart + chunk * kLaneColumns<Format> >= depth_) continue;
+        steps_[kHalf][step][i].bits = loadOnce(weights_[i] + chunk);
+        if constexpr (Format::kScaled) steps_[kHalf][step][i].scale = __ldg(scales_[i] + chunk);
       }
     }
   }
 
-  __device__ void splitRows(int segment) const {
+  __device__ void splitRows() const {
     Octet* parts = parts_ + laneIndex();
     splitOctet<Format>(parts, kLanes, firstRowOctet_);
 #pragma unroll 1
     for (int first = 1; first < group_.rows; first += kRowsTogether) {
       Floats x[kRowsTogether];
 #pragma unroll
-      for (int i = 0; i < kRowsTogether; i++) x[i] = loadOctet(group_.input(min(first + i, group_.rows - 1)), segment);
+      for (int i = 0; i < kRowsTogether; i++) {
+        x[i] = loadFloats(group_.input(min(first + i, group_.rows - 1)) + octetStart(), octetStart() < depth_);
+      }
 #pragma unroll
       for (int i = 0; i < kRowsTogether; i++) {
         if (first + i < group_.rows) splitOctet<Format>(parts + (first + i) * kRowOctets, kLanes, x[i]);
@@ -120,7 +144,9 @@ class SegmentWalk {
   const Group& group_;
   const int depth_;
   Octet* const parts_;
-  const float* const firstRow_;
+  int segment_;
+  // This lane's places in the segment.
+  const float* firstRow_;
   const uint4* weights_[2 * kTiles];
   const uint8_t* scales_[2 * kTiles];
   Floats firstRowOctet_;
@@ -141,8 +167,7 @@ __global__ void __launch_bounds__(kMaxWarps* kLanes, 1) kernel(const __grid_cons
   for (int first = 0, round = 0; first < segments; first += warps, round++) {
     // Rounds alternate between two areas, so one barrier a round is enough.
     float* results = totals + (1 + round % 2 * warps) * count;
-    const int segment = first + warpIndex();
-    if (segment < segments) walk.sum(results + warpIndex() * count, segment, segment + warps);
+    if (first + warpIndex() < segments) walk.sum(results + warpIndex() * count, warps);
     __syncthreads();
 #pragma unroll 1
     for (int i = threadIdx.x; i < count; i += blockDim.x) {
