@@ -52,6 +52,10 @@ interface IoAddon {
   decodeScale4(block: Uint8Array, base: number): void;
   bytesToAlignment(bytes: Uint8Array, alignment: number): number;
   preferHugePages(bytes: Uint8Array): void;
+  /** Gives whole pages back to the system now, not when they are collected. Their content is lost. */
+  dropPages(bytes: Uint8Array): void;
+  /** Lets a thread that is waiting for this core run. */
+  yieldCore(): void;
 }
 
 let addon: IoAddon | undefined;

@@ -102,7 +102,8 @@ class Supply implements ExpertSupply {
   close(): Promise<void> {
     clearTimeout(this.#tick);
     return (this.#closed ??= Promise.all([this.#driveSet.close(), ...this.#keeping]).then(([isQuiet]) => {
-      if (!isQuiet) abandonedSlabs.push(this.slabs);
+      if (isQuiet) for (const slab of this.slabs) ioAddon().dropPages(slab);
+      else abandonedSlabs.push(this.slabs);
     }));
   }
 

@@ -1,5 +1,6 @@
 // The RAM that saved states live in. It is reused rather than collected, so memory stays flat and within its budget.
 import { allocateAligned } from '../../drive-workers/aligned-memory.js';
+import { ioAddon } from '../../drive-workers/io-addon.js';
 import type { PagePool } from '../../gpu-worker/paged-memory.js';
 
 const SLAB_BYTES = 1 << 30;
@@ -37,5 +38,9 @@ export class PageAllocator implements PagePool {
 
   giveBack(pages: readonly number[]): void {
     for (const page of pages) this.returned.push(page);
+  }
+
+  close(): void {
+    for (const slab of this.slabs) ioAddon().dropPages(slab);
   }
 }

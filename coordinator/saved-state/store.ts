@@ -81,6 +81,7 @@ export class StateStore {
 
   async close(): Promise<void> {
     await this.folder?.flush();
+    this.pool.close();
   }
 
   /** Brings the folder's best prefix into RAM, if it is longer than any there. A damaged file gives way to the next. */

@@ -7,6 +7,7 @@
 #include <sys/mman.h>
 
 #include <cmath>
+#include <thread>
 #include <utility>
 
 #include "io/blocks.h"
@@ -174,6 +175,18 @@ void preferHugePages([[maybe_unused]] const Napi::CallbackInfo& info) {
 #endif
 }
 
+void dropPages(const Napi::CallbackInfo& info) {
+  const auto bytes = viewOf(info[0]);
+  expect(info[0], bytes.length % kPageBytes == 0, "only whole pages can be dropped");
+#ifdef __linux__
+  madvise(bytes.data, bytes.length, MADV_DONTNEED);
+#else
+  madvise(bytes.data, bytes.length, MADV_FREE);
+#endif
+}
+
+void yieldCore(const Napi::CallbackInfo&) { std::this_thread::yield(); }
+
 // Node unloads an addon with the worker that loaded it, but a detached thread may still be running this code.
 void stayLoaded() {
   Dl_info library;
@@ -189,6 +202,8 @@ Napi::Object initialize(Napi::Env env, Napi::Object exports) {
   exports["decodeScale4"] = Napi::Function::New<decode>(env);
   exports["bytesToAlignment"] = Napi::Function::New<bytesToAlignment>(env);
   exports["preferHugePages"] = Napi::Function::New<preferHugePages>(env);
+  exports["dropPages"] = Napi::Function::New<dropPages>(env);
+  exports["yieldCore"] = Napi::Function::New<yieldCore>(env);
   exports["pageBytes"] = static_cast<double>(kPageBytes);
   exports["lanes"] = static_cast<double>(kLanes);
   return exports;
