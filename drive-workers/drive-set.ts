@@ -1,6 +1,6 @@
 // Carries out the dispatcher's orders on the drives' threads, and keeps each drive's record.
 import type { ExpertGeometry } from '../model/expert-geometry.js';
-import { stayAwake } from '../support/stay-awake.js';
+import { stayAwake } from './stay-awake.js';
 import { sum } from '../support/units.js';
 import { sharedClock } from './direct-reader.js';
 import { Dispatcher, type Order } from './dispatcher.js';

@@ -1,7 +1,7 @@
 // The lifelong task of a drive's thread: hands transfers to a source, and reports them in batches.
 import { setTimeout as sleep } from 'node:timers/promises';
 import { messageOf } from '../model/errors.js';
-import { stayAwake } from '../support/stay-awake.js';
+import { stayAwake } from './stay-awake.js';
 import { sharedClock } from './direct-reader.js';
 import {
   Stall,

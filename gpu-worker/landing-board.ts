@@ -1,5 +1,6 @@
 // Shared memory through which the coordinator tells a blocked GPU worker that an expert is ready, or to give up.
 import type { LandedPiece } from '../drive-workers/expert-supply.js';
+import { ioAddon } from '../drive-workers/io-addon.js';
 import { BLOCKS_PER_EXPERT } from '../model/expert-geometry.js';
 
 export interface Landing {
@@ -61,7 +62,7 @@ export class LandingBoard {
 
   waitBeyond(seen: number, spinMs: number): void {
     const sleepAt = performance.now() + spinMs;
-    while (performance.now() < sleepAt) if (Atomics.load(this.count, 0) !== seen) return;
+    while (Atomics.load(this.count, 0) === seen && performance.now() < sleepAt) ioAddon().yieldCore();
     Atomics.wait(this.count, 0, seen);
   }
 

@@ -1,6 +1,6 @@
 // The steps that the coordinator can ask of the GPU worker once K3 is loaded.
 import { expertGeometry } from '../model/expert-geometry.js';
-import { stayAwake } from '../support/stay-awake.js';
+import { stayAwake } from '../drive-workers/stay-awake.js';
 import { Stream } from './backend.js';
 import { drain } from './device.js';
 import { ExpertRunner, type ExpertOrder } from './expert-runner.js';
