@@ -89,6 +89,7 @@ export async function assemble(surroundings: Surroundings): Promise<Assembly> {
     await source.experts.start({
       slots: plan.ringSlots + plan.ramCacheSlots,
       maxSlabBytes: Math.min(setup.device.maxBufferBytes, MAX_ALIGNED_BYTES),
+      leavesChecks: uploads,
       hasSpareCores: uploads && availableParallelism() >= CORES_FOR_POLLING,
       onWarning,
       onRead: (read) => events.emit('read', read),
@@ -123,6 +124,11 @@ export async function assemble(surroundings: Surroundings): Promise<Assembly> {
     onRoutes(step, layer, routes, live) {
       source.onRoutes?.(layer, routes);
       trace?.write(step, layer, routes, live);
+    },
+    onDamage() {
+      onWarning('an expert did not match its checksum; computing again, and checking reads on the CPU from now on');
+      supply.checkAllReads();
+      experts.cache.clear();
     },
     async reload() {
       await gpu.device.open(setup.choice);

@@ -21,6 +21,9 @@ export interface PassPart {
   readonly signal: AbortSignal;
 }
 
+/** The device found a damaged expert, after it had computed on it. */
+export class DamagedPass extends Error {}
+
 export interface ScheduleSetting {
   readonly config: K3Config;
   readonly k3: Remote<K3Session>;
@@ -106,6 +109,7 @@ export class LayerSchedule {
     const choices = await k3.finishPass();
     this.finish(this.reads, this.rows());
     this.reads = undefined;
+    if (!choices) throw new DamagedPass('an expert did not match its checksum');
     return choices;
   }
 

@@ -11,7 +11,7 @@ import type { Drafting } from './drafting/index.js';
 import type { ExpertFeed } from './experts/expert-feed.js';
 import type { RowRange } from './experts/heat.js';
 import type { Gpu } from './gpu.js';
-import { LayerSchedule, type PassPart } from './layer-schedule.js';
+import { DamagedPass, LayerSchedule, type PassPart } from './layer-schedule.js';
 import type { MemoryPlan } from './memory/plan.js';
 import type { StateStore } from './saved-state/store.js';
 
@@ -26,6 +26,8 @@ export interface PipelineParts {
   readonly counters: EngineCounters;
   readonly events: EventEmitter<EngineEvents>;
   readonly onRoutes: (step: number, layer: number, routes: Routes, live: readonly RowRange[]) => void;
+  /** Sees to it that no damaged expert reaches the device again. */
+  readonly onDamage: () => void;
   /** Opens the device again and loads everything onto it. */
   readonly reload: () => Promise<Drafting | undefined>;
 }
@@ -98,6 +100,7 @@ export class Pipeline {
       return await schedule.run();
     } catch (error) {
       await schedule.abandon().catch(() => (this.isLoaded = false));
+      if (error instanceof DamagedPass) this.parts.onDamage();
       throw error;
     } finally {
       this.passFraction = 0;

@@ -3,7 +3,7 @@ import type { Choice } from '../gpu-worker/sampling.js';
 import { UserError } from '../model/errors.js';
 import type { EngineCounters, PrefillProgress } from '../observability/engine-view.js';
 import { sum } from '../support/units.js';
-import type { PassPart } from './layer-schedule.js';
+import { DamagedPass, type PassPart } from './layer-schedule.js';
 import type { MemoryPlan } from './memory/plan.js';
 import type { Pipeline } from './pipeline.js';
 import { chooseSavePoints } from './saved-state/save-points.js';
@@ -44,9 +44,9 @@ export class Scheduler {
 
   prefillProgress(): PrefillProgress | undefined {
     const prefilling = this.active.filter((sequence) => !sequence.isDecoding && !sequence.isOver);
-    const tokens = sum(prefilling.map(({ promptLength, stats }) => promptLength - stats.cachedTokens));
+    const tokens = sum(prefilling.map(({ prefill }) => prefill.length - prefill.from));
     if (tokens === 0) return undefined;
-    const done = sum(prefilling.map(({ consumed, stats }) => consumed - stats.cachedTokens));
+    const done = sum(prefilling.map(({ prefill, consumed }) => consumed - prefill.from));
     const running = sum(
       this.turns.filter(({ sequence }) => prefilling.includes(sequence)).map(({ order }) => order.ids.length),
     );
@@ -70,7 +70,8 @@ export class Scheduler {
         for (const { saving } of this.turns) for (const state of saving) this.pipeline.states.discard(state);
         const failed =
           this.pipeline.isLoaded && this.turns.length > 0 ? this.turns.map(({ sequence }) => sequence) : this.active;
-        for (const sequence of failed) sequence.fail(error);
+        if (error instanceof DamagedPass) await this.startOver(failed);
+        else for (const sequence of failed) sequence.fail(error);
       }
       this.turns = [];
       await this.retire();
@@ -89,9 +90,19 @@ export class Scheduler {
 
   private async resume(sequence: Sequence): Promise<void> {
     const { pipeline } = this;
-    sequence.consumed = sequence.stats.cachedTokens = await pipeline.openSequence(sequence.id, sequence.ids);
+    sequence.consumed = sequence.prefill.from = await pipeline.openSequence(sequence.id, sequence.ids);
+    if (sequence.stats.passes === 0) sequence.stats.cachedTokens = sequence.consumed;
     this.counters.cachedTokens += sequence.consumed;
     sequence.savePoints = chooseSavePoints(sequence, pipeline.states.longestOverlap(sequence.ids));
+  }
+
+  /** KDA's state cannot be rewound past a bad pass, so it is built again. */
+  private async startOver(sequences: readonly Sequence[]): Promise<void> {
+    for (const sequence of sequences.filter(({ isOver }) => !isOver)) {
+      sequence.startOver();
+      await this.pipeline.closeSequence(sequence.id, []);
+      await this.resume(sequence).catch((error: unknown) => sequence.fail(error));
+    }
   }
 
   /** Decoding sequences come first; prompts share the rows that are left, in order of arrival. */
@@ -104,7 +115,7 @@ export class Scheduler {
     }
     let room = this.plan.passRows - sum(turns.map(({ order }) => order.ids.length));
     for (const sequence of running.filter(({ isDecoding }) => !isDecoding)) {
-      const rows = Math.min(room, sequence.promptLength - sequence.consumed);
+      const rows = Math.min(room, sequence.prefill.length - sequence.consumed);
       if (rows > 0) turns.push(this.turnOf(sequence, rows, []));
       room -= rows;
     }
@@ -154,7 +165,7 @@ export class Scheduler {
 
     sequence.stats.passes++;
     if (!isDecoding) counters.prefilledTokens += order.ids.length;
-    const isPromptUnfinished = sequence.consumed + order.ids.length < sequence.promptLength;
+    const isPromptUnfinished = sequence.consumed + order.ids.length < sequence.prefill.length;
     const emitted = sequence.accept(isPromptUnfinished ? [] : choices);
     counters.generatedTokens += emitted;
     sequence.consumed += isDecoding ? emitted : order.ids.length;

@@ -23,6 +23,8 @@ export class Sequence implements Generation {
   };
   /** How many of `ids` are in the device's state. */
   consumed = 0;
+  /** How many of `ids` are to be prefilled, and how many of those a saved state spared. */
+  prefill: { readonly length: number; from: number };
   /** Prefix lengths still to be saved, ascending. */
   savePoints: number[] = [];
   isFinished = false;
@@ -41,6 +43,7 @@ export class Sequence implements Generation {
     const { promptIds, maxNew = Infinity, temperature = 0, topP = 1, seed = randomInt(2 ** 47), logprobs } = request;
     this.ids = [...promptIds];
     this.promptLength = promptIds.length;
+    this.prefill = { length: promptIds.length, from: 0 };
     this.maxLength = Math.min(limits.context, promptIds.length + maxNew);
     this.rule = { temperature, topP, seed, logprobs };
   }
@@ -55,12 +58,18 @@ export class Sequence implements Generation {
   }
 
   get isDecoding(): boolean {
-    return this.ids.length > this.promptLength;
+    return this.ids.length > this.prefill.length;
   }
 
   /** How many more tokens it may generate. */
   get room(): number {
     return this.maxLength - this.ids.length;
+  }
+
+  /** For when the device's state is lost: all of its tokens so far become a prompt. It goes on with the same bits. */
+  startOver(): void {
+    this.prefill = { length: this.ids.length, from: 0 };
+    this.consumed = 0;
   }
 
   startClock(): void {

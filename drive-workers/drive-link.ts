@@ -10,6 +10,10 @@ import type { Drive } from './holder.js';
 /** Called once; or, when a read is stuck, a second time if it ever returns. */
 export type OnOutcome = (outcome: Outcome) => void;
 
+export interface ReadManner extends Pick<Transfer, 'patient'> {
+  readonly leavesChecks: boolean;
+}
+
 export class DriveLink {
   /** Rejects if the thread cannot start. */
   readonly ready: Promise<unknown>;
@@ -41,7 +45,7 @@ export class DriveLink {
   }
 
   /** It leaves with the next `flush`. */
-  queue(read: PlannedRead, patient: boolean, onOutcome: OnOutcome): void {
+  queue(read: PlannedRead, { patient, leavesChecks }: ReadManner, onOutcome: OnOutcome): void {
     const id = this.#nextId++;
     this.#listeners.set(id, onOutcome);
     // Spelled out: spreading an object costs microseconds, and this is on every layer's critical path.
@@ -54,7 +58,7 @@ export class DriveLink {
       length,
       at,
       blockBytes,
-      checksums,
+      checksums: leavesChecks ? undefined : checksums,
       scaleBase,
       slab,
       roomOffset,

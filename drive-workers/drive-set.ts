@@ -1,11 +1,11 @@
 // Carries out the dispatcher's orders on the drives' threads, and keeps each drive's record.
-import type { ExpertGeometry } from '../model/expert-geometry.js';
+import { BLOCKS_PER_EXPERT, type ExpertGeometry } from '../model/expert-geometry.js';
 import { stayAwake } from './stay-awake.js';
 import { sum } from '../support/units.js';
 import { sharedClock } from './direct-reader.js';
 import { Dispatcher, type Order } from './dispatcher.js';
 import { DriveHealth } from './drive-health.js';
-import { DriveLink } from './drive-link.js';
+import { DriveLink, type ReadManner } from './drive-link.js';
 import type { Fault, Outcome } from './drive-protocol.js';
 import type { DriveStatus, ExpertSupplyOptions } from './expert-supply.js';
 import { isUrl, type Drive } from './holder.js';
@@ -19,7 +19,10 @@ const FOLLOWED_PIECE_BYTES = 2e6;
 const NO_LONGER_HELD: Fault = { cause: 'it no longer holds the expert', hung: false, stuck: false };
 const STILL_BLOCKED: Fault = { cause: 'an earlier read has never returned', hung: true, stuck: false };
 
-export interface DriveSetOptions extends Pick<ExpertSupplyOptions, 'hasSpareCores' | 'onRead' | 'onWarning'> {
+export interface DriveSetOptions extends Pick<
+  ExpertSupplyOptions,
+  'leavesChecks' | 'hasSpareCores' | 'onRead' | 'onWarning'
+> {
   readonly geometry: ExpertGeometry;
   readonly drives: readonly Drive[];
   readonly layout: SlotLayout;
@@ -30,11 +33,10 @@ export interface DriveSetOptions extends Pick<ExpertSupplyOptions, 'hasSpareCore
   readonly onProgress: () => void;
 }
 
-interface RunningOrder {
+interface RunningOrder extends ReadManner {
   readonly order: Order<Attempt>;
   readonly pieces: readonly PlannedPiece[];
   readonly issuedAt: number;
-  readonly patient: boolean;
   piecesLeft: number;
   direct: boolean;
   fault?: Fault;
@@ -51,14 +53,25 @@ function ceilingOf({ rate = Infinity, limit = Infinity }: Drive): number {
   return ceiling === Infinity ? 0 : ceiling;
 }
 
+/** A checksum of 0 stands for none in `checksumsLeft`. */
+const canBeCheckedLater = ({ checksums }: PlannedPiece): boolean => checksums?.includes(0) === false;
+
+function leaveChecks(attempt: Attempt, pieces: readonly PlannedPiece[]): void {
+  attempt.checksumsLeft ??= new Uint32Array(BLOCKS_PER_EXPERT);
+  for (const { checksums = [], first } of pieces) attempt.checksumsLeft.set(checksums, first);
+}
+
 export class DriveSet {
   readonly dispatcher: Dispatcher<Attempt>;
   ordersInFlight = 0;
+  leavesChecks: boolean;
   readonly #links: DriveLink[];
   readonly #health: DriveHealth[];
 
   constructor(private readonly options: DriveSetOptions) {
     const { geometry, drives, pool, hasSpareCores = false, onWarning, onProgress } = options;
+    // What is kept on disk must have been checked first.
+    this.leavesChecks = (options.leavesChecks ?? false) && !drives.some((drive) => drive.keep !== undefined);
     this.dispatcher = new Dispatcher({
       blockBytes: geometry.blockBytes,
       drives: drives.map((drive) => ({
@@ -121,7 +134,9 @@ export class DriveSet {
     const runs = health.isHopeless ? [] : holder.locate(layer, expert);
     const pieces = layout.plan(runs, order, tag.slot, mostBlocks) ?? [];
     const patient = drives.length === 1 || reserve || !health.isUsable(now);
-    const running: RunningOrder = { order, pieces, issuedAt: now, patient, piecesLeft: pieces.length, direct: true };
+    const leavesChecks = this.leavesChecks && !isUrl(path) && pieces.every(canBeCheckedLater);
+    const piecesLeft = pieces.length;
+    const running: RunningOrder = { order, pieces, issuedAt: now, patient, leavesChecks, piecesLeft, direct: true };
     this.ordersInFlight += 1;
     for (const piece of pieces) this.#transfer(running, piece);
     if (pieces.length > 0) return;
@@ -138,7 +153,7 @@ export class DriveSet {
     const { slot } = job.tag;
     let onReturn: (() => void) | undefined;
     pool.retain(slot);
-    this.#links[drive].queue(piece, running.patient, (outcome) => {
+    this.#links[drive].queue(piece, running, (outcome) => {
       if (!outcome.fault?.stuck) pool.drop(slot);
       if (onReturn) {
         onReturn();
@@ -164,7 +179,7 @@ export class DriveSet {
     if (--running.piecesLeft === 0) this.#end(running, performance.now() - (sharedClock() - endedAt));
   }
 
-  #end({ order, pieces, issuedAt, patient, direct, fault }: RunningOrder, endedAt: number): void {
+  #end({ order, pieces, issuedAt, patient, leavesChecks, direct, fault }: RunningOrder, endedAt: number): void {
     const { drive, job } = order;
     const { layer, expert, tag: attempt } = job;
     const bytes = fault ? 0 : sum(pieces.map(({ length }) => length));
@@ -177,6 +192,7 @@ export class DriveSet {
     } else {
       this.#health[drive].succeeded(bytes, direct, endedAt);
       attempt.pieces.push(...pieces);
+      if (leavesChecks) leaveChecks(attempt, pieces);
       attempt.drives.add(drive);
       this.dispatcher.finish(order, endedAt);
     }

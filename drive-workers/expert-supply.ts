@@ -8,7 +8,7 @@ export interface LandedPiece {
   readonly blocks: number;
 }
 
-/** A piece that has landed and been checked, while the rest of its expert may not have. */
+/** A piece that has landed, while the rest of its expert may not have. */
 export type OnPiece = (piece: LandedPiece, firstBlock: number) => void;
 
 export interface ExpertRead {
@@ -16,6 +16,8 @@ export interface ExpertRead {
   readonly landed: Promise<readonly LandedPiece[]>;
   /** The same pieces without the wait for a promise, once they are there. */
   piecesNow(): readonly LandedPiece[] | undefined;
+  /** Once it has landed: per block, the CRC32C that is left for the caller to check, or 0. Undefined if none is. */
+  checksumsLeft(): Uint32Array | undefined;
   /**
    * Has what is not yet ordered read in small pieces, and reports each piece that lands from now on. The reports end at
    * the first fault, and may be trusted only if they come to cover the whole expert.
@@ -61,6 +63,8 @@ export interface ExpertSupply {
    * they land one by one; those asked for in one tick are dispatched together. Prefetches use only idle drive time.
    */
   read(layer: number, expert: number, priority: 'demand' | 'prefetch'): ExpertRead;
+  /** Ends `leavesChecks`, for the reads that start from now on. */
+  checkAllReads(): void;
   /** Slots that are neither held, being read into nor quarantined. */
   freeSlots(): number;
   drives(): DriveStatus[];
@@ -70,6 +74,8 @@ export interface ExpertSupply {
 export interface ExpertSupplyOptions {
   readonly slots: number;
   readonly maxSlabBytes: number;
+  /** Whether local drives' reads may land unchecked, for a caller that checks them before it trusts any result. */
+  readonly leavesChecks?: boolean;
   /** Whether threads may poll, not sleep, around a layer's last reads. */
   readonly hasSpareCores?: boolean;
   readonly onWarning: (message: string) => void;

@@ -12,6 +12,7 @@ export interface Attempt {
   readonly pieces: PlannedPiece[];
   readonly drives: Set<number>;
   onPiece: OnPiece | undefined;
+  checksumsLeft: Uint32Array | undefined;
 }
 
 /** Before each further try at an expert whose holders have all failed. */

@@ -76,6 +76,7 @@ class Supply implements ExpertSupply {
     return {
       landed: pending.landed,
       piecesNow: () => pending.pieces,
+      checksumsLeft: () => pending.job?.tag.checksumsLeft,
       follow: (onPiece) => {
         if (pending.job) pending.job.tag.onPiece = onPiece;
       },
@@ -89,6 +90,10 @@ class Supply implements ExpertSupply {
         this.#schedule();
       },
     };
+  }
+
+  checkAllReads(): void {
+    this.#driveSet.leavesChecks = false;
   }
 
   freeSlots(): number {
@@ -142,7 +147,14 @@ class Supply implements ExpertSupply {
         const slot = this.#pool.take();
         if (!slot) return;
         queue.delete(owner);
-        const attempt: Attempt = { owner, slot, pieces: [], drives: new Set(), onPiece: undefined };
+        const attempt: Attempt = {
+          owner,
+          slot,
+          pieces: [],
+          drives: new Set(),
+          onPiece: undefined,
+          checksumsLeft: undefined,
+        };
         owner.job = this.#driveSet.dispatcher.add(owner.layer, owner.expert, owner.priority, attempt);
         this.#review(owner.job);
       }

@@ -168,6 +168,12 @@ export interface Backend {
    * −Infinity. `x` is [rows, 1, cols ≤ 2²⁴].
    */
   argmax(out: Tensor, x: Tensor): void;
+
+  /**
+   * Only where host memory is not shared. Sets `flag` [1, 1, 1] to 1 if a block's CRC32C is not the one given; a
+   * checksum of 0 skips its block. There are 1 to 64 blocks in a row, which start at multiples of 16 bytes.
+   */
+  checkBlocks(flag: Tensor, buffer: BufferHandle, offset: number, blockBytes: number, checksums: Uint32Array): void;
 }
 
 export interface BackendOptions {

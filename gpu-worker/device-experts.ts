@@ -3,7 +3,8 @@ import type { LandedPiece } from '../drive-workers/expert-supply.js';
 import { BLOCKS_PER_EXPERT, type ExpertGeometry } from '../model/expert-geometry.js';
 import { roundUp } from '../support/units.js';
 import { TENSOR_ALIGNMENT } from './arena.js';
-import { Stream, type Backend, type BufferHandle, type ExpertPiece } from './backend.js';
+import { Stream, type Backend, type BufferHandle, type ExpertPiece, type Tensor } from './backend.js';
+import { matrix } from './tensor.js';
 
 export const UPLOAD_RING_SLOTS = 16;
 /** The cache grows and shrinks by this many slots. */
@@ -18,6 +19,8 @@ export class DeviceExperts {
   private readonly lastUse: (number | undefined)[] = [];
   /** By job, the slots of the experts that are on their way in. */
   private readonly filling = new Map<number, number>();
+  /** Set by the device when an uploaded expert fails its checksums. */
+  private readonly damage: Tensor;
   private uploads = 0;
 
   constructor(
@@ -25,6 +28,8 @@ export class DeviceExperts {
     private readonly geometry: ExpertGeometry,
     private readonly slabs: readonly BufferHandle[],
   ) {
+    this.damage = matrix(backend.allocate(TENSOR_ALIGNMENT), 0, 1, 1);
+    backend.fill(this.damage, 0);
     this.resizeCache(0);
   }
 
@@ -63,6 +68,20 @@ export class DeviceExperts {
       this.backend.copyBytes(Stream.transfer, buffer, offset + filled, this.slabs[piece.slab], piece.offset, bytes);
       filled += bytes;
     }
+  }
+
+  /** On the compute stream. Nothing waits for the verdict until `takeDamage`. */
+  check(slot: number, checksums: Uint32Array): void {
+    const { buffer, offset } = this.locate(slot);
+    this.backend.checkBlocks(this.damage, buffer, offset, this.geometry.blockBytes, checksums);
+  }
+
+  /** Whether a check has failed since this was last asked. */
+  takeDamage(): boolean {
+    const flag = new Float32Array(1);
+    this.backend.read(this.damage.buffer, 0, flag);
+    if (flag[0] !== 0) this.backend.fill(this.damage, 0);
+    return flag[0] !== 0;
   }
 
   locate(slot: number): ExpertPiece {

@@ -45,6 +45,11 @@ export class ExpertRunner {
     return this.device !== undefined;
   }
 
+  /** Whether an expert has failed its checksums on the device since this was last asked. */
+  takeDamage(): boolean {
+    return this.device?.takeDamage() ?? false;
+  }
+
   resizeCache(slots: number): void {
     this.device?.resizeCache(slots);
   }
@@ -97,6 +102,7 @@ export class ExpertRunner {
     const mark = backend.mark(Stream.transfer);
     backend.holdUntil(Stream.compute, mark);
     compute(slots.map((slot, index) => ({ pieces: [device.locate(slot)], slots: outputs[index] })));
+    for (const [index, { checksums }] of landings.entries()) if (checksums) device.check(slots[index], checksums);
     device.noteUse(slots);
     return { jobs, stream: Stream.transfer, mark };
   }

@@ -10,6 +10,8 @@ export interface Landing {
   readonly pieces: readonly LandedPiece[];
   /** Makes it a part of the expert, which can be uploaded but not yet run: the block at which `pieces` start. */
   readonly partFrom?: number;
+  /** Per block of the whole expert, the CRC32C that the device is to check, or 0. */
+  readonly checksums?: Uint32Array;
 }
 
 /** How many of a layer's experts may be posted in parts. */
@@ -17,8 +19,10 @@ export const EXPERTS_IN_PARTS = 2;
 
 const CANCELLED = -1;
 const WHOLE = BLOCKS_PER_EXPERT;
-const HEAD_WORDS = 3;
-const RECORD_WORDS = HEAD_WORDS + 3 * BLOCKS_PER_EXPERT;
+/** A record: job, `partFrom`, the number of pieces and whether there are checksums; the pieces; the checksums. */
+const HEAD_WORDS = 4;
+const CHECKSUMS_AT = HEAD_WORDS + 3 * BLOCKS_PER_EXPERT;
+const RECORD_WORDS = CHECKSUMS_AT + BLOCKS_PER_EXPERT;
 
 export class LandingBoard {
   private readonly count: Int32Array;
@@ -39,11 +43,12 @@ export class LandingBoard {
     Atomics.store(this.count, 0, 0);
   }
 
-  post({ job, pieces, partFrom = WHOLE }: Landing): void {
+  post({ job, pieces, partFrom = WHOLE, checksums }: Landing): void {
     const posted = Atomics.load(this.count, 0);
     if (posted === CANCELLED) return;
     const words = pieces.flatMap(({ slab, offset, blocks }) => [slab, offset, blocks]);
-    this.records.set([job, partFrom, pieces.length, ...words], posted * RECORD_WORDS);
+    this.records.set([job, partFrom, pieces.length, checksums ? 1 : 0, ...words], posted * RECORD_WORDS);
+    if (checksums) this.records.set(checksums, posted * RECORD_WORDS + CHECKSUMS_AT);
     this.publish(posted + 1);
   }
 
@@ -72,7 +77,12 @@ export class LandingBoard {
     for (let at = start + HEAD_WORDS; pieces.length < records[start + 2]; at += 3) {
       pieces.push({ slab: records[at], offset: records[at + 1], blocks: records[at + 2] });
     }
-    return { job: records[start], pieces, partFrom: records[start + 1] === WHOLE ? undefined : records[start + 1] };
+    return {
+      job: records[start],
+      pieces,
+      partFrom: records[start + 1] === WHOLE ? undefined : records[start + 1],
+      checksums: records[start + 3] ? records.subarray(start + CHECKSUMS_AT, start + RECORD_WORDS) : undefined,
+    };
   }
 
   private publish(count: number): void {

@@ -100,9 +100,10 @@ export class K3Session {
     });
   }
 
-  finishPass(): Promise<Map<number, Choice[]>> {
+  /** Gives no choices if a damaged expert may have had a part in them. The pass's sequences are then of no more use. */
+  finishPass(): Promise<Map<number, Choice[]> | undefined> {
     return this.step((pass) => {
-      const choices = pass.finish();
+      const choices = this.runner?.takeDamage() ? undefined : pass.finish();
       this.endPass();
       return choices;
     });

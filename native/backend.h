@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <stdexcept>
 #include <string>
 #include <vector>
 
@@ -58,6 +59,7 @@ struct DeltaScan {
 constexpr int kWeightBlocks = 16;
 constexpr int kBlocksPerMatrix = kWeightBlocks + 1;
 constexpr int kBlocksPerExpert = 3 * kBlocksPerMatrix;
+constexpr int kMaxCheckedBlocks = 64;
 
 struct ExpertJob {
   std::array<Address, kBlocksPerExpert> blocks;
@@ -110,6 +112,12 @@ class Backend {
                        SituCaps caps) = 0;
   virtual void combine(const Tensor& out, const Tensor& slots, const Tensor& shares) = 0;
   virtual void argmax(const Tensor& out, const Tensor& x) = 0;
+
+  // Only for a device with memory of its own.
+  virtual void checkBlocks(const Tensor& /*flag*/, Address /*first*/, size_t /*blockBytes*/,
+                           const std::vector<uint32_t>& /*checksums*/) {
+    throw std::runtime_error("checkBlocks: this device's experts are checked as they are read");
+  }
 };
 
 struct BackendOptions {

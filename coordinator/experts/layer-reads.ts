@@ -37,7 +37,7 @@ export class LayerReads {
       if (isMiss) this.misses.add(expert);
       if (read && isOwned) this.owned.set(job, read);
       const pieces = read ? read.piecesNow() : [];
-      if (pieces) board.post({ job, pieces });
+      if (pieces) board.post({ job, pieces, checksums: read?.checksumsLeft() });
       else if (read) this.postOnLanding(job, read, isInParts);
     }
   }
@@ -90,7 +90,8 @@ export class LayerReads {
     }
     read.landed.then(
       (pieces) => {
-        if (!this.isOver) board.post({ job, pieces: blocksPosted === BLOCKS_PER_EXPERT ? [] : pieces });
+        const unposted = blocksPosted === BLOCKS_PER_EXPERT ? [] : pieces;
+        if (!this.isOver) board.post({ job, pieces: unposted, checksums: read.checksumsLeft() });
       },
       (error: unknown) => {
         this.failure ??= error;

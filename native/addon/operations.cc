@@ -2,6 +2,7 @@
 #include "addon/operations.h"
 
 #include <algorithm>
+#include <cstring>
 
 namespace deltafin::addon {
 namespace {
@@ -225,6 +226,21 @@ void argmax(Call& call) {
   call.device.backend().argmax(out.shaped(x.rows, 1, 2), x);
 }
 
+void checkBlocks(Call& call) {
+  const auto flag = call.output("flag").shaped(1, 1, 1);
+  const Argument handle = call.next("buffer"), offset = call.next("offset");
+  const int64_t blockBytes = call.next("blockBytes").integer(16, 1 << 30);
+  const HostBytes given = call.next("checksums").hostBytes();
+  const auto blocks = static_cast<int64_t>(given.bytes / sizeof(uint32_t));
+  require(given.bytes % sizeof(uint32_t) == 0 && blocks >= 1 && blocks <= kMaxCheckedBlocks,
+          "there must be 1 to 64 checksums");
+  const Address first = call.address(handle, offset, blocks * blockBytes);
+  require(first.offset % 16 == 0 && blockBytes % 16 == 0, "the blocks must start at multiples of 16 bytes");
+  std::vector<uint32_t> checksums(blocks);
+  std::memcpy(checksums.data(), given.data, given.bytes);
+  call.device.backend().checkBlocks(flag, first, blockBytes, checksums);
+}
+
 }  // namespace
 
 Stream readStream(Call& call) { return static_cast<Stream>(call.next("stream").integer(0, 1)); }
@@ -241,7 +257,7 @@ const std::vector<Operation>& operations() {
       {"rmsNorm", rmsNorm},     {"matmul", matmul},       {"depthMix", depthMix},
       {"shortConv", shortConv}, {"deltaScan", deltaScan}, {"attend", attend},
       {"rotate", rotate},       {"route", route},         {"experts", experts},
-      {"combine", combine},     {"argmax", argmax},
+      {"combine", combine},     {"argmax", argmax},       {"checkBlocks", checkBlocks},
   };
   return all;
 }

@@ -22,5 +22,7 @@ void attend(const Workspace& workspace, View out, View q, View keys, View values
 
 void matmul(const Workspace& workspace, View out, View x, const Tensor& weights, const Tensor* scales, bool accumulate);
 void experts(Workspace workspace, View out, View x, const std::vector<ExpertJob>& jobs, int inner, SituCaps caps);
+void checkBlocks(const Workspace& workspace, View flag, const std::byte* blocks, size_t blockBytes,
+                 const std::vector<uint32_t>& checksums);
 
 }  // namespace deltafin::cuda

@@ -71,14 +71,6 @@ void prefetch(const uint8_t* data, size_t ahead) {
   __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(data) + ahead), 0, locality);
 }
 
-// Moves a line from this core's cache to the shared one. A GPU copies lines that a core holds at under half its rate.
-// The instruction is CLDEMOTE, which older assemblers lack and other processors ignore.
-void shareLine([[maybe_unused]] const uint8_t* line) {
-#if defined(__x86_64__)
-  __asm__ volatile(".byte 0x0f, 0x1c, 0x07" : : "D"(line));
-#endif
-}
-
 uint64_t portableStep(uint64_t crc, uint64_t word) { return tables.addWord(static_cast<uint32_t>(crc), word); }
 
 // Assembly, because compilers disagree on how to enable these instructions for one function.
@@ -119,7 +111,6 @@ uint32_t checksum(const uint8_t* data, size_t bytes) {
         second = step(second, wordAt(data + kStretchBytes + line + word));
         third = step(third, wordAt(data + 2 * kStretchBytes + line + word));
       }
-      for (size_t stretch = 0; stretch < 3; stretch++) shareLine(data + line + stretch * kStretchBytes);
     }
     crc = tables.skipStretch(static_cast<uint32_t>(first)) ^ static_cast<uint32_t>(second);
     crc = tables.skipStretch(crc) ^ static_cast<uint32_t>(third);

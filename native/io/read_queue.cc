@@ -18,11 +18,6 @@ namespace {
 // Three blocks of the real model: large enough for a drive's full rate, and small enough to check quickly.
 constexpr size_t kChunkBytes = 63 * 16384;
 
-// A layer ends with its small reads, and then waits for the last chunk's check. So theirs are one block long.
-size_t chunkBytesOf(const ReadRequest& read) {
-  return read.checksums.empty() || read.bytes > 2 * kChunkBytes ? kChunkBytes : kChunkBytes / 3;
-}
-
 Clock::duration fromSeconds(double seconds) {
   return std::chrono::duration_cast<Clock::duration>(std::chrono::duration<double>(seconds));
 }
@@ -70,13 +65,12 @@ void ReadQueue::submit(ReadRequest request) {
     const std::lock_guard<std::mutex> lock(mutex_);
     if (cancelled_) throw std::runtime_error("the reader is closed");
     // Chunks meet on page boundaries of the file, so no two of them write the same page.
-    const size_t chunkBytes = chunkBytesOf(*read);
-    size_t begin = 0, end = chunkBytes - read->offset % kPageBytes;
+    size_t begin = 0, end = kChunkBytes - read->offset % kPageBytes;
     do {
-      if (end + chunkBytes / 8 > read->bytes) end = read->bytes;
+      if (end + kChunkBytes / 8 > read->bytes) end = read->bytes;
       chunks_.push_back({read, begin, end, reserveTime(end - begin, now)});
       read->chunksLeft++;
-      begin = std::exchange(end, end + chunkBytes);
+      begin = std::exchange(end, end + kChunkBytes);
     } while (begin < read->bytes);
     startLanes();
     sleepers = std::min(read->chunksLeft, idleLanes_);

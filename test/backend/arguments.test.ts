@@ -231,6 +231,12 @@ describe('buffers', () => {
     expect(() => cuda.matmul(out, x, matrix(own, 260, 32, 32, ElementType.bf16), null, false)).toThrow('16 bytes');
     expect(() => experts(piece(256, 1), piece(512, 50))).toThrow('one piece');
     expect(() => experts(piece(260, 51))).toThrow('multiple of 16');
+    const check = (offset, blockBytes, count) =>
+      cuda.checkBlocks(matrix(own, 0, 1, 1), own, offset, blockBytes, new Uint32Array(count));
+    expect(() => check(256, 192, 51)).not.toThrow();
+    expect(() => check(260, 192, 51)).toThrow('multiples of 16');
+    expect(() => check(256, 192, 65)).toThrow('1 to 64');
+    expect(() => check(256, 2048, 51)).toThrow('do not fit');
     cuda.close();
   });
 });

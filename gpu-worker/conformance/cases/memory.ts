@@ -1,5 +1,6 @@
-// Buffers, copies, streams and marks.
+// Buffers, copies, streams, marks and checksums.
 import { allocateAligned } from '../../../drive-workers/aligned-memory.js';
+import { crc32c } from '../../../drive-workers/blocks.js';
 import { Stream, type BufferHandle } from '../../backend.js';
 import { matrix } from '../../tensor.js';
 import { expectThat, given, type Case, type Trial } from '../trial.js';
@@ -96,6 +97,32 @@ function freeWhileQueued(trial: Trial): void {
   expectBytes(trial, results, 0, new Uint8Array(wanted.buffer));
 }
 
+function checksums(trial: Trial, blockBytes: number, blocks: number): void {
+  const { backend, random } = trial;
+  if (backend.info().sharesHostMemory) return;
+  const start = 32;
+  const bytes = random.bytes(blocks * blockBytes);
+  const buffer = trial.own(backend.allocate(start + bytes.length));
+  const sums = new Uint32Array(blocks).map((_, block) =>
+    crc32c(bytes.subarray(block * blockBytes).subarray(0, blockBytes)),
+  );
+  const isFlagged = (given: Uint32Array): boolean => {
+    const flag = new Float32Array(1);
+    backend.write(buffer, 0, flag);
+    backend.checkBlocks(matrix(buffer, 0, 1, 1), buffer, start, blockBytes, given);
+    backend.read(buffer, 0, flag);
+    return flag[0] === 1;
+  };
+  backend.write(buffer, start, bytes);
+  expectThat(!isFlagged(sums), 'sound blocks were flagged');
+  for (const at of [0, bytes.length - 1, ...Array.from({ length: 8 }, () => random.below(bytes.length))]) {
+    backend.write(buffer, start + at, Uint8Array.of(bytes[at] ^ (1 << random.below(8))));
+    expectThat(isFlagged(sums), `a wrong bit in byte ${at} went unnoticed`);
+    expectThat(!isFlagged(sums.with(Math.floor(at / blockBytes), 0)), 'a block with no checksum was flagged');
+    backend.write(buffer, start + at, bytes.subarray(at, at + 1));
+  }
+}
+
 export const memoryCases: Case[] = [
   ['quick', 'memory: odd ranges are written, copied and read', given(oddRanges, 1000)],
   ['standard', 'memory: large ranges', given(oddRanges, 5_000_004)],
@@ -106,4 +133,8 @@ export const memoryCases: Case[] = [
   ['quick', 'streams: uploads and compute hand a buffer to and fro', given(handOver, 16384, 4)],
   ['full', 'streams: expert-sized hand-overs', given(handOver, 17_547_264, 6)],
   ['standard', 'streams: a copy into wrapped memory reaches the host', backToHost],
+  ['quick', 'checkBlocks: small blocks', given(checksums, 192, 51)],
+  ['quick', 'checkBlocks: blocks of the real size', given(checksums, 344_064, 3)],
+  ['standard', 'checkBlocks: one block of 16 bytes', given(checksums, 16, 1)],
+  ['standard', 'checkBlocks: 64 blocks of an odd size', given(checksums, 16 * 2051, 64)],
 ];

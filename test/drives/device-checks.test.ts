@@ -1,0 +1,71 @@
+// A device with its own memory checks the experts itself, after it has used them. A bad one still changes no bit.
+import { readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { describe, expect, test } from '@jest/globals';
+import { openCheckpoint } from '../../model/checkpoint.js';
+import { applyPlan, dataFilesOf, originalExperts, writeSpineOnly } from '../support/drives.js';
+import { hasCuda } from '../support/engine.js';
+import { GPU, packageWithFaultyGpu } from '../support/metal.js';
+import { deltafin, K3_ODD, scratchFolder } from '../support/product.js';
+
+const REQUEST = ['--prompt-ids', '5', '--max-new', '8', '--temperature', '0.9', '--seed', '3', '--logprobs', '5'];
+const REDONE = 'an expert did not match its checksum; computing again';
+
+/** By step, an expert that no earlier step needs. */
+function newcomersOf(trace) {
+  const [seen, newcomers] = [new Set(), []];
+  const lines = readFileSync(trace, 'utf8').trim().split('\n');
+  for (const { step, layer, ids } of lines.map((line) => JSON.parse(line))) {
+    for (const expert of ids.filter((id) => !seen.has(`${layer}/${id}`))) {
+      seen.add(`${layer}/${expert}`);
+      newcomers[step] = { layer, expert };
+    }
+  }
+  return newcomers;
+}
+
+function flipBit(checkpoint, folder, { layer, expert }) {
+  const { bytes } = [...originalExperts(checkpoint)].find((found) => found.layer === layer && found.expert === expert);
+  for (const file of dataFilesOf(folder)) {
+    const stored = readFileSync(file);
+    const at = stored.indexOf(bytes.subarray(0, 64));
+    if (at >= 0) writeFileSync(file, stored.fill(stored[at + 9] ^ 4, at + 9, at + 10));
+  }
+}
+
+describe.each(hasCuda() ? ['a stand-in', 'CUDA'] : ['a stand-in'])('on %s', (kind) => {
+  const start = kind === 'CUDA' ? deltafin : packageWithFaultyGpu('own memory').deltafin;
+  async function run(root, folder, flags = []) {
+    const where = ['--device', GPU, '--model-root', root, '--drive', folder];
+    const { code, stdout, stderr } = await start(['run', '--json', '--draft', 'off', ...REQUEST, ...where, ...flags]);
+    const { ids, top_logprobs } = code === 0 ? JSON.parse(stdout) : {};
+    return { code, answer: { ids, top_logprobs }, stderr };
+  }
+
+  test('a wrong bit in the prompt’s pass or a later one is found, and the answer is computed again', async () => {
+    const checkpoint = await openCheckpoint(K3_ODD);
+    const [folder] = (await applyPlan(checkpoint, { count: 1 })).folders;
+    const trace = join(scratchFolder(), 'trace.jsonl');
+    const sound = await run(K3_ODD, folder, ['--router-trace', trace]);
+    expect(sound.answer.ids).toHaveLength(8);
+    expect(sound.stderr).not.toContain('checksum');
+
+    const newcomers = newcomersOf(trace);
+    rmSync(trace);
+    for (const [step, flags] of [
+      [2, []],
+      [0, ['--cache-gb', '0']],
+    ]) {
+      const { layer, expert } = newcomers[step];
+      flipBit(checkpoint, folder, newcomers[step]);
+      const { answer, stderr } = await run(K3_ODD, folder, flags);
+      expect(answer).toEqual(sound.answer);
+      expect(stderr.split(REDONE)).toHaveLength(2);
+      expect(stderr).toContain(`${folder} failed to read expert ${expert} of layer ${layer}: the bytes do not match`);
+    }
+
+    const { code, stderr } = await run(writeSpineOnly(checkpoint), folder);
+    expect(code).toBe(1);
+    expect(stderr).toMatch(/cannot read expert \d+ of layer \d+: .*do not match their checksum\n$/);
+  });
+});
