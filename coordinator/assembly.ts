@@ -111,6 +111,7 @@ export async function assemble(surroundings: Surroundings): Promise<Assembly> {
   async function load(onProgress?: EngineOptions['onLoadProgress']): Promise<Drafting | undefined> {
     await loadSpine(gpu, source, plan, onProgress);
     await gpu.k3.shareSlabs([board.memory, ...supply.slabs]);
+    if (options.prefetch !== false) experts.stager.room = await gpu.k3.measureStagingRoom();
     return setup.drafters.start(gpu.drafters);
   }
   const drafting = await load(options.onLoadProgress);

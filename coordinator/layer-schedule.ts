@@ -1,6 +1,7 @@
 // Takes one pass through the layers. Steps are queued ahead, so the GPU worker never waits for the coordinator
 // except to learn which experts are coming.
 import type { Remote } from '../gpu-worker/channel.js';
+import type { StagedExpert } from '../gpu-worker/device-experts.js';
 import type { Routes } from '../gpu-worker/k3/pass.js';
 import type { SegmentOrder } from '../gpu-worker/k3/rows.js';
 import type { LandingBoard } from '../gpu-worker/landing-board.js';
@@ -89,20 +90,18 @@ export class LayerSchedule {
       await k3.runDenseLayer(layer);
     }
 
-    let start = this.startLayer(config.denseLayers);
+    let start = this.startLayer(config.denseLayers, []);
     for (let layer = config.denseLayers; layer <= lastLayer; layer++) {
       const routes = await start.routes;
       const [earlier, earlierRows] = [this.reads, this.rows()];
       this.dropLeavers();
       this.setting.onRoutes(layer, routes, this.live);
       this.reads = experts.acquire(layer, routes.ids, this.live); // Cache hits are ready at once.
-      this.finish(earlier, earlierRows); // Only now, since the drives stood idle.
-      const steps = [
-        start.prepared,
-        start.guess.then((ids) => ids && experts.hint(layer + 1, ids, this.isDecoding())),
-        k3.applyExperts(layer, this.reads.orders, experts.isShortOfSlots()),
-      ];
-      if (layer < lastLayer) start = this.startLayer(layer + 1);
+      const steps = [start.prepared, k3.applyExperts(layer, this.reads.orders, experts.isShortOfSlots())];
+      this.finish(earlier, earlierRows); // Only now, since the drives and the link stood idle.
+      const guess = await start.guess;
+      if (guess) experts.hint(layer + 1, guess, this.isDecoding());
+      if (layer < lastLayer) start = this.startLayer(layer + 1, experts.stage(layer + 1, guess));
       await Promise.all(steps);
     }
 
@@ -113,10 +112,10 @@ export class LayerSchedule {
     return choices;
   }
 
-  private startLayer(layer: number): LayerStart {
+  private startLayer(layer: number, staged: readonly StagedExpert[]): LayerStart {
     const { k3, experts } = this.setting;
     return {
-      routes: k3.attendAndRoute(layer),
+      routes: k3.attendAndRoute(layer, staged),
       prepared: k3.prepareExperts(layer),
       guess: experts.wantsHint(layer + 1, this.rows(), this.isDecoding())
         ? k3.guessRoutes(layer + 1)

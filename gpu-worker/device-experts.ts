@@ -1,19 +1,33 @@
-// Room for experts in the memory of a device that cannot read the slabs: an upload ring, and the VRAM cache.
+// Room for experts in the memory of a device that cannot read the slabs: an upload ring, a few slots for the next
+// layer's likely experts, and the VRAM cache.
 import type { LandedPiece } from '../drive-workers/expert-supply.js';
 import { BLOCKS_PER_EXPERT, type ExpertGeometry } from '../model/expert-geometry.js';
 import { roundUp } from '../support/units.js';
 import { TENSOR_ALIGNMENT } from './arena.js';
 import { Stream, type Backend, type BufferHandle, type ExpertPiece, type Tensor } from './backend.js';
+import { drain } from './device.js';
 import { matrix } from './tensor.js';
 
-export const UPLOAD_RING_SLOTS = 16;
-/** The cache grows and shrinks by this many slots. */
-export const SLOTS_PER_BUFFER = UPLOAD_RING_SLOTS;
+export const UPLOAD_RING_SLOTS = 12;
+const STAGING_SLOTS = 4;
+/** The ring and the staging slots share a buffer, and the cache grows and shrinks by as many slots. */
+export const SLOTS_PER_BUFFER = UPLOAD_RING_SLOTS + STAGING_SLOTS;
+/** About how long the link is idle between two layers. */
+const GAP_MS = 1;
+
+/** An expert that is uploaded before its layer's routes are known. */
+export interface StagedExpert {
+  readonly cacheSlot: number;
+  readonly pieces: readonly LandedPiece[];
+}
+
+/** The staging slots lie just before the cache's first. */
+export const stagingSlot = (index: number): number => -1 - index;
 
 export const deviceSlotBytes = (geometry: ExpertGeometry): number => roundUp(geometry.expertBytes, TENSOR_ALIGNMENT);
 
 export class DeviceExperts {
-  /** The ring, then the cache. */
+  /** The ring and the staging slots, then the cache. */
   private readonly buffers: BufferHandle[] = [];
   /** Per slot, the compute mark after which it may be overwritten. */
   private readonly lastUse: (number | undefined)[] = [];
@@ -41,6 +55,21 @@ export class DeviceExperts {
     }
   }
 
+  /** Times an upload, and returns how many would fit between two layers. */
+  measureStagingRoom(): number {
+    const times = Array.from({ length: STAGING_SLOTS }, () => {
+      const startedAt = performance.now();
+      this.upload(0, [{ slab: 0, offset: 0, blocks: BLOCKS_PER_EXPERT }]);
+      drain(this.backend, Stream.transfer);
+      return performance.now() - startedAt;
+    });
+    return Math.min(STAGING_SLOTS, Math.round(GAP_MS / Math.min(...times)));
+  }
+
+  stage({ cacheSlot, pieces }: StagedExpert): void {
+    this.upload(SLOTS_PER_BUFFER + cacheSlot, pieces);
+  }
+
   /** Gives up on the experts that a cancelled pass left half uploaded. */
   startLayer(): void {
     this.filling.clear();
@@ -48,7 +77,7 @@ export class DeviceExperts {
 
   /** The slot that a job's expert is in or will be uploaded to. It stays the job's until `noteUse`. */
   slotFor(job: number, cacheSlot: number | undefined): number {
-    if (cacheSlot !== undefined) return UPLOAD_RING_SLOTS + cacheSlot;
+    if (cacheSlot !== undefined) return SLOTS_PER_BUFFER + cacheSlot;
     let slot = this.filling.get(job);
     if (slot !== undefined) return slot;
     const taken = [...this.filling.values()];

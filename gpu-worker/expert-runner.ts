@@ -13,6 +13,13 @@ export interface ExpertOrder {
 
 type Compute = (jobs: readonly ExpertJob[]) => void;
 
+export interface RunListeners {
+  /** The slabs of these jobs are free. */
+  readonly onConsumed?: (jobs: number[]) => void;
+  /** Nothing has landed that is not queued, and the thread is about to wait. */
+  readonly onIdle?: () => void;
+}
+
 /** Landings whose slabs are free once `stream` reaches `mark`. */
 interface Batch {
   readonly jobs: number[];
@@ -23,12 +30,13 @@ interface Batch {
 // Half the ring, so that one batch uploads while the one before it is computed.
 const BATCH_LIMIT = UPLOAD_RING_SLOTS / 2;
 
-// Experts land about half a millisecond apart, and waking takes a tenth.
+// Experts land about half a millisecond apart, and waking takes a tenth. Beside a GPU this thread has a core to spare.
 const SPIN_MS = 1;
 
 export class ExpertRunner {
+  /** Absent when the backend reads the slabs in place. */
+  readonly device: DeviceExperts | undefined;
   private readonly slabs: readonly BufferHandle[];
-  private readonly device: DeviceExperts | undefined;
 
   constructor(
     private readonly backend: Backend,
@@ -40,25 +48,11 @@ export class ExpertRunner {
     if (!backend.info().sharesHostMemory) this.device = new DeviceExperts(backend, geometry, this.slabs);
   }
 
-  /** Beside a GPU this thread can poll, since it takes no core from the arithmetic. */
-  get hasOwnCore(): boolean {
-    return this.device !== undefined;
-  }
-
-  /** Whether an expert has failed its checksums on the device since this was last asked. */
-  takeDamage(): boolean {
-    return this.device?.takeDamage() ?? false;
-  }
-
-  resizeCache(slots: number): void {
-    this.device?.resizeCache(slots);
-  }
-
   /**
    * Returns once the last expert is queued, so that what follows is queued while it uploads.
    * The last few therefore never reach `onConsumed`; they are done when the next result has been read.
    */
-  run(orders: readonly ExpertOrder[], compute: Compute, onConsumed?: (jobs: number[]) => void): void {
+  run(orders: readonly ExpertOrder[], compute: Compute, { onConsumed, onIdle }: RunListeners = {}): void {
     const { backend, board } = this;
     const unreported: Batch[] = [];
     this.device?.startLayer();
@@ -74,7 +68,10 @@ export class ExpertRunner {
         const batch = this.queue(whole, orders, compute);
         if (onConsumed) unreported.push(batch);
       } else if (unreported.length > 0) backend.waitFor(unreported[0].stream, unreported[0].mark);
-      else board.waitBeyond(seen, this.hasOwnCore ? SPIN_MS : 0);
+      else {
+        onIdle?.();
+        board.waitBeyond(seen, this.device ? SPIN_MS : 0);
+      }
     }
   }
 

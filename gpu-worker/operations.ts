@@ -5,9 +5,29 @@ import type { Matrix } from './weights/loader.js';
 
 export class Operations {
   constructor(
-    readonly backend: Backend,
+    public backend: Backend,
     readonly arena: Arena,
   ) {}
+
+  /** Holds back `work`'s calls of the backend, and returns a function that makes them. None of them may have a result. */
+  record(work: () => void): () => void {
+    const { backend } = this;
+    const methods = backend as unknown as Record<string, (...args: unknown[]) => void>;
+    const calls: [name: string, args: unknown[]][] = [];
+    const get =
+      (_: Backend, name: string) =>
+      (...args: unknown[]) =>
+        void calls.push([name, args]);
+    this.backend = new Proxy(backend, { get });
+    try {
+      work();
+    } finally {
+      this.backend = backend;
+    }
+    return () => {
+      for (const [name, args] of calls) methods[name](...args);
+    };
+  }
 
   project(x: Tensor, matrix: Matrix): Tensor {
     return this.projectInto(this.arena.take(x.rows, matrix.weights.rows), x, matrix);

@@ -3,6 +3,7 @@ import { expertGeometry } from '../model/expert-geometry.js';
 import { stayAwake } from '../drive-workers/stay-awake.js';
 import { Stream } from './backend.js';
 import { drain } from './device.js';
+import type { StagedExpert } from './device-experts.js';
 import { ExpertRunner, type ExpertOrder } from './expert-runner.js';
 import type { K3Model } from './k3/model.js';
 import type { Pass, Routes } from './k3/pass.js';
@@ -33,7 +34,12 @@ export class K3Session {
   }
 
   resizeExpertCache(slots: number): void {
-    this.runner?.resizeCache(slots);
+    this.runner?.device?.resizeCache(slots);
+  }
+
+  /** How many experts `attendAndRoute` may be given to upload. A streamed spine leaves the link no idle time. */
+  measureStagingRoom(): number {
+    return this.model.weights.isResident ? (this.runner?.device?.measureStagingRoom() ?? 0) : 0;
   }
 
   stateShape(): StateShape {
@@ -66,24 +72,22 @@ export class K3Session {
   }
 
   runDenseLayer(layer: number): Promise<void> {
-    return this.step(async (pass) => {
-      await pass.attend(layer);
-      await pass.applyDenseMlp(layer);
-    });
+    return this.step((pass) => pass.runDenseLayer(layer));
   }
 
-  /** When this returns, no earlier layer's expert is still in use. */
-  attendAndRoute(layer: number): Promise<Routes> {
+  /** When this returns, no earlier layer's expert is still in use. The `staged` are uploaded meanwhile. */
+  attendAndRoute(layer: number, staged: readonly StagedExpert[]): Promise<Routes> {
     return this.step(async (pass) => {
-      await pass.attend(layer);
-      return pass.route(layer);
+      await pass.attendAndRoute(layer);
+      for (const expert of staged) this.runner?.device?.stage(expert);
+      return pass.downloadRoutes();
     });
   }
 
   prepareExperts(layer: number): Promise<void> {
     return this.step(async (pass) => {
       await pass.prepareExperts(layer);
-      if (this.runner?.hasOwnCore) stayAwake(); // The layer's orders are on their way.
+      if (this.runner?.device) stayAwake(); // The layer's orders are on their way.
     });
   }
 
@@ -95,7 +99,10 @@ export class K3Session {
   applyExperts(layer: number, orders: readonly ExpertOrder[], reportsConsumed: boolean): Promise<void> {
     return this.step((pass) => {
       if (!this.runner) throw new Error('the slabs have not been shared');
-      this.runner.run(orders, (jobs) => pass.applyExperts(jobs), reportsConsumed ? this.onConsumed : undefined);
+      this.runner.run(orders, (jobs) => pass.applyExperts(jobs), {
+        onConsumed: reportsConsumed ? this.onConsumed : undefined,
+        onIdle: () => pass.recordWhatFollows(layer),
+      });
       pass.finishExperts(layer);
     });
   }
@@ -103,7 +110,7 @@ export class K3Session {
   /** Gives no choices if a damaged expert may have had a part in them. The pass's sequences are then of no more use. */
   finishPass(): Promise<Map<number, Choice[]> | undefined> {
     return this.step((pass) => {
-      const choices = this.runner?.takeDamage() ? undefined : pass.finish();
+      const choices = this.runner?.device?.takeDamage() ? undefined : pass.finish();
       this.endPass();
       return choices;
     });

@@ -1,5 +1,6 @@
 // Turns a layer's routes into the fewest reads, and keeps the cache and the prefetcher informed.
 import type { DriveRead, ExpertRead, ExpertSupply } from '../../drive-workers/expert-supply.js';
+import type { StagedExpert } from '../../gpu-worker/device-experts.js';
 import { EXPERTS_IN_PARTS, type LandingBoard } from '../../gpu-worker/landing-board.js';
 import type { K3Config } from '../../model/types.js';
 import type { EngineCounters } from '../../observability/engine-view.js';
@@ -7,6 +8,7 @@ import { ExpertCache, type LayerCache } from './cache.js';
 import type { Heat, RowRange } from './heat.js';
 import { LayerReads, type Fetch } from './layer-reads.js';
 import { Prefetcher } from './prefetcher.js';
+import { Stager } from './stager.js';
 
 export interface FeedSetting {
   readonly config: K3Config;
@@ -23,7 +25,10 @@ export interface FeedSetting {
 
 export class ExpertFeed {
   readonly cache: ExpertCache;
+  readonly stager = new Stager();
   private readonly prefetcher: Prefetcher;
+  /** By layer, as of its last pass. */
+  private readonly estimates: (Float32Array | undefined)[] = [];
   /** Prefetches that `expertReads` already includes. */
   private readonly counted = new WeakSet<ExpertRead>();
   private current: LayerReads | undefined;
@@ -43,11 +48,15 @@ export class ExpertFeed {
     const reads = this.startReads(layer, needed, cache);
     const landingLast = uploads ? [...reads.keys()].slice(-EXPERTS_IN_PARTS) : [];
 
-    const estimates = heat.observe(layer, ids, live);
+    const estimates = (this.estimates[layer] = heat.observe(layer, ids, live));
+    const staged = this.stager.take();
     const hottestFirst = [...needed].sort(([a], [b]) => estimates[b] - estimates[a]);
     const fetches = hottestFirst.map(([expert, slots]): Fetch => {
-      const cacheSlot = cache.vram.get(expert);
-      if (cacheSlot !== undefined) return { expert, slots, cacheSlot, isMiss: false, isOwned: false, isInParts: false };
+      const cacheSlot = cache.vram.get(expert) ?? staged.get(expert);
+      if (cacheSlot !== undefined) {
+        const checksums = staged.has(expert) ? cache.ram.get(expert)?.checksumsLeft() : undefined;
+        return { expert, slots, cacheSlot, checksums, isMiss: false, isOwned: false, isInParts: false };
+      }
       const missed = reads.get(expert);
       const read = missed ?? cache.ram.get(expert);
       const admitted = cache.admitToVram(expert, estimates, needed);
@@ -78,6 +87,12 @@ export class ExpertFeed {
     }
   }
 
+  /** The experts to upload before `layer`'s routes are known. `guess` is as for `hint`. */
+  stage(layer: number, guess: Int32Array | undefined): StagedExpert[] {
+    const guessed = guess ? this.prefetcher.trusted(layer, guess) : [];
+    return this.stager.choose(this.layerCache(layer), guessed, this.estimates[layer]);
+  }
+
   /** Whether reads may come to wait for slots, which the layer must then give back expert by expert. */
   isShortOfSlots(): boolean {
     const { supply, config } = this.setting;
@@ -94,6 +109,7 @@ export class ExpertFeed {
 
   cancelPrefetches(): void {
     this.prefetcher.cancel();
+    this.stager.take();
   }
 
   private layerCache(layer: number): LayerCache {

@@ -8,8 +8,10 @@ import type { LayerCache } from './cache.js';
 
 export interface Fetch extends ExpertOrder {
   readonly expert: number;
-  /** Absent on a VRAM hit. */
+  /** Absent when it is in VRAM already. */
   readonly read?: ExpertRead;
+  /** Of one that is in VRAM but has not been checked there. */
+  readonly checksums?: Uint32Array;
   readonly isMiss: boolean;
   /** Whether the read is ours to release, rather than the cache's. */
   readonly isOwned: boolean;
@@ -33,11 +35,11 @@ export class LayerReads {
     private readonly board: LandingBoard,
   ) {
     board.clear();
-    for (const [job, { expert, read, isMiss, isOwned, isInParts }] of fetches.entries()) {
+    for (const [job, { expert, read, checksums, isMiss, isOwned, isInParts }] of fetches.entries()) {
       if (isMiss) this.misses.add(expert);
       if (read && isOwned) this.owned.set(job, read);
       const pieces = read ? read.piecesNow() : [];
-      if (pieces) board.post({ job, pieces, checksums: read?.checksumsLeft() });
+      if (pieces) board.post({ job, pieces, checksums: checksums ?? read?.checksumsLeft() });
       else if (read) this.postOnLanding(job, read, isInParts);
     }
   }

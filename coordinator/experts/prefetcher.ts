@@ -45,6 +45,12 @@ export class Prefetcher {
     return [...this.reads.values()];
   }
 
+  /** Of one row's guesses, those of the ranks that have been coming true. */
+  trusted(layer: number, ids: Int32Array): number[] {
+    const guesses = [...ids.subarray(0, this.config.moe.perToken)];
+    return guesses.filter((_, rank) => this.precision[this.firstKind(layer) + rank] > LEAST_PRECISION);
+  }
+
   /** Hands over the reads of `needed` experts and cancels the rest. Guesses are scored even if they were not read. */
   settle(needed: ReadonlyMap<number, unknown>): Map<number, ExpertRead> {
     for (const { expert, kind } of this.guesses) {
@@ -66,9 +72,13 @@ export class Prefetcher {
     this.settle(new Map());
   }
 
+  private firstKind(layer: number): number {
+    return layer % this.config.blockSize === 0 ? this.config.moe.perToken : 0;
+  }
+
   private byRank(layer: number, ids: Int32Array, isCached: (expert: number) => boolean): number[] {
     const { perToken } = this.config.moe;
-    const firstKind = layer % this.config.blockSize === 0 ? perToken : 0;
+    const firstKind = this.firstKind(layer);
     const guesses = new Map<number, Guess>();
     for (let rank = 0; rank < perToken; rank++) {
       for (let at = rank; at < ids.length; at += perToken) {

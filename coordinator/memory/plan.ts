@@ -1,5 +1,5 @@
 // Divides VRAM and RAM: first what the engine cannot run without, then the spine, and what is left caches experts.
-import { deviceSlotBytes, SLOTS_PER_BUFFER, UPLOAD_RING_SLOTS } from '../../gpu-worker/device-experts.js';
+import { deviceSlotBytes, SLOTS_PER_BUFFER } from '../../gpu-worker/device-experts.js';
 import { coreBytes, MAX_TRIAL_ROWS, workspaceBytes } from '../../gpu-worker/k3/footprint.js';
 import { layerLayouts } from '../../gpu-worker/k3/spine-layout.js';
 import { cacheCapacity, kdaInputFloats, stateBytes, stateShape } from '../../gpu-worker/k3/state-shape.js';
@@ -125,7 +125,7 @@ function takeEssentials(input: PlanInput, ram: Budget, compute: Budget) {
   ram.take('saved_state', savedStateBytes);
   if (compute !== ram) {
     compute.take('runtime', Math.min(DEVICE_SCRATCH_BYTES, 0.05 * GB + 64 * geometry.expertBytes));
-    compute.take('slabs', UPLOAD_RING_SLOTS * deviceSlotBytes(geometry));
+    compute.take('slabs', SLOTS_PER_BUFFER * deviceSlotBytes(geometry));
   }
   compute.take('spine', coreBytes(layerLayouts(config, spine), spine));
   compute.take('sequences', parallel * (stateBytes(shape, context) + journalBytes));

@@ -45,6 +45,7 @@ export class Pass {
   private readonly expertOutputs: Tensor;
   private readonly features: Tensor;
   private mlp: StageMatrices | undefined;
+  private recorded: (() => void) | undefined;
 
   constructor(
     private readonly setting: PassSetting,
@@ -76,35 +77,22 @@ export class Pass {
     this.chunks = divideRows(this.segments, this.setting.chunkRows);
   }
 
-  async attend(index: number): Promise<void> {
-    const { ops, config } = this;
-    const layer = this.setting.layers[index];
-    const weight = await this.setting.weights.acquire(index, 'attention');
-    const attention = config.attention[index] === 'kda' ? deltaAttention : latentAttention;
-    const blocksBefore = this.blocks;
-    if (index % config.blockSize === 0) this.blocks++;
-    this.eachChunk((chunk) => {
-      const x = this.stageInput(ops.arena.take(chunk.rows, config.hidden), chunk, index, 'attention', blocksBefore);
-      if (this.blocks > blocksBefore) ops.backend.fill(this.running(chunk), 0);
-      const heads = attention(layer, weight, x, chunk.runs);
-      ops.gate(Elementwise.sigmoidGate, ops.project(x, weight('self_attn.g_proj')), heads);
-      ops.addProjection(this.running(chunk), heads, weight('self_attn.o_proj'));
-      this.stageInput(rowsOf(this.mlpInput, chunk), chunk, index, 'mlp');
-    });
-  }
-
-  async applyDenseMlp(index: number): Promise<void> {
+  async runDenseLayer(index: number): Promise<void> {
+    this.attend(index, await this.setting.weights.acquire(index, 'attention'));
     const weight = await this.setting.weights.acquire(index, 'mlp');
     this.eachChunk((chunk) => this.addMlp(chunk, weight, 'mlp'));
     this.showFollower(index);
   }
 
-  route(index: number): Routes {
-    const rows = this.mlpInput.rows;
-    const [ids, shares] = [sliceRows(this.routes, 0, rows), sliceRows(this.routes, rows, rows)];
-    this.eachChunk((chunk) =>
-      this.routeRows(index, rowsOf(this.mlpInput, chunk), rowsOf(ids, chunk), rowsOf(shares, chunk)),
-    );
+  async attendAndRoute(index: number): Promise<void> {
+    const isQueued = this.recorded !== undefined;
+    this.recorded = undefined;
+    if (isQueued) return;
+    this.attend(index, await this.setting.weights.acquire(index, 'attention'));
+    this.route(index);
+  }
+
+  downloadRoutes(): Routes {
     const values = this.ops.download(this.routes);
     return { ids: new Int32Array(values.buffer, 0, values.length / 2), shares: values.subarray(values.length / 2) };
   }
@@ -136,19 +124,24 @@ export class Pass {
     this.ops.backend.experts(this.expertOutputs, this.latent, jobs, moe.inner, situ.gateCap, situ.upCap);
   }
 
-  /** Sums the experts' outputs in route order, whatever order they were computed in. */
-  finishExperts(index: number): void {
-    const { ops, config, mlp } = this;
-    if (!mlp) throw new Error('the experts were not prepared');
-    const norm = this.setting.layers[index].core.vector('block_sparse_moe.routed_expert_norm.weight');
-    const shares = sliceRows(this.routes, this.latent.rows, this.latent.rows);
-    this.eachChunk((chunk) => {
-      const mixed = rowsOf(this.latent, chunk);
-      ops.backend.combine(mixed, rowsOf(this.expertOutputs, chunk), rowsOf(shares, chunk));
-      ops.normalize(mixed, norm, config.normEpsilon);
-      ops.addProjection(this.running(chunk), mixed, mlp('block_sparse_moe.routed_expert_up_proj'));
+  /**
+   * Works out the calls from `index`'s last expert to the next layer's routes while there is time, since the drives will
+   * be waiting for them. Saving a state and streaming weights cannot be held back, so such passes go without.
+   */
+  recordWhatFollows(index: number): void {
+    if (this.recorded || this.segments.some(({ snapshots }) => snapshots.length > 0)) return;
+    const weight = this.setting.weights.resident(index + 1, 'attention');
+    if (!weight) return;
+    this.recorded = this.ops.record(() => {
+      this.sumExperts(index);
+      this.attend(index + 1, weight);
+      this.route(index + 1);
     });
-    this.showFollower(index);
+  }
+
+  finishExperts(index: number): void {
+    if (this.recorded) this.recorded();
+    else this.sumExperts(index);
   }
 
   /**
@@ -168,6 +161,45 @@ export class Pass {
       if (segment.drafts === 0) segment.state.length += segment.ids.length;
     }
     return choices;
+  }
+
+  private attend(index: number, weight: StageMatrices): void {
+    const { ops, config } = this;
+    const layer = this.setting.layers[index];
+    const attention = config.attention[index] === 'kda' ? deltaAttention : latentAttention;
+    const blocksBefore = this.blocks;
+    if (index % config.blockSize === 0) this.blocks++;
+    this.eachChunk((chunk) => {
+      const x = this.stageInput(ops.arena.take(chunk.rows, config.hidden), chunk, index, 'attention', blocksBefore);
+      if (this.blocks > blocksBefore) ops.backend.fill(this.running(chunk), 0);
+      const heads = attention(layer, weight, x, chunk.runs);
+      ops.gate(Elementwise.sigmoidGate, ops.project(x, weight('self_attn.g_proj')), heads);
+      ops.addProjection(this.running(chunk), heads, weight('self_attn.o_proj'));
+      this.stageInput(rowsOf(this.mlpInput, chunk), chunk, index, 'mlp');
+    });
+  }
+
+  private route(index: number): void {
+    const rows = this.mlpInput.rows;
+    const [ids, shares] = [sliceRows(this.routes, 0, rows), sliceRows(this.routes, rows, rows)];
+    this.eachChunk((chunk) =>
+      this.routeRows(index, rowsOf(this.mlpInput, chunk), rowsOf(ids, chunk), rowsOf(shares, chunk)),
+    );
+  }
+
+  /** Sums the experts' outputs in route order, whatever order they were computed in. */
+  private sumExperts(index: number): void {
+    const { ops, config, mlp } = this;
+    if (!mlp) throw new Error('the experts were not prepared');
+    const norm = this.setting.layers[index].core.vector('block_sparse_moe.routed_expert_norm.weight');
+    const shares = sliceRows(this.routes, this.latent.rows, this.latent.rows);
+    this.eachChunk((chunk) => {
+      const mixed = rowsOf(this.latent, chunk);
+      ops.backend.combine(mixed, rowsOf(this.expertOutputs, chunk), rowsOf(shares, chunk));
+      ops.normalize(mixed, norm, config.normEpsilon);
+      ops.addProjection(this.running(chunk), mixed, mlp('block_sparse_moe.routed_expert_up_proj'));
+    });
+    this.showFollower(index);
   }
 
   private eachChunk(work: (chunk: Chunk) => void): void {

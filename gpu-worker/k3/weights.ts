@@ -166,14 +166,27 @@ export class K3Weights {
     const acquiring = this.streams[stage].acquire(layer);
     if (stage === 'attention') this.streams.mlp.prefetchFrom(layer);
     else this.streams.attention.prefetchFrom(layer + 1);
-    const tensors = await acquiring;
-    return (name) => {
-      const { index, scales } = tensorNamed(this.directories[layer][stage], name);
-      return { weights: tensors[index], scales };
-    };
+    return this.matrices(layer, stage, await acquiring);
+  }
+
+  get isResident(): boolean {
+    return this.streams.attention.resident !== undefined;
+  }
+
+  /** As `acquire`, at any time and without a wait, if no layer is streamed. */
+  resident(layer: number, stage: Stage): StageMatrices | undefined {
+    const tensors = this.streams[stage].resident?.at(layer);
+    return tensors && this.matrices(layer, stage, tensors);
   }
 
   async settle(): Promise<void> {
     await Promise.all([this.streams.attention.settle(), this.streams.mlp.settle()]);
+  }
+
+  private matrices(layer: number, stage: Stage, tensors: readonly Tensor[]): StageMatrices {
+    return (name) => {
+      const { index, scales } = tensorNamed(this.directories[layer][stage], name);
+      return { weights: tensors[index], scales };
+    };
   }
 }

@@ -51,6 +51,11 @@ export class StageStream {
     }
   }
 
+  /** Every layer's matrices, if none is streamed. */
+  get resident(): readonly (Tensor[] | undefined)[] | undefined {
+    return this.streamed.length === 0 ? this.kept : undefined;
+  }
+
   /** The layer's matrices, good until the next `prefetchFrom`. */
   async acquire(layer: number): Promise<Tensor[]> {
     const kept = this.kept[layer];

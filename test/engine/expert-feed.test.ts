@@ -5,21 +5,28 @@ import { fittedRoutes, recordedRoutes, uniformRoutes } from '../../bench/rig/rou
 import { realConfigJson } from '../../bench/synth-config.js';
 import { ExpertFeed } from '../../coordinator/experts/expert-feed.js';
 import { Heat } from '../../coordinator/experts/heat.js';
+import { stagingSlot } from '../../gpu-worker/device-experts.js';
 import { LandingBoard } from '../../gpu-worker/landing-board.js';
 import { parseConfig } from '../../model/config.js';
 import { expertGeometry } from '../../model/expert-geometry.js';
 import { K3_DATA, testWithK3Data } from '../support/product.js';
 
-function feedOf(layers, { vram = 0, ram = 0 }) {
+function feedOf(layers, { vram = 0, ram = 0 }, piecesOf = () => undefined) {
   const config = parseConfig(realConfigJson({ layers, experts: 896 }));
   const geometry = expertGeometry(config);
   const counters = { expertReads: 0, vramHits: 0, ramHits: 0, cacheMisses: 0, prefetchReads: 0, prefetchHits: 0 };
   const drives = { held: 0, prefetches: 0 };
   const supply = {
-    read(_layer, _expert, priority) {
+    read(_layer, expert, priority) {
       drives.held++;
       drives.prefetches += Number(priority === 'prefetch');
-      return { landed: new Promise(() => {}), piecesNow() {}, promote() {}, release: () => drives.held-- };
+      return {
+        landed: new Promise(() => {}),
+        piecesNow: () => piecesOf(expert),
+        checksumsLeft() {},
+        promote() {},
+        release: () => drives.held--,
+      };
     },
   };
   const heat = new Heat(geometry, undefined);
@@ -95,6 +102,26 @@ testWithK3Data('a 110 GB cache that starts empty serves half of the real traceâ€
   const { layers, promptRows } = recordedRoutes(join(K3_DATA, 'router-trace-12rows.jsonl'), geometry);
   pass(layers, 0, promptRows);
   expect(hitRate(layers, promptRows, 12)).toBeGreaterThan(0.5);
+});
+
+test('the gap before a layer uploads its trusted guesses that only RAM holds, and then its hottest', () => {
+  const { feed, pass } = feedOf(2, { ram: 64 }, (expert) => [{ slab: 0, offset: expert, blocks: 51 }]);
+  const row = (first) => Array.from({ length: 16 }, (_, choice) => first + choice);
+  const routes = [[row(0), row(100), row(115), row(300), row(0)]];
+  const stage = (guess) => feed.stage(1, guess && Int32Array.from(guess)).map(({ pieces }) => pieces[0].offset);
+  feed.stager.room = 3;
+  for (const at of [0, 1, 2]) pass(routes, at);
+  expect(stage(row(14))).toEqual([115, 116, 117]);
+
+  feed.hint(1, Int32Array.from(row(300)), true);
+  pass(routes, 3);
+  expect(stage(row(14))).toEqual([14, 15, 115]);
+  const { orders } = feed.acquire(1, Int32Array.from(row(0)), [{ firstRow: 0, rows: 1 }]);
+  const staged = orders.filter(({ cacheSlot }) => cacheSlot !== undefined);
+  expect(staged.map(({ slots, cacheSlot }) => [slots[0], cacheSlot])).toEqual([
+    [14, stagingSlot(0)],
+    [15, stagingSlot(1)],
+  ]);
 });
 
 test('prefetching stops while guesses are wrong, and resumes when they come true', () => {

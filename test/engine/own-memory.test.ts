@@ -1,5 +1,5 @@
-// A device with its own memory checks the experts itself, after it has used them. A bad one still changes no bit.
-import { readFileSync, rmSync, writeFileSync } from 'node:fs';
+// The engine on a device with memory of its own, which copies its experts and checks them only after it has used them.
+import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, test } from '@jest/globals';
 import { openCheckpoint } from '../../model/checkpoint.js';
@@ -42,6 +42,21 @@ describe.each(hasCuda() ? ['a stand-in', 'CUDA'] : ['a stand-in'])('on %s', (kin
     return { code, answer: { ids, top_logprobs }, stderr };
   }
 
+  test('uploads from either cache, ahead of time or beside a streamed spine, change no bit', async () => {
+    const [folder] = (await applyPlan(await openCheckpoint(K3_ODD), { count: 1 })).folders;
+    const plain = await run(K3_ODD, folder, ['--cache-gb', '0', '--prefetch', 'off']);
+    for (const [vramGb, layers] of [
+      ['0.058', '7 in VRAM'],
+      ['0.056', '3 in VRAM, 4 in RAM'],
+    ]) {
+      const { answer, stderr } = await run(K3_ODD, folder, ['--context', '32', '--vram-gb', vramGb]);
+      expect(stderr).toContain(`layers: ${layers};`);
+      expect(stderr).toMatch(/ VRAM budget .*expert cache.*\n.* RAM budget .*expert cache/);
+      expect(stderr).not.toContain('checksum');
+      expect(answer).toEqual(plain.answer);
+    }
+  });
+
   test('a wrong bit in the prompt’s pass or a later one is found, and the answer is computed again', async () => {
     const checkpoint = await openCheckpoint(K3_ODD);
     const [folder] = (await applyPlan(checkpoint, { count: 1 })).folders;
@@ -51,7 +66,6 @@ describe.each(hasCuda() ? ['a stand-in', 'CUDA'] : ['a stand-in'])('on %s', (kin
     expect(sound.stderr).not.toContain('checksum');
 
     const newcomers = newcomersOf(trace);
-    rmSync(trace);
     for (const [step, flags] of [
       [2, []],
       [0, ['--cache-gb', '0']],
