@@ -1,11 +1,14 @@
 // Estimates how likely each expert is to be chosen next, from its use over three spans of time.
 import { expertIndex, type ExpertGeometry } from '../../model/expert-geometry.js';
 
-/** Half-lives in rows: the last few tokens, the present topic, and the user's habits. The last is kept across runs. */
+/**
+ * Half-lives in rows: the last few tokens, the present topic, and the user's habits. The last is kept across runs.
+ * The longer spans count as if `doubtRows` more had used none of these experts, so that a few rows are not a trend.
+ */
 const SPANS = [
-  { halfLife: 2, weight: 0.35 },
-  { halfLife: 48, weight: 0.4 },
-  { halfLife: 8192, weight: 0.25 },
+  { halfLife: 1, weight: 0.2, doubtRows: 0 },
+  { halfLife: 48, weight: 0.48, doubtRows: 16 },
+  { halfLife: 8192, weight: 0.32, doubtRows: 16 },
 ];
 
 /** A wide pass counts as its last rows only, so that one long prompt cannot erase what decoding has shown. */
@@ -40,10 +43,10 @@ export class Heat {
     const elapsed = Math.min(COUNTED_ROWS, Math.max(...live.map(({ rows }) => rows)));
     this.observations++;
     const estimates = new Float32Array(expertsPerLayer);
-    for (const [span, { halfLife, weight }] of SPANS.entries()) {
+    for (const [span, { halfLife, weight, doubtRows }] of SPANS.entries()) {
       const counts = this.counts[span].subarray(first, first + expertsPerLayer);
       const decay = 0.5 ** (elapsed / halfLife);
-      let total = 0;
+      let total = doubtRows * perToken;
       for (let expert = 0; expert < expertsPerLayer; expert++) total += counts[expert] *= decay;
       for (const { firstRow, rows } of live) {
         for (let age = 0; age < Math.min(rows, elapsed); age++) {
