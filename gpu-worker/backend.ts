@@ -7,7 +7,7 @@
 export type BackendName = 'cpu' | 'cuda' | 'metal';
 export type BufferHandle = number;
 
-/** Work runs in order within a stream. Every operation below runs on `compute`. */
+/** Work runs in order within a stream. An operation that names none runs on `compute`. */
 export const Stream = { compute: 0, transfer: 1 } as const;
 export type Stream = (typeof Stream)[keyof typeof Stream];
 
@@ -173,7 +173,14 @@ export interface Backend {
    * Only where host memory is not shared. Sets `flag` [1, 1, 1] to 1 if a block's CRC32C is not the one given; a
    * checksum of 0 skips its block. There are 1 to 64 blocks in a row, which start at multiples of 16 bytes.
    */
-  checkBlocks(flag: Tensor, buffer: BufferHandle, offset: number, blockBytes: number, checksums: Uint32Array): void;
+  checkBlocks(
+    stream: Stream,
+    flag: Tensor,
+    buffer: BufferHandle,
+    offset: number,
+    blockBytes: number,
+    checksums: Uint32Array,
+  ): void;
 }
 
 export interface BackendOptions {

@@ -43,7 +43,7 @@ export class DeviceExperts {
     private readonly slabs: readonly BufferHandle[],
   ) {
     this.damage = matrix(backend.allocate(TENSOR_ALIGNMENT), 0, 1, 1);
-    backend.fill(this.damage, 0);
+    this.clearDamage();
     this.resizeCache(0);
   }
 
@@ -99,17 +99,18 @@ export class DeviceExperts {
     }
   }
 
-  /** On the compute stream. Nothing waits for the verdict until `takeDamage`. */
-  check(slot: number, checksums: Uint32Array): void {
+  /** Nothing waits for the verdict until `takeDamage`. */
+  check(stream: Stream, slot: number, checksums: Uint32Array): void {
     const { buffer, offset } = this.locate(slot);
-    this.backend.checkBlocks(this.damage, buffer, offset, this.geometry.blockBytes, checksums);
+    this.backend.checkBlocks(stream, this.damage, buffer, offset, this.geometry.blockBytes, checksums);
   }
 
   /** Whether a check has failed since this was last asked. */
   takeDamage(): boolean {
     const flag = new Float32Array(1);
+    drain(this.backend, Stream.transfer);
     this.backend.read(this.damage.buffer, 0, flag);
-    if (flag[0] !== 0) this.backend.fill(this.damage, 0);
+    if (flag[0] !== 0) this.clearDamage();
     return flag[0] !== 0;
   }
 
@@ -126,5 +127,10 @@ export class DeviceExperts {
     const mark = this.backend.mark(Stream.compute);
     for (const slot of slots) this.lastUse[slot] = mark;
     for (const [job, slot] of this.filling) if (slots.includes(slot)) this.filling.delete(job);
+  }
+
+  private clearDamage(): void {
+    this.backend.fill(this.damage, 0);
+    drain(this.backend);
   }
 }

@@ -65,7 +65,7 @@ export class ExpertRunner {
       const whole = this.upload(landings, orders);
       left -= whole.length;
       if (whole.length > 0) {
-        const batch = this.queue(whole, orders, compute);
+        const batch = this.queue(whole, orders, compute, left === 0);
         if (onConsumed) unreported.push(batch);
       } else if (unreported.length > 0) backend.waitFor(unreported[0].stream, unreported[0].mark);
       else {
@@ -84,7 +84,12 @@ export class ExpertRunner {
     return landings.filter(({ partFrom }) => partFrom === undefined);
   }
 
-  private queue(landings: readonly Landing[], orders: readonly ExpertOrder[], compute: Compute): Batch {
+  private queue(
+    landings: readonly Landing[],
+    orders: readonly ExpertOrder[],
+    compute: Compute,
+    isLast: boolean,
+  ): Batch {
     const { backend, device } = this;
     const jobs = landings.map(({ job }) => job);
     const outputs = jobs.map((job) => orders[job].slots);
@@ -99,7 +104,10 @@ export class ExpertRunner {
     const mark = backend.mark(Stream.transfer);
     backend.holdUntil(Stream.compute, mark);
     compute(slots.map((slot, index) => ({ pieces: [device.locate(slot)], slots: outputs[index] })));
-    for (const [index, { checksums }] of landings.entries()) if (checksums) device.check(slots[index], checksums);
+    // A check keeps clear of whichever stream the layer is waiting for: the uploads, and after the last one the compute.
+    const stream = isLast ? Stream.transfer : Stream.compute;
+    for (const [index, { checksums }] of landings.entries())
+      if (checksums) device.check(stream, slots[index], checksums);
     device.noteUse(slots);
     return { jobs, stream: Stream.transfer, mark };
   }

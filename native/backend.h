@@ -114,7 +114,7 @@ class Backend {
   virtual void argmax(const Tensor& out, const Tensor& x) = 0;
 
   // Only for a device with memory of its own.
-  virtual void checkBlocks(const Tensor& /*flag*/, Address /*first*/, size_t /*blockBytes*/,
+  virtual void checkBlocks(Stream, const Tensor& /*flag*/, Address /*first*/, size_t /*blockBytes*/,
                            const std::vector<uint32_t>& /*checksums*/) {
     throw std::runtime_error("checkBlocks: this device's experts are checked as they are read");
   }

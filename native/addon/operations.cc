@@ -227,6 +227,7 @@ void argmax(Call& call) {
 }
 
 void checkBlocks(Call& call) {
+  const Stream stream = readStream(call);
   const auto flag = call.output("flag").shaped(1, 1, 1);
   const Argument handle = call.next("buffer"), offset = call.next("offset");
   const int64_t blockBytes = call.next("blockBytes").integer(16, 1 << 30);
@@ -238,7 +239,7 @@ void checkBlocks(Call& call) {
   require(first.offset % 16 == 0 && blockBytes % 16 == 0, "the blocks must start at multiples of 16 bytes");
   std::vector<uint32_t> checksums(blocks);
   std::memcpy(checksums.data(), given.data, given.bytes);
-  call.device.backend().checkBlocks(flag, first, blockBytes, checksums);
+  call.device.backend().checkBlocks(stream, flag, first, blockBytes, checksums);
 }
 
 }  // namespace

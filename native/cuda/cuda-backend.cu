@@ -150,9 +150,11 @@ class CudaBackend final : public Backend {
     cuda::combine(workspace_, View(out), View(slots), View(shares));
   }
   void argmax(const Tensor& out, const Tensor& x) override { cuda::argmax(workspace_, View(out), View(x)); }
-  void checkBlocks(const Tensor& flag, Address first, size_t blockBytes,
+  void checkBlocks(Stream stream, const Tensor& flag, Address first, size_t blockBytes,
                    const std::vector<uint32_t>& checksums) override {
-    cuda::checkBlocks(workspace_, View(flag), first.as(), blockBytes, checksums);
+    Workspace onStream = workspace_;
+    onStream.stream = streamOf(stream).handle();
+    cuda::checkBlocks(onStream, View(flag), first.as(), blockBytes, checksums);
   }
 
  private:

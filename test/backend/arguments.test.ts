@@ -232,7 +232,7 @@ describe('buffers', () => {
     expect(() => experts(piece(256, 1), piece(512, 50))).toThrow('one piece');
     expect(() => experts(piece(260, 51))).toThrow('multiple of 16');
     const check = (offset, blockBytes, count) =>
-      cuda.checkBlocks(matrix(own, 0, 1, 1), own, offset, blockBytes, new Uint32Array(count));
+      cuda.checkBlocks(Stream.compute, matrix(own, 0, 1, 1), own, offset, blockBytes, new Uint32Array(count));
     expect(() => check(256, 192, 51)).not.toThrow();
     expect(() => check(260, 192, 51)).toThrow('multiples of 16');
     expect(() => check(256, 192, 65)).toThrow('1 to 64');

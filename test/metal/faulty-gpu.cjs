@@ -7,7 +7,7 @@ const { basename, dirname, join } = require('node:path');
 function ownMemory(backend, real, io) {
   backend.info = () => ({ ...real.info(), sharesHostMemory: false });
   backend.memory = () => ({ free: 2e9, total: 2e9 });
-  backend.checkBlocks = (flag, buffer, offset, blockBytes, checksums) => {
+  backend.checkBlocks = (_stream, flag, buffer, offset, blockBytes, checksums) => {
     const block = new Uint8Array(blockBytes);
     for (const [index, wanted] of checksums.entries()) {
       real.read(buffer, offset + index * blockBytes, block);

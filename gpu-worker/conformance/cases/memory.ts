@@ -97,7 +97,7 @@ function freeWhileQueued(trial: Trial): void {
   expectBytes(trial, results, 0, new Uint8Array(wanted.buffer));
 }
 
-function checksums(trial: Trial, blockBytes: number, blocks: number): void {
+function checksums(trial: Trial, blockBytes: number, blocks: number, stream: Stream = compute): void {
   const { backend, random } = trial;
   if (backend.info().sharesHostMemory) return;
   const start = 32;
@@ -109,7 +109,9 @@ function checksums(trial: Trial, blockBytes: number, blocks: number): void {
   const isFlagged = (given: Uint32Array): boolean => {
     const flag = new Float32Array(1);
     backend.write(buffer, 0, flag);
-    backend.checkBlocks(matrix(buffer, 0, 1, 1), buffer, start, blockBytes, given);
+    backend.holdUntil(transfer, backend.mark(compute));
+    backend.checkBlocks(stream, matrix(buffer, 0, 1, 1), buffer, start, blockBytes, given);
+    backend.holdUntil(compute, backend.mark(transfer));
     backend.read(buffer, 0, flag);
     return flag[0] === 1;
   };
@@ -134,7 +136,7 @@ export const memoryCases: Case[] = [
   ['full', 'streams: expert-sized hand-overs', given(handOver, 17_547_264, 6)],
   ['standard', 'streams: a copy into wrapped memory reaches the host', backToHost],
   ['quick', 'checkBlocks: small blocks', given(checksums, 192, 51)],
-  ['quick', 'checkBlocks: blocks of the real size', given(checksums, 344_064, 3)],
+  ['quick', 'checkBlocks: blocks of the real size', given(checksums, 344_064, 3, transfer)],
   ['standard', 'checkBlocks: one block of 16 bytes', given(checksums, 16, 1)],
   ['standard', 'checkBlocks: 64 blocks of an odd size', given(checksums, 16 * 2051, 64)],
 ];
