@@ -40,7 +40,11 @@ require.extensions['.node'] = (module, file) => {
     const methods = Object.getOwnPropertyNames(cpu.Backend.prototype);
     const backend = Object.fromEntries(methods.map((name) => [name, real[name].bind(real)]));
     backend.info = () => ({ ...real.info(), description: `Test GPU ${options.ordinal}` });
-    FAULTS[process.env.FAULT_TODAY ?? readFileSync(file, 'utf8')](backend, real, require(join(dirname(file), 'io.node')));
+    FAULTS[process.env.FAULT_TODAY ?? readFileSync(file, 'utf8')](
+      backend,
+      real,
+      require(join(dirname(file), 'io.node')),
+    );
     return backend;
   }
   module.exports = { Backend, instructionSets: () => [] };
