@@ -1,5 +1,6 @@
 // Runs the rig's scenarios as the arms of a benchmark run, saving as it goes.
 import { existsSync } from 'node:fs';
+import { writeFile } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { startEngine } from '../../coordinator/engine.js';
 import type { EngineOptions } from '../../coordinator/types.js';
@@ -37,6 +38,9 @@ function flagsOf({ cacheGb, prefetch, vramGb, spine, context }: EngineOptions): 
   );
 }
 
+/** So that a scenario's peak RAM is not an earlier one's. Only Linux can do it. */
+const resetPeakMemory = (): Promise<void> => writeFile('/proc/self/clear_refs', '5').catch(() => undefined);
+
 export async function runRigScenarios(order: RigOrder): Promise<BenchRun> {
   const { shape, options, trace, maxTokens = Infinity } = order;
   const run: BenchRun = { ...emptyRun(order.maxTokens ?? 0, false), rig: 'reference' };
@@ -46,6 +50,7 @@ export async function runRigScenarios(order: RigOrder): Promise<BenchRun> {
   const withEngine: Trial['withEngine'] = async ({ options: fixed, drives = 'timed', drafters }, use) => {
     const source = { ...(await machine.source(fixed.spine ?? options.spine, drives)), drafters };
     const ceilings = { ...(measured ??= await measureMachine(source, options)), drives: ratesOf(drives) };
+    await resetPeakMemory();
     const startedAt = performance.now();
     const engine = await startEngine(source, { ...options, draft: 'off', ...fixed });
     const loadSeconds = (performance.now() - startedAt) / 1000;

@@ -23,6 +23,8 @@ test('the rig runs every scenario through the engine, saves the run, and never b
   const file = join(scratchFolder(), 'run.json');
   await inProduct(
     async ({ input, load }) => {
+      const ballast = (await load('drive-workers/aligned-memory.js')).allocateAligned(1.5e9).fill(1);
+      (await load('drive-workers/io-addon.js')).ioAddon().dropPages(ballast);
       const overrides = { routed_expert_hidden_size: 512, moe_intermediate_size: 512 };
       await (
         await load('bench/rig/run.js')
@@ -62,5 +64,6 @@ test('the rig runs every scenario through the engine, saves the run, and never b
   expect(decodes[0].floors.drives).toBeCloseTo((32 * 51 * 8192) / 33.5e9, 9);
   expect(decodes[1].floors.drives).toBeCloseTo(3 * decodes[0].floors.drives, 9);
   for (const { seconds, floors } of decodes) expect(seconds.median).toBeGreaterThan(floors.drives);
+  if (process.platform === 'linux') expect(run.arms[0].trials[0].peak_ram_bytes).toBeLessThan(1.5e9);
   expect(shareableBlock(run)).toContain('not measurements of Kimi K3');
 });
