@@ -83,3 +83,35 @@ describe.each(hasCuda() ? ['a stand-in', 'CUDA'] : ['a stand-in'])('on %s', (kin
     expect(stderr).toMatch(/cannot read expert \d+ of layer \d+: .*do not match their checksum\n$/);
   });
 });
+
+test('requests that share a damaged pass all go on with their own bits, from saved states and with drafts', async () => {
+  const checkpoint = await openCheckpoint(K3_ODD);
+  const [folder] = (await applyPlan(checkpoint, { count: 1 })).folders;
+  const options = { modelRoot: K3_ODD, drives: [folder], device: GPU, cacheGb: 0, parallel: 2, reuseState: true };
+  const { stdout, stderr } = await packageWithFaultyGpu('own memory').node(`
+    import { readFileSync, writeFileSync } from 'node:fs';
+    import { openEngine } from './dist/coordinator/engine.js';
+    const damage = () => ${JSON.stringify(dataFilesOf(folder))}.forEach((file) => writeFileSync(file, readFileSync(file).fill(1)));
+    const warnings = [];
+    async function answers(onThirdToken) {
+      const onWarning = (warning) => warnings.push(warning);
+      const engine = await openEngine({ ...${JSON.stringify(options)}, draft: 'ngram', draftWidth: 2, onWarning });
+      const answer = async (promptIds, index) => {
+        const generation = engine.generate({ promptIds, maxNew: 9, logprobs: 3, temperature: 1, seed: 1, ignoreStop: true });
+        const tokens = [];
+        for await (const token of generation) if (tokens.push(token) === 3 && index === 0) onThirdToken();
+        return { tokens, cachedTokens: generation.stats.cachedTokens };
+      };
+      const all = await Promise.all([[5, 6, 7, 5, 6, 7, 5], [9, 8]].map(answer));
+      const { counters, slots } = engine.status();
+      await engine.close();
+      return { all, prefilled: counters.prefilledTokens, resumed: counters.cachedTokens, busy: slots.busy };
+    }
+    console.log(JSON.stringify({ sound: await answers(() => {}), damaged: await answers(damage), warnings }));`);
+  expect(stderr).toBe('');
+  const { sound, damaged, warnings } = JSON.parse(stdout);
+  expect(damaged.all).toEqual(sound.all);
+  expect(warnings.filter((warning) => warning.startsWith(REDONE))).toHaveLength(1);
+  expect([sound.resumed, damaged.resumed, damaged.busy]).toEqual([0, 6 + 1, 0]);
+  expect(damaged.prefilled).toBeGreaterThan(sound.prefilled);
+});
