@@ -46,7 +46,9 @@ function kda({ hidden, kda: { heads, headSize, convWidth } }: K3Config): Tensors
   };
 }
 
-function mla({ hidden, mla: { heads, queryRank, latentRank, nopeSize, sharedSize, valueSize } }: K3Config): Tensors {
+/** Latent attention. DSpark's has no output gate. */
+export function mla(hidden: number, shape: K3Config['mla'], isGated: boolean): Tensors {
+  const { heads, queryRank, latentRank, nopeSize, sharedSize, valueSize } = shape;
   return {
     'q_a_proj.weight': bf16(queryRank, hidden),
     'q_a_layernorm.weight': bf16(queryRank),
@@ -54,7 +56,7 @@ function mla({ hidden, mla: { heads, queryRank, latentRank, nopeSize, sharedSize
     'kv_a_proj_with_mqa.weight': bf16(latentRank + sharedSize, hidden),
     'kv_a_layernorm.weight': bf16(latentRank),
     'kv_b_proj.weight': bf16(heads * (nopeSize + valueSize), latentRank),
-    'g_proj.weight': bf16(heads * valueSize, hidden),
+    ...(isGated && { 'g_proj.weight': bf16(heads * valueSize, hidden) }),
     'o_proj.weight': bf16(hidden, heads * valueSize),
   };
 }
@@ -79,7 +81,7 @@ export function layerTensors(config: K3Config, layer: number): Map<string, Tenso
     'post_attention_layernorm.weight': bf16(hidden),
     ...depthMix('self_attention_res', hidden),
     ...depthMix('mlp_res', hidden),
-    ...under('self_attn.', config.attention[layer] === 'kda' ? kda(config) : mla(config)),
+    ...under('self_attn.', config.attention[layer] === 'kda' ? kda(config) : mla(hidden, config.mla, true)),
     ...(isDense ? under('mlp.', mlp(hidden, config.denseInner)) : under('block_sparse_moe.', moe(config))),
   };
   return new Map(Object.entries(under(`model.layers.${layer}.`, tensors)));

@@ -1,7 +1,7 @@
 // DSpark's config.json, and the tensors that it calls for.
 import { z } from 'zod';
 import { count, only, width } from '../../model/config.js';
-import { bf16, mlp, under, type Tensors } from '../../model/spine-tensors.js';
+import { bf16, mla, mlp, under, type Tensors } from '../../model/spine-tensors.js';
 import type { K3Config } from '../../model/types.js';
 
 /** Rows in a block, and so the most drafts in a round. The config does not say. */
@@ -65,20 +65,22 @@ export function dsparkSchema({ hidden, vocabulary, attention }: K3Config): z.Zod
 export const dsparkCacheWidths = (config: DSparkConfig): number[] =>
   new Array<number>(config.num_hidden_layers).fill(config.kv_lora_rank + config.qk_rope_head_dim);
 
+export const attentionShape = (config: DSparkConfig): K3Config['mla'] => ({
+  heads: config.num_attention_heads,
+  queryRank: config.q_lora_rank,
+  latentRank: config.kv_lora_rank,
+  nopeSize: config.qk_nope_head_dim,
+  sharedSize: config.qk_rope_head_dim,
+  valueSize: config.v_head_dim,
+});
+
 /** Less `embed_tokens`, which is a copy of K3's. */
 export function dsparkTensors(config: DSparkConfig): Tensors {
-  const { hidden_size: hidden, num_attention_heads: heads, q_lora_rank: queryRank, kv_lora_rank: latentRank } = config;
-  const { qk_nope_head_dim: plain, qk_rope_head_dim: rotary, v_head_dim: valueSize, markov_rank: markovRank } = config;
+  const { hidden_size: hidden, markov_rank: markovRank } = config;
   const layer = {
     'input_layernorm.weight': bf16(hidden),
     'post_attention_layernorm.weight': bf16(hidden),
-    'self_attn.q_a_proj.weight': bf16(queryRank, hidden),
-    'self_attn.q_a_layernorm.weight': bf16(queryRank),
-    'self_attn.q_b_proj.weight': bf16(heads * (plain + rotary), queryRank),
-    'self_attn.kv_a_proj_with_mqa.weight': bf16(latentRank + rotary, hidden),
-    'self_attn.kv_a_layernorm.weight': bf16(latentRank),
-    'self_attn.kv_b_proj.weight': bf16(heads * (plain + valueSize), latentRank),
-    'self_attn.o_proj.weight': bf16(hidden, heads * valueSize),
+    ...under('self_attn.', mla(hidden, attentionShape(config), false)),
     ...under('mlp.', mlp(hidden, config.intermediate_size)),
   };
   const tensors: Tensors = {

@@ -12,7 +12,7 @@ import { readFloats, readRows } from '../weights/host-tensors.js';
 import type { Matrix, WeightLoader } from '../weights/loader.js';
 import type { DSparkCheckpoint } from './checkpoint.js';
 import { DenseWeights } from './dense-weights.js';
-import { BLOCK_ROWS, dsparkCacheWidths, MARKOV_TABLE, type DSparkConfig } from './dspark-config.js';
+import { attentionShape, BLOCK_ROWS, dsparkCacheWidths, MARKOV_TABLE, type DSparkConfig } from './dspark-config.js';
 import { dsparkWorkspaceBytes } from './footprint.js';
 import type { Proposal, ProposalLimits } from './proposal.js';
 import { uploadTurns, yarnGain, yarnRotary, type Rotary } from './rotary.js';
@@ -60,12 +60,7 @@ export class DSpark implements Follower {
     const { config, tensors } = checkpoint;
     const onDevice = [...tensors].filter(([name]) => name !== MARKOV_TABLE && !name.startsWith('confidence_head'));
     const weights = await DenseWeights.load(k3.backend, loader, new Map(onDevice), config.rms_norm_eps);
-    const shape = {
-      heads: config.num_attention_heads,
-      latentRank: config.kv_lora_rank,
-      nopeSize: config.qk_nope_head_dim,
-      valueSize: config.v_head_dim,
-    };
+    const shape = attentionShape(config);
     const layers = Array.from({ length: config.num_hidden_layers }, (_, index) => ({
       weights: weights.under(`layers.${index}`),
       keyFold: loadKeyFold(

@@ -3,7 +3,7 @@ import type { K3Config } from '../../model/types.js';
 import { sum } from '../../support/units.js';
 import { Elementwise, type ExpertJob, type Tensor } from '../backend.js';
 import type { Operations } from '../operations.js';
-import { choose, type Choice } from '../sampling.js';
+import type { Choice } from '../sampling.js';
 import { sliceHeads, sliceRows, splitHeads } from '../tensor.js';
 import type { Follower } from './follower.js';
 import { depthSlots } from './footprint.js';
@@ -12,6 +12,7 @@ import type { Layer } from './layer.js';
 import { latentAttention } from './mla.js';
 import { divideRows, type Chunk, type Segment } from './rows.js';
 import type { Stage } from './spine-layout.js';
+import { verify } from './verify.js';
 import type { K3Weights, StageMatrices } from './weights.js';
 
 /** Per row, the chosen experts, best first, and their shares. A dropped segment's rows hold nothing of meaning. */
@@ -277,20 +278,4 @@ export class Pass {
     }
     return ops.download(ops.project(ops.normalize(x, norm, config.normEpsilon), head));
   }
-}
-
-function verify({ ids, drafts, rule, state }: Segment, logits: Float32Array, vocabulary: number): Choice[] {
-  const certain = ids.length - drafts;
-  const choices: Choice[] = [];
-  for (let row = 0; row <= drafts; row++) {
-    const choice = choose(
-      logits.subarray(row * vocabulary, (row + 1) * vocabulary),
-      rule,
-      state.length + certain + row,
-    );
-    if (!choice) break;
-    choices.push(choice);
-    if (choice.id !== ids[certain + row]) break;
-  }
-  return choices;
 }
