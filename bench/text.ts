@@ -1,5 +1,6 @@
 // Numbers and tables as benchmarks print them.
 import Table from 'cli-table3';
+import { NO_RULES } from '../placement/text-table.js';
 import type { Spread } from './spread.js';
 
 export const threeDigits = (value: number): string => String(Number(value.toPrecision(3)));
@@ -10,12 +11,6 @@ export function formatSeconds(seconds: number): string {
 }
 
 export const formatRange = ({ min, max }: Spread): string => `${formatSeconds(min)} to ${formatSeconds(max)}`;
-
-const NO_RULES = Object.fromEntries(
-  ['top', 'bottom', 'left', 'right', 'mid']
-    .flatMap((side) => [side, `${side}-mid`, `${side}-left`, `${side}-right`])
-    .map((name) => [name, '']),
-);
 
 /** Aligned on a terminal, and a table when pasted into Markdown. */
 export function textTable(head: readonly string[], rows: readonly (readonly string[])[]): string {

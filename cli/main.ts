@@ -1,8 +1,6 @@
-import { readFileSync } from 'node:fs';
-import { join } from 'node:path';
 import { Command, CommanderError } from 'commander';
 import { codeOf, messageOf } from '../model/errors.js';
-import { packageRoot } from '../model/package-root.js';
+import { readPackageFacts } from '../model/package-root.js';
 import { registerBench } from './bench.js';
 import { registerChat } from './chat.js';
 import { registerConvertSpine } from './convert-spine-int8.js';
@@ -17,10 +15,7 @@ import { registerUpgrade } from './upgrade.js';
 import { registerUpstreamCommands } from './upstream.js';
 import { registerWarmExpertCache } from './warm-expert-cache.js';
 
-const { version, description } = JSON.parse(readFileSync(join(packageRoot, 'package.json'), 'utf8')) as {
-  version: string;
-  description: string;
-};
+const { version, description } = readPackageFacts();
 
 const program = new Command('deltafin')
   .description(description)

@@ -1,4 +1,4 @@
-import { existsSync } from 'node:fs';
+import { existsSync, readFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 
@@ -8,3 +8,11 @@ function findPackageRoot(folder: string): string {
 
 /** The same folder whether this module runs from its source, as in tests, or from dist/. */
 export const packageRoot = findPackageRoot(dirname(fileURLToPath(import.meta.url)));
+
+interface PackageFacts {
+  readonly version: string;
+  readonly description: string;
+}
+
+export const readPackageFacts = (): PackageFacts =>
+  JSON.parse(readFileSync(join(packageRoot, 'package.json'), 'utf8')) as PackageFacts;

@@ -1,4 +1,5 @@
 // A run in words and table cells, for the terminal and the report. No path, address, command or prompt appears in them.
+import { percent } from '../../placement/text-table.js';
 import { formatBytes, formatRate, sum } from '../../support/units.js';
 import { spreadOf } from '../spread.js';
 import { formatRange, formatSeconds, textTable, threeDigits } from '../text.js';
@@ -81,7 +82,6 @@ function useLine({ trials }: Arm): string {
   const needed = hits + sum(trials.map(({ decode }) => decode.cache_misses));
   const peak = `peak RAM ${formatBytes(spreadOf(trials.map((trial) => trial.peak_ram_bytes)).max)}`;
   if (needed === 0) return peak;
-  const percent = (share: number): string => `${(100 * share).toFixed(1)}%`;
   const total = (name: 'seconds' | 'barrier_seconds'): number => sum(trials.map(({ decode }) => decode[name] ?? 0));
   const waits = `reads were awaited for ${percent(total('barrier_seconds') / total('seconds'))} of the time`;
   return `${peak}; in decode, ${percent(hits / needed)} of the experts were cached, and ${waits}`;

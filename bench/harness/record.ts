@@ -1,12 +1,11 @@
 // A saved benchmark run: its settings and all that was measured. Summaries and floors are derived from it.
-import { readFileSync } from 'node:fs';
 import { availableParallelism, cpus, totalmem } from 'node:os';
 import { dirname, join } from 'node:path';
 import writeFileAtomic from 'write-file-atomic';
 import { z } from 'zod';
 import { messageOf, UserError } from '../../model/errors.js';
 import { makeFolder } from '../../model/files.js';
-import { packageRoot } from '../../model/package-root.js';
+import { readPackageFacts } from '../../model/package-root.js';
 import { checkSchema, readJsonFile } from '../../model/text-file.js';
 import { deltafinHome } from '../../support/home.js';
 import { MAX_BINS } from './timeline.js';
@@ -101,10 +100,9 @@ export const defaultRunFile = (now: Date): string =>
   join(deltafinHome(), 'bench', `${now.toISOString().replace(/[:.]/g, '-')}.json`);
 
 export function emptyRun(maxNew: number, checked: boolean): BenchRun {
-  const { version } = JSON.parse(readFileSync(join(packageRoot, 'package.json'), 'utf8')) as { version: string };
   return {
     version: RUN_VERSION,
-    deltafin: version,
+    deltafin: readPackageFacts().version,
     started_at: new Date().toISOString(),
     host: {
       system: `${process.platform} ${process.arch}`,

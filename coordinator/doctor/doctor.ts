@@ -1,10 +1,8 @@
 // Examines this machine and its install. It writes nothing and uses no network.
-import { readFileSync } from 'node:fs';
 import { availableParallelism, cpus, release } from 'node:os';
-import { join } from 'node:path';
 import type { DeviceReport } from '../../gpu-worker/thread.js';
 import { openCheckpoint } from '../../model/checkpoint.js';
-import { packageRoot } from '../../model/package-root.js';
+import { readPackageFacts } from '../../model/package-root.js';
 import type { Checkpoint } from '../../model/types.js';
 import { checkInstall, type CheckOptions } from '../../placement/install/check.js';
 import { resolveInstall } from '../../placement/install/resolve.js';
@@ -27,9 +25,8 @@ export interface DoctorReport {
 }
 
 function describeSystem(): DoctorReport['system'] {
-  const { version } = JSON.parse(readFileSync(join(packageRoot, 'package.json'), 'utf8')) as { version: string };
   return {
-    deltafin: version,
+    deltafin: readPackageFacts().version,
     node: process.versions.node,
     os: `${process.platform} ${release()} ${process.arch}`,
     cpu: `${cpus().at(0)?.model.trim() ?? 'unknown'}, ${availableParallelism()} threads`,
