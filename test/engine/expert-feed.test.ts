@@ -107,7 +107,7 @@ testWithK3Data('a 110 GB cache that starts empty serves half of the real traceâ€
 test('the gap before a layer uploads its trusted guesses that only RAM holds, and then its hottest', () => {
   const { feed, pass } = feedOf(2, { ram: 64 }, (expert) => [{ slab: 0, offset: expert, blocks: 51 }]);
   const row = (first) => Array.from({ length: 16 }, (_, choice) => first + choice);
-  const routes = [[row(0), row(100), row(115), row(300), row(0)]];
+  const routes = [[row(0), row(100), row(115), row(300)]];
   const stage = (guess) => feed.stage(1, guess && Int32Array.from(guess)).map(({ pieces }) => pieces[0].offset);
   feed.stager.room = 3;
   for (const at of [0, 1, 2]) pass(routes, at);

@@ -40,15 +40,15 @@ function copyingBackend() {
   return new Proxy(backend, { get: (_, name) => (name === 'info' ? info : backend[name].bind(backend)) });
 }
 
-/** Runs `board`'s landings, and returns the jobs whose bytes on the device were `expertOf` theirs. */
-function soundJobs(board, slabs, orders, expertOf) {
+/** Runs `board`'s landings, and returns the jobs whose bytes on the device were their own. */
+function soundJobs(board, slabs, orders) {
   const backend = copyingBackend();
   const sound = [];
   new ExpertRunner(backend, geometry, board, slabs).run(orders, (jobs) => {
     for (const { pieces, slots } of jobs) {
       const bytes = Buffer.alloc(expertBytes);
       backend.read(pieces[0].buffer, pieces[0].offset, bytes);
-      if (bytes.equals(bytesOf(expertOf(slots[0])))) sound.push(slots[0]);
+      if (bytes.equals(bytesOf(slots[0]))) sound.push(slots[0]);
     }
   });
   backend.close();
@@ -65,7 +65,7 @@ async function landLayer(drives) {
   const { orders } = new ExpertFeed(setting).acquire(1, Int32Array.from(upTo(EXPERTS)), [{ firstRow: 0, rows: 3 }]);
   const whole = () => board.take(0, Infinity).filter(({ partFrom }) => partFrom === undefined);
   await until(() => whole().length === EXPERTS);
-  expect(soundJobs(board, supply.slabs, orders, (slot) => slot)).toEqual(upTo(EXPERTS));
+  expect(soundJobs(board, supply.slabs, orders)).toEqual(upTo(EXPERTS));
   const inParts = whole().filter(({ pieces }) => pieces.length === 0);
   return inParts.map(({ job }) => orders[job].slots[0]).sort();
 }
@@ -90,5 +90,5 @@ test('a half-uploaded expert keeps its place while the ring goes round', async (
   board.post({ job: 0, pieces: [{ ...late, blocks: 20 }], partFrom: 0 });
   board.post({ job: 0, pieces: [] });
   const orders = upTo(EXPERTS).map((job) => ({ slots: Int32Array.of(job) }));
-  expect(soundJobs(board, supply.slabs, orders, (slot) => slot)).toEqual(upTo(EXPERTS));
+  expect(soundJobs(board, supply.slabs, orders)).toEqual(upTo(EXPERTS));
 });
