@@ -37,7 +37,7 @@ export interface Surroundings {
 const DEFAULT_STATE_DIR_GB = 20;
 /** The rest of the ring stays free for demand reads and their retries. */
 const PREFETCH_SHARE_OF_RING = 0.5;
-/** With fewer, threads that poll would hold up those that check the reads. */
+/** With fewer, threads that poll would hold up those that have work. */
 const CORES_FOR_POLLING = 12;
 
 const zeroCounters = (): EngineCounters => ({
