@@ -64,7 +64,7 @@ export const writeChunks = (path: string, chunks: Iterable<Uint8Array>): Promise
 
 /** Only a synthetic checkpoint is ever replaced: a mistyped folder must not cost anyone a download. */
 async function prepareFolder(out: string): Promise<void> {
-  await makeFolder(out);
+  makeFolder(out);
   if (listFolder(out).every((name) => name.startsWith('.') || name === 'lost+found')) return;
   const config = join(out, 'config.json');
   const named = z.object({ _name_or_path: z.unknown().optional() });

@@ -1,6 +1,6 @@
 // File access, with faults worded for users.
-import { existsSync } from 'node:fs';
-import { mkdir, open, statfs, type FileHandle } from 'node:fs/promises';
+import { existsSync, mkdirSync, statSync } from 'node:fs';
+import { open, statfs, type FileHandle } from 'node:fs/promises';
 import { dirname } from 'node:path';
 import { codeOf, messageOf, UserError } from './errors.js';
 
@@ -56,11 +56,21 @@ export async function requireFreeSpace(folder: string, bytes: number): Promise<v
   throw new UserError(`${folder} has ${gigabytes(bavail * bsize)} free, and ${gigabytes(bytes)} are needed`);
 }
 
-/** With its parents. Node's recursive mkdir never returns where a folder that exists refuses children as missing. */
-export async function makeFolder(path: string): Promise<void> {
+/** In place of Node's recursive mkdir, which never returns where a folder that exists refuses children as missing. */
+export function mkdirWithParents(path: string, mode?: number): void {
   const parent = dirname(path);
-  if (parent !== path && !existsSync(parent)) await makeFolder(parent);
-  await mkdir(path).catch((error: unknown) => {
+  if (parent !== path && !existsSync(parent)) mkdirWithParents(parent, mode);
+  try {
+    mkdirSync(path, { mode });
+  } catch (error) {
+    if (codeOf(error) !== 'EEXIST' || !statSync(path).isDirectory()) throw error;
+  }
+}
+
+export function makeFolder(path: string): void {
+  try {
+    mkdirWithParents(path);
+  } catch (error) {
     if (codeOf(error) !== 'EEXIST') throw new UserError(`cannot create ${path}: ${reasonOf(error)}`);
-  });
+  }
 }

@@ -89,7 +89,7 @@ export async function convertSpineToInt8(checkpoint: Checkpoint, options: Int8Op
 
   if (pending.length > 0) {
     const tensors = dirname(pending[0].target.file);
-    await makeFolder(tensors);
+    makeFolder(tensors);
     for (const name of listFolder(tensors)) if (PARTIAL.test(name)) await rm(join(tensors, name), { force: true });
     if (resume) await requireFreeSpace(tensors, sizeOf(pending));
   }

@@ -1,12 +1,11 @@
 // How often each expert has been used, kept across runs. The format is upstream's expert_heat.v1.bin.
 import { createHash } from 'node:crypto';
 import { readFileSync, statSync } from 'node:fs';
-import { mkdir } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import writeFileAtomic from 'write-file-atomic';
 import { UserError } from '../model/errors.js';
 import type { ExpertGeometry } from '../model/expert-geometry.js';
-import { unreadable } from '../model/files.js';
+import { mkdirWithParents, unreadable } from '../model/files.js';
 import { deltafinHome } from '../support/home.js';
 
 export const HEAT_SIGNATURE = 'K3HEAT';
@@ -68,6 +67,6 @@ export async function saveHeatProfile(path: string, geometry: ExpertGeometry, he
   bytes.writeDoubleLE(passes, 24);
   heat.forEach((value, at) => bytes.writeFloatLE(value, HEADER_BYTES + 4 * at));
   sha256(bytes.subarray(0, -HASH_BYTES)).copy(bytes, bytes.length - HASH_BYTES);
-  await mkdir(dirname(path), { recursive: true });
+  mkdirWithParents(dirname(path));
   await writeFileAtomic(path, bytes);
 }

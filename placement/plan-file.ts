@@ -1,6 +1,5 @@
 // plan.json.
 import { existsSync } from 'node:fs';
-import { mkdir } from 'node:fs/promises';
 import { dirname, resolve } from 'node:path';
 import writeFileAtomic from 'write-file-atomic';
 import { z } from 'zod';
@@ -8,6 +7,7 @@ import { MAX_DRIVES } from '../drive-workers/dispatcher.js';
 import { isUrl } from '../drive-workers/holder.js';
 import { messageOf, UserError } from '../model/errors.js';
 import { BLOCKS_PER_EXPERT, type ExpertGeometry } from '../model/expert-geometry.js';
+import { mkdirWithParents } from '../model/files.js';
 import { checkSchema, readJsonFile } from '../model/text-file.js';
 import { ALL_BLOCKS, formatBlocks, parseBlocks, unionOf } from './block-set.js';
 import { parseLocation } from './drive-spec.js';
@@ -159,7 +159,7 @@ export function refuseForeignFile(path: string): void {
 
 export async function savePlan(path: string, plan: Plan): Promise<void> {
   try {
-    await mkdir(dirname(path), { recursive: true });
+    mkdirWithParents(dirname(path));
     await writeFileAtomic(path, planText(plan));
   } catch (error) {
     throw new UserError(`cannot write ${path}: ${messageOf(error)}`);

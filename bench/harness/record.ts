@@ -120,7 +120,7 @@ export function emptyRun(maxNew: number, checked: boolean): BenchRun {
 
 export async function saveRun(file: string, record: BenchRun): Promise<void> {
   try {
-    await makeFolder(dirname(file));
+    makeFolder(dirname(file));
     await writeFileAtomic(file, `${JSON.stringify(record)}\n`);
   } catch (error) {
     throw new UserError(`cannot save the run to ${file}: ${messageOf(error)}`);

@@ -1,5 +1,5 @@
 // The reference rig: K3's shapes with synthetic weights and four emulated drives, under the production engine.
-import { mkdir, mkdtemp, rm } from 'node:fs/promises';
+import { mkdtemp, rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { ModelSource } from '../../coordinator/model-source.js';
 import { stateOwner } from '../../coordinator/saved-state/owner.js';
@@ -11,6 +11,7 @@ import { stateBytes, stateShape } from '../../gpu-worker/k3/state-shape.js';
 import { selectBackend } from '../../gpu-worker/select-backend.js';
 import { parseConfig } from '../../model/config.js';
 import { expertGeometry, type ExpertGeometry } from '../../model/expert-geometry.js';
+import { mkdirWithParents } from '../../model/files.js';
 import type { K3Config } from '../../model/types.js';
 import { planLayout } from '../../placement/planner/planner.js';
 import { randomNumbers } from '../../placement/simulator/workload.js';
@@ -51,7 +52,7 @@ export class RigMachine {
 
   /** Its files go in a new folder under `parent`, which should be in memory. */
   static async create(shape: SyntheticShape, parent: string): Promise<RigMachine> {
-    await mkdir(parent, { recursive: true });
+    mkdirWithParents(parent);
     return new RigMachine(parseConfig(realConfigJson(shape)), await mkdtemp(join(parent, 'deltafin-rig-')));
   }
 

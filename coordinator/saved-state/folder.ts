@@ -1,8 +1,9 @@
 // The --state-dir folder: saved states that outlive the process, within a size limit. It touches only its own files.
 import { createHash } from 'node:crypto';
-import { access, constants, mkdir, readdir, rename, rm, stat, utimes } from 'node:fs/promises';
+import { access, constants, readdir, rename, rm, stat, utimes } from 'node:fs/promises';
 import { join } from 'node:path';
 import { messageOf, UserError } from '../../model/errors.js';
+import { mkdirWithParents } from '../../model/files.js';
 import { sum } from '../../support/units.js';
 import { readState, readStateHeader, writeStateFile } from './state-file.js';
 
@@ -35,7 +36,7 @@ export class StateFolder {
   static async open(options: FolderOptions): Promise<StateFolder> {
     const folder = new StateFolder(options);
     try {
-      await mkdir(options.path, { recursive: true, mode: 0o700 });
+      mkdirWithParents(options.path, 0o700);
       await access(options.path, constants.W_OK);
       for (const name of await readdir(options.path)) if (OUR_FILE.test(name)) await folder.index(name);
       await folder.makeRoom(0);

@@ -1,9 +1,10 @@
 // The record of the GPUs that have passed their check. Losing it costs only another check.
 import { createHash } from 'node:crypto';
-import { existsSync, mkdirSync, readFileSync } from 'node:fs';
+import { existsSync, readFileSync } from 'node:fs';
 import { arch, hostname, release } from 'node:os';
 import { join } from 'node:path';
 import { z } from 'zod';
+import { mkdirWithParents } from '../../model/files.js';
 import { readJsonFile } from '../../model/text-file.js';
 import { addonPath } from '../../support/addons.js';
 import { deltafinHome } from '../../support/home.js';
@@ -40,7 +41,7 @@ export async function rememberPass(pass: Pass): Promise<void> {
   const { default: writeFileAtomic } = await import('write-file-atomic');
   const record = { version: 1, passes: [...readPasses(), pass].slice(-MAX_PASSES) };
   try {
-    mkdirSync(deltafinHome(), { recursive: true });
+    mkdirWithParents(deltafinHome());
     await writeFileAtomic(recordPath(), `${JSON.stringify(record, null, 2)}\n`);
   } catch {
     // With a read-only home, every start checks again.

@@ -1,7 +1,8 @@
 // The two ways to store a released file: whole, or scattered into one file a tensor and a home for its experts.
-import { existsSync, mkdirSync } from 'node:fs';
+import { existsSync } from 'node:fs';
 import { readFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
+import { mkdirWithParents } from '../../model/files.js';
 import { RESIDENT_FOLDER } from '../../model/layout.js';
 import { dataOffsetOf, LENGTH_PREFIX_BYTES } from '../../model/safetensors.js';
 import type { K3Config } from '../../model/types.js';
@@ -47,7 +48,7 @@ function chunkPieces(file: PartFile, start: number, chunkBytes: number, anew: bo
 
 export function wholeFiles(folder: string): Destination {
   return ({ name, bytes }, _source, chunkBytes, anew) => {
-    mkdirSync(folder, { recursive: true });
+    mkdirWithParents(folder);
     const file = new PartFile(join(folder, name), bytes);
     return Promise.resolve({
       missing: chunkPieces(file, 0, chunkBytes, anew),
@@ -77,7 +78,7 @@ function expertPieces(home: ExpertHome, { layer, expert, offset, bytes }: Expert
 export function scatteredShards(root: string, config: K3Config, home?: ExpertHome): Destination {
   return async (shard, source, chunkBytes, anew) => {
     const headerFile = headerPath(root, shard.name);
-    for (const folder of [dirname(headerFile), join(root, RESIDENT_FOLDER)]) mkdirSync(folder, { recursive: true });
+    for (const folder of [dirname(headerFile), join(root, RESIDENT_FOLDER)]) mkdirWithParents(folder);
     const hasHeader = !anew && existsSync(headerFile);
     const header = await (hasHeader ? readFile(headerFile) : fetchHeader(shard, source));
     const allParts = mapShard(root, config, shard, header);

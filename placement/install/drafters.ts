@@ -1,7 +1,8 @@
 // Installs the models that draft tokens. The model runs without them, so `setup` only warns of their faults.
-import { existsSync, mkdirSync } from 'node:fs';
+import { existsSync } from 'node:fs';
 import { join } from 'node:path';
 import { messageOf, UserError } from '../../model/errors.js';
+import { mkdirWithParents } from '../../model/files.js';
 import type { K3Config } from '../../model/types.js';
 import { deltafinHome } from '../../support/home.js';
 import { formatBytes, sum } from '../../support/units.js';
@@ -51,7 +52,7 @@ async function installDrafter(
   const lacking = total - bytesOnDisk(folder) - freeBytes(folder);
   if (lacking > 0) throw new UserError(`${folder} lacks ${formatBytes(lacking)} of room`);
 
-  mkdirSync(folder, { recursive: true });
+  mkdirWithParents(folder);
   await withInstallLock(folder, async () => {
     await writeManifest(folder, manifest);
     let done = 0;

@@ -1,6 +1,6 @@
 // Where the experts of a scattered shard go: upstream's folder of files, or the stores of a placement.
-import { mkdirSync } from 'node:fs';
 import type { ExpertGeometry } from '../../model/expert-geometry.js';
+import { mkdirWithParents } from '../../model/files.js';
 import { BinFolder } from '../bin-folder.js';
 import { variableFolders } from '../copies.js';
 import { everyExpert } from '../plan.js';
@@ -17,7 +17,7 @@ export function folderHome(root: string, geometry: ExpertGeometry): ExpertHome<s
   return {
     find: (layer, expert) => folders.find((folder) => folder.has(layer, expert))?.fileOf(layer, expert),
     async write(layer, expert, bytes) {
-      mkdirSync(expertsFolder(root), { recursive: true });
+      mkdirWithParents(expertsFolder(root));
       await writeWhole(own.fileOf(layer, expert), [bytes]);
       own.add(layer, expert);
     },

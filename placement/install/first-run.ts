@@ -1,16 +1,16 @@
 // Builds the addons on first use, for packages that npm installed without running their scripts.
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { mkdirSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { messageOf, UserError } from '../../model/errors.js';
+import { mkdirWithParents } from '../../model/files.js';
 import { packageRoot } from '../../model/package-root.js';
 import { addonPath, isAddonBuilt } from '../../support/addons.js';
 
 async function lockBuildFolder(): Promise<() => Promise<void>> {
   const folder = dirname(addonPath('cpu'));
   try {
-    mkdirSync(folder, { recursive: true });
+    mkdirWithParents(folder);
     const { lock } = await import('proper-lockfile');
     return await lock(folder, { retries: { retries: 1800, factor: 1, minTimeout: 1000 } });
   } catch (error) {

@@ -1,8 +1,8 @@
 // Carries out a setup plan. Every step can be repeated, so that running it again after any fault resumes it.
-import { mkdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { openCheckpoint } from '../../model/checkpoint.js';
 import { expertGeometry } from '../../model/expert-geometry.js';
+import { mkdirWithParents } from '../../model/files.js';
 import { METADATA_FOLDER } from '../../model/layout.js';
 import { savePlan } from '../plan-file.js';
 import { PlacementWriter } from '../store/placement-writer.js';
@@ -78,7 +78,7 @@ export async function install(plan: SetupPlan, options: InstallOptions): Promise
   const { root, download, hub } = plan;
   try {
     if (download) {
-      mkdirSync(root, { recursive: true });
+      mkdirWithParents(root);
       await withInstallLock(root, () => installModel(plan, download, options));
     }
     await recordRoot(root);

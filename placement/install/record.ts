@@ -1,8 +1,9 @@
 // The install record: which model a bare `deltafin run` opens.
-import { existsSync, mkdirSync } from 'node:fs';
+import { existsSync } from 'node:fs';
 import { join } from 'node:path';
 import writeFileAtomic from 'write-file-atomic';
 import { z } from 'zod';
+import { mkdirWithParents } from '../../model/files.js';
 import { readJsonFile } from '../../model/text-file.js';
 import { deltafinHome } from '../../support/home.js';
 
@@ -15,6 +16,6 @@ export function recordedRoot(): string | undefined {
 }
 
 export async function recordRoot(root: string): Promise<void> {
-  mkdirSync(deltafinHome(), { recursive: true });
+  mkdirWithParents(deltafinHome());
   await writeFileAtomic(recordPath(), `${JSON.stringify({ version: 1, root }, null, 2)}\n`);
 }

@@ -1,8 +1,8 @@
 // A `--stream` install: where its experts lie on the hub, and the ones that it keeps.
-import { mkdirSync, readdirSync, rmSync, statSync } from 'node:fs';
+import { readdirSync, rmSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { expertGeometry, expertIndex, type ExpertGeometry } from '../../model/expert-geometry.js';
-import { withFile } from '../../model/files.js';
+import { mkdirWithParents, withFile } from '../../model/files.js';
 import type { K3Config } from '../../model/types.js';
 import { BinFolder, EXPERTS_FOLDER } from '../bin-folder.js';
 import { expertCount } from '../plan.js';
@@ -64,7 +64,7 @@ export class KeptExperts {
     if (this.room === 0 || this.folder.has(layer, expert) || this.arriving.has(file)) return;
     this.arriving.add(file);
     try {
-      mkdirSync(expertsFolder(this.root), { recursive: true });
+      mkdirWithParents(expertsFolder(this.root));
       await writeWhole(file, pieces, `${file}.deltafin-${process.pid}.part`);
       this.folder.add(layer, expert);
     } finally {

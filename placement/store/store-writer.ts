@@ -1,9 +1,10 @@
 // Writes one drive's store. It holds the store's lock, and runs its writes one at a time.
-import { mkdir, readdir, writeFile } from 'node:fs/promises';
+import { readdir, writeFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import pLimit from 'p-limit';
 import writeFileAtomic from 'write-file-atomic';
 import { UserError } from '../../model/errors.js';
+import { mkdirWithParents } from '../../model/files.js';
 import type { BlockSet } from '../block-set.js';
 import { withInstallLock } from '../install/lock.js';
 import { explainWriteFault } from '../install/room.js';
@@ -41,7 +42,7 @@ export class StoreWriter {
     const folder = found?.folder ?? storeFolderIn(location);
     let writer: StoreWriter | undefined;
     try {
-      await mkdir(folder, { recursive: true });
+      mkdirWithParents(folder);
       writer = new StoreWriter(found ?? { folder, manifest }, await lock(folder));
       const names = await readdir(folder);
       if (!found) await writer.create(names);
