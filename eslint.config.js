@@ -7,13 +7,15 @@ import tseslint from 'typescript-eslint';
 
 // A folder may import only the folders listed before it.
 const LAYERS = [
-  'model',
   'support',
+  'model',
   'drive-workers',
   'gpu-worker',
   'placement',
-  'observability',
   'coordinator',
+  'observability',
+  'setup',
+  'server',
   'bench',
   'cli',
 ];

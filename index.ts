@@ -1,9 +1,9 @@
 // The library: open a model, iterate over generated tokens, abort with a signal, close.
-import { openEngine } from './coordinator/engine.js';
+import { openEngine } from './setup/open/engine.js';
 import { chatPrompt, idPrompt, textPrompt, type Prompt } from './coordinator/prompt.js';
 import { streamReply } from './coordinator/reply.js';
 import type { EngineOptions, Sampling, TokenLogprobs } from './coordinator/types.js';
-import { UserError } from './model/errors.js';
+import { UserError } from './support/errors.js';
 import { Tokenizer } from './model/tokenizer.js';
 
 export type ModelOptions = EngineOptions;

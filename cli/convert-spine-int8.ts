@@ -1,12 +1,12 @@
 import { Option, type Command } from 'commander';
 import { deltafinHome } from '../support/home.js';
 import { formatBytes } from '../support/units.js';
-import { progressBar } from './terminal.js';
+import { progressBar } from './common/terminal.js';
 
 async function convert({ modelRoot, resume }: { modelRoot?: string; resume: boolean }): Promise<void> {
   const { openCheckpoint } = await import('../model/checkpoint.js');
   const { convertSpineToInt8 } = await import('../model/int8-convert.js');
-  const { resolveInstall } = await import('../placement/install/resolve.js');
+  const { resolveInstall } = await import('../setup/open/resolve.js');
   const checkpoint = await openCheckpoint(resolveInstall({ modelRoot }).root);
   const bar = progressBar('Converting', formatBytes);
   const { folder, tensors, converted, bytes } = await convertSpineToInt8(checkpoint, {

@@ -1,6 +1,6 @@
 // `deltafin doctor`.
 import { Option, type Command } from 'commander';
-import { withProgress } from './setup-progress.js';
+import { withProgress } from './setup/progress.js';
 
 interface DoctorFlags {
   readonly modelRoot?: string;
@@ -11,8 +11,8 @@ interface DoctorFlags {
 }
 
 async function doctor(flags: DoctorFlags): Promise<void> {
-  const { examine } = await import('../coordinator/doctor/doctor.js');
-  const { describeReport } = await import('../coordinator/doctor/describe.js');
+  const { examine } = await import('../setup/doctor/doctor.js');
+  const { describeReport } = await import('../setup/doctor/describe.js');
   const report = await withProgress(({ onProgress }) =>
     examine({ ...flags, onProgress: (done, total) => onProgress('hashing', done, total) }),
   );

@@ -1,18 +1,18 @@
 import { Command, CommanderError } from 'commander';
-import { codeOf, messageOf } from '../model/errors.js';
-import { readPackageFacts } from '../model/package-root.js';
-import { registerBench } from './bench.js';
-import { registerChat } from './chat.js';
+import { codeOf, messageOf } from '../support/errors.js';
+import { readPackageFacts } from '../support/package-root.js';
+import { registerBench } from './bench/command.js';
+import { registerChat } from './chat/command.js';
 import { registerConvertSpine } from './convert-spine-int8.js';
-import { registerCoordinate } from './coordinate.js';
+import { registerCoordinate } from './coordinate/command.js';
 import { registerDoctor } from './doctor.js';
-import { registerPlacement } from './placement.js';
-import { registerRun } from './run.js';
-import { registerSetup } from './setup.js';
-import { warn } from './terminal.js';
+import { registerPlacement } from './placement/command.js';
+import { registerRun } from './run/command.js';
+import { registerSetup } from './setup/command.js';
+import { warn } from './common/terminal.js';
 import { registerTokenize } from './tokenize.js';
 import { registerUpgrade } from './upgrade.js';
-import { registerUpstreamCommands } from './upstream.js';
+import { registerUpstreamCommands } from './upstream/command-lines.js';
 import { registerWarmExpertCache } from './warm-expert-cache.js';
 
 const { version, description } = readPackageFacts();

@@ -5,9 +5,9 @@ const MAX_INPUT_BYTES = 128 << 20;
 
 async function tokenize(flags: { modelRoot?: string; chat?: boolean }): Promise<void> {
   const { encodeChat, renderChat } = await import('../model/chat/index.js');
-  const { decodeText, readStream } = await import('../model/text-file.js');
+  const { decodeText, readStream } = await import('../support/text-file.js');
   const { Tokenizer } = await import('../model/tokenizer.js');
-  const { resolveInstall } = await import('../placement/install/resolve.js');
+  const { resolveInstall } = await import('../setup/open/resolve.js');
   const tokenizer = Tokenizer.open(resolveInstall({ modelRoot: flags.modelRoot }).root);
   const input = await readStream(process.stdin, 'the input', MAX_INPUT_BYTES);
   // To a tokenizer every character of UTF-8 text counts, a leading U+FEFF included.

@@ -1,10 +1,10 @@
 // `deltafin warm-expert-cache`.
 import type { Command } from 'commander';
-import type { RankedExpert, WarmPlan } from '../placement/install/warm.js';
+import type { RankedExpert, WarmPlan } from '../setup/stream/warm.js';
 import { formatBytes, sum } from '../support/units.js';
-import { collect, integerIn } from './arguments.js';
-import { withProgress, workersOption } from './setup-progress.js';
-import { warn } from './terminal.js';
+import { collect, integerIn } from './common/arguments.js';
+import { withProgress, workersOption } from './setup/progress.js';
+import { warn } from './common/terminal.js';
 
 interface WarmFlags {
   readonly modelRoot?: string;
@@ -21,8 +21,8 @@ function describe({ geometry, totalUses }: WarmPlan, experts: readonly RankedExp
 }
 
 async function warmExpertCache(flags: WarmFlags): Promise<void> {
-  const { resolveInstall } = await import('../placement/install/resolve.js');
-  const { planWarming, warm } = await import('../placement/install/warm.js');
+  const { resolveInstall } = await import('../setup/open/resolve.js');
+  const { planWarming, warm } = await import('../setup/stream/warm.js');
   const plan = planWarming(resolveInstall(flags).root, flags.trace, warn);
   const top = plan.missing.slice(0, flags.show);
   if (!flags.json) {

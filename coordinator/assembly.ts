@@ -1,15 +1,15 @@
 // Starts the threads and joins them into a pipeline.
 import { EventEmitter } from 'node:events';
 import { availableParallelism } from 'node:os';
-import { MAX_ALIGNED_BYTES } from '../drive-workers/aligned-memory.js';
+import { MAX_ALIGNED_BYTES } from '../drive-workers/slabs/aligned-memory.js';
 import type { ExpertSupply } from '../drive-workers/expert-supply.js';
-import { LandingBoard } from '../gpu-worker/landing-board.js';
+import { LandingBoard } from '../gpu-worker/experts/landing-board.js';
 import { expertGeometry } from '../model/expert-geometry.js';
-import type { EngineCounters, EngineEvents } from '../observability/engine-view.js';
+import type { EngineCounters, EngineEvents } from './status.js';
 import { loadSpine, setUpDevice, type DeviceSetup } from './device-setup.js';
 import type { Drafting } from './drafting/index.js';
 import { ExpertFeed } from './experts/expert-feed.js';
-import { keepHeat } from './experts/habits.js';
+import { keepHeat } from './experts/saved-heat.js';
 import { Gpu } from './gpu.js';
 import type { ModelSource } from './model-source.js';
 import { Pipeline } from './pipeline.js';

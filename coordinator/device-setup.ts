@@ -1,15 +1,15 @@
 // Chooses a device, plans its memory, and loads the model onto it.
-import type { BackendChoice } from '../gpu-worker/device.js';
-import { layerLayouts } from '../gpu-worker/k3/spine-layout.js';
-import { selectBackend } from '../gpu-worker/select-backend.js';
+import type { BackendChoice } from '../gpu-worker/backend/device.js';
+import { layerLayouts } from '../gpu-worker/models/k3/spine-layout.js';
+import { selectBackend } from '../gpu-worker/backend/select.js';
 import type { DeviceReport } from '../gpu-worker/thread.js';
-import { UserError } from '../model/errors.js';
+import { UserError } from '../support/errors.js';
 import { expertGeometry } from '../model/expert-geometry.js';
 import { EMBEDDING } from '../model/spine-tensors.js';
 import { sum } from '../support/units.js';
 import { findDrafters, type DraftSetup } from './drafting/index.js';
 import type { Gpu } from './gpu.js';
-import { hostMemory } from './host-memory.js';
+import { hostMemory } from './memory/host-memory.js';
 import { planWarnings } from './memory/describe.js';
 import { planMemory, type MemoryPlan, type PlanInput } from './memory/plan.js';
 import type { ModelSource } from './model-source.js';
@@ -41,16 +41,17 @@ function planWithDrafters(
 
 export async function setUpDevice(
   gpu: Gpu,
-  { checkpoint, spine, experts, drafters }: ModelSource,
+  source: ModelSource,
   options: EngineOptions,
   onWarning: (message: string) => void,
 ): Promise<DeviceSetup> {
+  const { checkpoint, spine, experts, drafters } = source;
   const { config } = checkpoint;
   const choice = await selectBackend({ device: options.device, threads: options.threads, onWarning });
   const device = await gpu.device.open(choice);
   const host = hostMemory();
   const input = { config, spine, device, host, options, slotBytes: experts.slotBytes };
-  const planned = planWithDrafters(input, drafters ?? (await findDrafters(checkpoint, options, onWarning)));
+  const planned = planWithDrafters(input, drafters ?? (await findDrafters(source, options, onWarning)));
   for (const warning of planWarnings(planned.plan, options, expertGeometry(config), host)) onWarning(warning);
   return { choice, device, ...planned };
 }

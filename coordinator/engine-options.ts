@@ -1,5 +1,5 @@
 // Checks a library caller's options as the command line's parsers check flags.
-import { UserError } from '../model/errors.js';
+import { UserError } from '../support/errors.js';
 import { checkNumber } from './request.js';
 import type { EngineOptions } from './types.js';
 

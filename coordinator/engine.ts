@@ -1,15 +1,13 @@
-// Opens an engine: what the commands, the server and the library generate with.
-import { ensureAddonsBuilt } from '../placement/install/first-run.js';
+// Starts an engine on a model source: what the commands, the server and the library generate with.
 import { assemble, type Assembly } from './assembly.js';
-import { checkOptions } from './engine-options.js';
 import { describePlan } from './memory/describe.js';
-import { MINIATURE_NOTICE, openModelSource, type ModelSource } from './model-source.js';
+import { MINIATURE_NOTICE, type ModelSource } from './model-source.js';
 import { checkRequest } from './request.js';
 import { Scheduler } from './scheduler.js';
 import { Sequence } from './sequence.js';
 import type { Engine, EngineInfo, EngineOptions } from './types.js';
 
-const warnerOf = ({ onWarning }: EngineOptions): ((message: string) => void) =>
+export const warnerOf = ({ onWarning }: EngineOptions): ((message: string) => void) =>
   onWarning ?? ((message) => process.stderr.write(`deltafin: ${message}\n`));
 
 function describe(
@@ -87,10 +85,4 @@ export async function startEngine(source: ModelSource, options: EngineOptions): 
     await closeParts();
     throw error;
   }
-}
-
-export async function openEngine(options: EngineOptions = {}): Promise<Engine> {
-  checkOptions(options);
-  await ensureAddonsBuilt();
-  return startEngine(await openModelSource(options, warnerOf(options)), options);
 }

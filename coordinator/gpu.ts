@@ -2,10 +2,10 @@
 import { EventEmitter } from 'node:events';
 import { MessageChannel } from 'node:worker_threads';
 import { Caller, type Remote } from '../gpu-worker/channel.js';
-import type { DrafterService } from '../gpu-worker/drafters/service.js';
+import type { DrafterService } from '../gpu-worker/models/drafters/service.js';
 import type { K3Session } from '../gpu-worker/session.js';
 import type { DeviceService, Notice } from '../gpu-worker/thread.js';
-import { messageOf } from '../model/errors.js';
+import { messageOf } from '../support/errors.js';
 import { dedicatedThread } from '../support/threads.js';
 
 export class Gpu extends EventEmitter<{ loaded: [bytes: number]; consumed: [jobs: number[]] }> {

@@ -1,14 +1,14 @@
 // Takes one pass through the layers. Steps are queued ahead, so the GPU worker never waits for the coordinator
 // except to learn which experts are coming.
 import type { Remote } from '../gpu-worker/channel.js';
-import type { StagedExpert } from '../gpu-worker/device-experts.js';
-import type { Routes } from '../gpu-worker/k3/pass.js';
-import type { SegmentOrder } from '../gpu-worker/k3/rows.js';
-import type { LandingBoard } from '../gpu-worker/landing-board.js';
-import type { Choice } from '../gpu-worker/sampling.js';
+import type { StagedExpert } from '../gpu-worker/experts/device-experts.js';
+import type { Routes } from '../gpu-worker/models/k3/pass.js';
+import type { SegmentOrder } from '../gpu-worker/models/k3/rows.js';
+import type { LandingBoard } from '../gpu-worker/experts/landing-board.js';
+import type { SampledToken } from '../gpu-worker/sampling/sample.js';
 import type { K3Session } from '../gpu-worker/session.js';
 import type { K3Config } from '../model/types.js';
-import type { LayerReport } from '../observability/engine-view.js';
+import type { LayerReport } from './status.js';
 import { sum } from '../support/units.js';
 import type { ExpertFeed } from './experts/expert-feed.js';
 import type { RowRange } from './experts/heat.js';
@@ -58,7 +58,7 @@ export class LayerSchedule {
   }
 
   /** The choices of each sequence that stayed to the end. After a throw, call `abandon`. */
-  async run(): Promise<Map<number, Choice[]>> {
+  async run(): Promise<Map<number, SampledToken[]>> {
     const signals = this.live.map(({ signal }) => signal);
     const stopIfDeserted = (): void => {
       if (signals.every(({ aborted }) => aborted)) this.setting.board.cancel();
@@ -81,7 +81,7 @@ export class LayerSchedule {
     await k3.abandonPass().finally(() => this.reads?.abandon());
   }
 
-  private async runLayers(): Promise<Map<number, Choice[]>> {
+  private async runLayers(): Promise<Map<number, SampledToken[]>> {
     const { config, k3, experts } = this.setting;
     const lastLayer = config.attention.length - 1;
     await k3.beginPass(this.live.map(({ order }) => order));

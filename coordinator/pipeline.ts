@@ -1,11 +1,11 @@
 // The loaded model with its drives, cache and saved states: all that the scheduler runs passes on.
 import type { EventEmitter } from 'node:events';
-import type { Routes } from '../gpu-worker/k3/pass.js';
-import type { LandingBoard } from '../gpu-worker/landing-board.js';
-import type { Choice } from '../gpu-worker/sampling.js';
-import { messageOf, UserError } from '../model/errors.js';
+import type { Routes } from '../gpu-worker/models/k3/pass.js';
+import type { LandingBoard } from '../gpu-worker/experts/landing-board.js';
+import type { SampledToken } from '../gpu-worker/sampling/sample.js';
+import { messageOf, UserError } from '../support/errors.js';
 import type { K3Config } from '../model/types.js';
-import type { EngineCounters, EngineEvents } from '../observability/engine-view.js';
+import type { EngineCounters, EngineEvents } from './status.js';
 import { sum } from '../support/units.js';
 import type { Drafting } from './drafting/index.js';
 import type { ExpertFeed } from './experts/expert-feed.js';
@@ -76,7 +76,7 @@ export class Pipeline {
     return this.parts.gpu.k3.commit(id, rows);
   }
 
-  async runPass(passParts: readonly PassPart[]): Promise<Map<number, Choice[]>> {
+  async runPass(passParts: readonly PassPart[]): Promise<Map<number, SampledToken[]>> {
     const { config, gpu, board, experts, counters, events } = this.parts;
     const step = counters.passes++;
     const schedule = new LayerSchedule(

@@ -1,6 +1,6 @@
 // Turns what a user typed into a prompt, and says how its answer is to be read.
 import { encodeChat, renderChat } from '../model/chat/index.js';
-import { UserError } from '../model/errors.js';
+import { UserError } from '../support/errors.js';
 import type { Tokenizer } from '../model/tokenizer.js';
 import type { ReplyOptions } from './reply.js';
 

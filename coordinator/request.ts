@@ -1,5 +1,5 @@
 // Checks a generation request before any work is done for it.
-import { UserError } from '../model/errors.js';
+import { UserError } from '../support/errors.js';
 import type { GenerationRequest } from './types.js';
 
 export function checkPrompt(ids: readonly number[], vocabulary: number, context: number): void {

@@ -2,8 +2,8 @@
 import { once } from 'node:events';
 import { createWriteStream, type WriteStream } from 'node:fs';
 import { finished } from 'node:stream/promises';
-import type { Routes } from '../gpu-worker/k3/pass.js';
-import { messageOf, UserError } from '../model/errors.js';
+import type { Routes } from '../gpu-worker/models/k3/pass.js';
+import { messageOf, UserError } from '../support/errors.js';
 import type { RowRange } from './experts/heat.js';
 
 /** Upstream's reader takes at most 896 ids a line. */

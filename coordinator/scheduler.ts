@@ -1,7 +1,7 @@
 // The engine's loop: admit, schedule, run, commit. Prefill, decode and draft checks of all requests share each pass.
-import type { Choice } from '../gpu-worker/sampling.js';
-import { UserError } from '../model/errors.js';
-import type { EngineCounters, PrefillProgress } from '../observability/engine-view.js';
+import type { SampledToken } from '../gpu-worker/sampling/sample.js';
+import { UserError } from '../support/errors.js';
+import type { EngineCounters, PrefillProgress } from './status.js';
 import { sum } from '../support/units.js';
 import { DamagedPass, type PassPart } from './layer-schedule.js';
 import type { MemoryPlan } from './memory/plan.js';
@@ -152,7 +152,10 @@ export class Scheduler {
     }
   }
 
-  private async commit({ sequence, order, isDecoding, saving }: Turn, choices: Choice[] | undefined): Promise<void> {
+  private async commit(
+    { sequence, order, isDecoding, saving }: Turn,
+    choices: SampledToken[] | undefined,
+  ): Promise<void> {
     const { pipeline, counters } = this;
     for (const state of saving) pipeline.states[choices?.length ? 'publish' : 'discard'](state);
     if (!choices) return;

@@ -1,6 +1,6 @@
 // One request inside the engine: its tokens so far, and the stream that its caller reads.
 import { randomInt } from 'node:crypto';
-import type { Choice, ChoiceRule } from '../gpu-worker/sampling.js';
+import type { SampledToken, ChoiceRule } from '../gpu-worker/sampling/sample.js';
 import type { GeneratedToken, Generation, GenerationRequest, GenerationStats } from './types.js';
 
 export interface SequenceLimits {
@@ -77,7 +77,7 @@ export class Sequence implements Generation {
   }
 
   /** Emits K3's choices up to a stop token or the length limit, and returns how many that was. */
-  accept(choices: readonly Choice[]): number {
+  accept(choices: readonly SampledToken[]): number {
     const now = performance.now();
     this.stats[this.isDecoding ? 'decodeSeconds' : 'prefillSeconds'] += (now - this.lastTick) / 1000;
     this.lastTick = now;

@@ -1,7 +1,7 @@
 // What callers give the engine and get back.
 import type { EventEmitter } from 'node:events';
-import type { TokenLogprobs } from '../gpu-worker/sampling.js';
-import type { EngineEvents, EngineStatus } from '../observability/engine-view.js';
+import type { TokenLogprobs } from '../gpu-worker/sampling/sample.js';
+import type { EngineEvents, EngineStatus } from './status.js';
 
 export type DeviceChoice = 'auto' | 'cpu' | 'cuda' | 'metal' | `cuda:${number}`;
 export type DraftChoice = 'auto' | 'off' | 'ngram' | 'dspark' | 'qwen';

@@ -1,5 +1,5 @@
 // A block's checksum and the scale4 recoding, for whoever writes what the drives will read.
-import { ioAddon } from './io-addon.js';
+import { ioAddon } from './sources/io-addon.js';
 
 export const crc32c = (bytes: Uint8Array): number => ioAddon().crc32c(bytes);
 

@@ -1,14 +1,14 @@
 // The coordinator's end of one drive's thread.
 import { once } from 'node:events';
 import { MessageChannel, type MessagePort } from 'node:worker_threads';
-import { messageOf } from '../model/errors.js';
+import { messageOf } from '../support/errors.js';
 import { dedicatedThread } from '../support/threads.js';
-import { sharedClock } from './direct-reader.js';
-import type { DriveTask, FromDrive, Outcome, PlannedRead, ToDrive, Transfer } from './drive-protocol.js';
+import { sharedClock } from './sources/direct-reader.js';
+import type { DriveTask, FromDrive, TransferResult, PlannedRead, ToDrive, Transfer } from './drive-protocol.js';
 import type { Drive } from './holder.js';
 
 /** Called once; or, when a read is stuck, a second time if it ever returns. */
-export type OnOutcome = (outcome: Outcome) => void;
+export type OnOutcome = (outcome: TransferResult) => void;
 
 export interface ReadManner extends Pick<Transfer, 'patient'> {
   readonly leavesChecks: boolean;

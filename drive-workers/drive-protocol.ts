@@ -1,7 +1,7 @@
 // What passes between the supply and a drive's thread. Each message is a batch.
 import type { MessagePort } from 'node:worker_threads';
-import type { Landing } from './direct-reader.js';
-import type { BlockExtent } from './io-addon.js';
+import type { ReadResult } from './sources/direct-reader.js';
+import type { BlockExtent } from './sources/io-addon.js';
 
 /** How long a drive may be silent before its reads go elsewhere, and before they fail when they cannot. */
 export const STALL_MS = 3000;
@@ -37,14 +37,14 @@ export interface Fault {
   readonly stuck: boolean;
 }
 
-export interface Outcome extends Landing {
+export interface TransferResult extends ReadResult {
   readonly id: number;
   readonly fault?: Fault;
 }
 
 export type ToDrive = readonly Transfer[] | 'close';
 /** The first batch is empty, and says that the thread is ready. */
-export type FromDrive = readonly Outcome[];
+export type FromDrive = readonly TransferResult[];
 
 /** A read that was given up on. `returned` is there when it may still write to its memory, and settles when it cannot. */
 export class Stall extends Error {
@@ -58,7 +58,7 @@ export class Stall extends Error {
 
 /** Where a drive's thread gets its bytes. An error's message is the bare cause. */
 export interface DriveSource {
-  read(transfer: Transfer, room: Uint8Array): Promise<Landing>;
+  read(transfer: Transfer, room: Uint8Array): Promise<ReadResult>;
   /** Fails what it can of the reads in flight. */
   close(): void;
 }

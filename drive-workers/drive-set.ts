@@ -2,16 +2,16 @@
 import { BLOCKS_PER_EXPERT, type ExpertGeometry } from '../model/expert-geometry.js';
 import { stayAwake } from './stay-awake.js';
 import { sum } from '../support/units.js';
-import { sharedClock } from './direct-reader.js';
-import { Dispatcher, type Order } from './dispatcher.js';
+import { sharedClock } from './sources/direct-reader.js';
+import { Dispatcher, type Order } from './dispatch/dispatcher.js';
 import { DriveHealth } from './drive-health.js';
 import { DriveLink, type ReadManner } from './drive-link.js';
-import type { Fault, Outcome } from './drive-protocol.js';
+import type { Fault, TransferResult } from './drive-protocol.js';
 import type { DriveStatus, ExpertSupplyOptions } from './expert-supply.js';
 import { isUrl, type Drive } from './holder.js';
 import type { Attempt } from './pending-expert.js';
-import type { PlannedPiece, SlotLayout } from './slot-layout.js';
-import type { SlotPool } from './slot-pool.js';
+import type { PlannedPiece, SlotLayout } from './slabs/slot-layout.js';
+import type { SlotPool } from './slabs/slot-pool.js';
 
 export const SMALL_EXPERT_BYTES = 1e6;
 /** Large enough for a drive's full rate, and small enough that little is left to upload when the last has landed. */
@@ -168,12 +168,12 @@ export class DriveSet {
     });
   }
 
-  #announce(attempt: Attempt, { slab, roomOffset, at, blocks, first }: PlannedPiece, { fault }: Outcome): void {
+  #announce(attempt: Attempt, { slab, roomOffset, at, blocks, first }: PlannedPiece, { fault }: TransferResult): void {
     if (fault) attempt.onPiece = undefined;
     attempt.onPiece?.({ slab, offset: roomOffset + at, blocks }, first);
   }
 
-  #record(running: RunningOrder, { fault, direct, endedAt }: Outcome): void {
+  #record(running: RunningOrder, { fault, direct, endedAt }: TransferResult): void {
     running.fault ??= fault;
     running.direct &&= direct;
     if (--running.piecesLeft === 0) this.#end(running, performance.now() - (sharedClock() - endedAt));

@@ -1,9 +1,9 @@
 // One expert that the coordinator has asked for, from its wait for a slot until it is released.
-import { UserError } from '../model/errors.js';
-import type { Job, Priority } from './dispatcher.js';
+import { UserError } from '../support/errors.js';
+import type { ReadJob, Priority } from './dispatch/dispatcher.js';
 import type { LandedPiece, OnPiece } from './expert-supply.js';
-import type { PlannedPiece } from './slot-layout.js';
-import type { Slot } from './slot-pool.js';
+import type { PlannedPiece } from './slabs/slot-layout.js';
+import type { Slot } from './slabs/slot-pool.js';
 
 /** One try at filling one slot. A stuck read, or a block that every holder failed on, starts another. */
 export interface Attempt {
@@ -21,7 +21,7 @@ const RETRY_DELAYS_MS = [50, 500];
 export class PendingExpert {
   readonly landed: Promise<readonly LandedPiece[]>;
   /** There while it has a slot. */
-  job: Job<Attempt> | undefined;
+  job: ReadJob<Attempt> | undefined;
   pieces: readonly LandedPiece[] | undefined;
   retryTimer: NodeJS.Timeout | undefined;
   resolve!: (pieces: readonly LandedPiece[]) => void;

@@ -1,13 +1,13 @@
 // The lifelong task of a drive's thread: hands transfers to a source, and reports them in batches.
 import { setTimeout as sleep } from 'node:timers/promises';
-import { messageOf } from '../model/errors.js';
+import { messageOf } from '../support/errors.js';
 import { stayAwake } from './stay-awake.js';
-import { sharedClock } from './direct-reader.js';
+import { sharedClock } from './sources/direct-reader.js';
 import {
   Stall,
   type DriveSource,
   type DriveTask,
-  type Outcome,
+  type TransferResult,
   type ToDrive,
   type Transfer,
 } from './drive-protocol.js';
@@ -21,7 +21,7 @@ const LAST_READS = 3;
 /** Ends when the supply closes, with whether every read has let go of the slabs. */
 export async function serveDrive({ port, slabs, hasSpareCores }: DriveTask, source: DriveSource): Promise<boolean> {
   const running = new Set<Promise<void>>();
-  let outcomes: Outcome[] = [];
+  let outcomes: TransferResult[] = [];
 
   function send(): void {
     port.postMessage(outcomes);
@@ -29,7 +29,7 @@ export async function serveDrive({ port, slabs, hasSpareCores }: DriveTask, sour
     if (hasSpareCores && running.size <= LAST_READS) stayAwake();
   }
 
-  function report(outcome: Outcome): void {
+  function report(outcome: TransferResult): void {
     // From inside a promise job, the next tick comes once all the reads that ended together have reported.
     if (outcomes.push(outcome) === 1) process.nextTick(send);
   }

@@ -1,6 +1,6 @@
 // Waking a sleeping thread takes up to a tenth of a millisecond, and the drives stand idle for several of those between
 // one layer's last read and the next one's first. Where cores are spare, threads poll through that gap instead.
-import { ioAddon } from './io-addon.js';
+import { ioAddon } from './sources/io-addon.js';
 
 const AWAKE_MS = 1.5;
 

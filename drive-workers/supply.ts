@@ -1,7 +1,7 @@
 // The ExpertSupply: gives each wanted expert a slot, sees it through faults, and frees the slot when it is let go.
-import { messageOf } from '../model/errors.js';
+import { messageOf } from '../support/errors.js';
 import type { ExpertGeometry } from '../model/expert-geometry.js';
-import type { Job, Priority } from './dispatcher.js';
+import type { ReadJob, Priority } from './dispatch/dispatcher.js';
 import { PATIENT_STALL_MS } from './drive-protocol.js';
 import { DriveSet, SMALL_EXPERT_BYTES } from './drive-set.js';
 import type {
@@ -13,10 +13,10 @@ import type {
   LandedPiece,
 } from './expert-supply.js';
 import type { Drive } from './holder.js';
-import { ioAddon } from './io-addon.js';
+import { ioAddon } from './sources/io-addon.js';
 import { PendingExpert, type Attempt } from './pending-expert.js';
-import { SlotLayout } from './slot-layout.js';
-import { SlotPool } from './slot-pool.js';
+import { SlotLayout } from './slabs/slot-layout.js';
+import { SlotPool } from './slabs/slot-pool.js';
 
 /** While reads are in flight, dispatch runs at least this often, so that work moves off a drive that lags. */
 const TICK_MS = 20;
@@ -180,7 +180,7 @@ class Supply implements ExpertSupply {
     }
   }
 
-  #review(job: Job<Attempt>): void {
+  #review(job: ReadJob<Attempt>): void {
     const { owner, slot } = job.tag;
     if (owner.job !== job) return;
     if (job.state === 'landed') this.#land(job.tag);

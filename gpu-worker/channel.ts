@@ -1,7 +1,7 @@
 // Calls from the coordinator to the GPU worker. They run strictly in order, so a caller may queue several.
 // Arguments and results are cloned, so a view takes all of its buffer along, unless that is shared memory.
 import { receiveMessageOnPort, type MessagePort } from 'node:worker_threads';
-import { messageOf, UserError } from '../model/errors.js';
+import { messageOf, UserError } from '../support/errors.js';
 
 export type Remote<Service> = {
   readonly [Name in keyof Service]: Service[Name] extends (...args: infer Args) => infer Result

@@ -1,18 +1,18 @@
 // The steps that the coordinator can ask of the GPU worker once K3 is loaded.
 import { expertGeometry } from '../model/expert-geometry.js';
 import { stayAwake } from '../drive-workers/stay-awake.js';
-import { Stream } from './backend.js';
-import { drain } from './device.js';
-import type { StagedExpert } from './device-experts.js';
-import { ExpertRunner, type ExpertOrder } from './expert-runner.js';
-import type { K3Model } from './k3/model.js';
-import type { Pass, Routes } from './k3/pass.js';
-import type { SegmentOrder } from './k3/rows.js';
-import type { Snapshot } from './k3/sequence-state.js';
-import type { StateShape } from './k3/state-shape.js';
-import { LandingBoard } from './landing-board.js';
-import type { PagePool } from './paged-memory.js';
-import type { Choice } from './sampling.js';
+import { Stream } from './backend/backend.js';
+import { drain } from './backend/device.js';
+import type { StagedExpert } from './experts/device-experts.js';
+import { ExpertRunner, type ExpertOrder } from './experts/expert-runner.js';
+import type { K3Model } from './models/k3/model.js';
+import type { Pass, Routes } from './models/k3/pass.js';
+import type { SegmentOrder } from './models/k3/rows.js';
+import type { Snapshot } from './models/k3/sequence-state.js';
+import type { StateShape } from './models/k3/state-shape.js';
+import { LandingBoard } from './experts/landing-board.js';
+import type { PagePool } from './models/k3/paged-memory.js';
+import type { SampledToken } from './sampling/sample.js';
 
 export class K3Session {
   private runner: ExpertRunner | undefined;
@@ -108,7 +108,7 @@ export class K3Session {
   }
 
   /** Gives no choices if a damaged expert may have had a part in them. The pass's sequences are then of no more use. */
-  finishPass(): Promise<Map<number, Choice[]> | undefined> {
+  finishPass(): Promise<Map<number, SampledToken[]> | undefined> {
     return this.step((pass) => {
       const choices = this.runner?.device?.takeDamage() ? undefined : pass.finish();
       this.endPass();

@@ -1,13 +1,13 @@
 // The GPU worker's one lifelong task: it opens the device, loads K3 and answers the coordinator.
 import type { MessagePort } from 'node:worker_threads';
-import { RangeReader } from '../drive-workers/range-reader.js';
+import { RangeReader } from '../drive-workers/sources/range-reader.js';
 import type { K3Config, Spine } from '../model/types.js';
-import type { Backend, BackendInfo } from './backend.js';
+import type { Backend, BackendInfo } from './backend/backend.js';
 import { postNotice, serve } from './channel.js';
-import { openBackend, type BackendChoice } from './device.js';
-import { DrafterService } from './drafters/service.js';
-import { K3Model, type ModelLimits } from './k3/model.js';
-import { K3Weights } from './k3/weights.js';
+import { openBackend, type BackendChoice } from './backend/device.js';
+import { DrafterService } from './models/drafters/service.js';
+import { K3Model, type ModelLimits } from './models/k3/model.js';
+import { K3Weights } from './models/k3/weights.js';
 import { K3Session } from './session.js';
 import { WeightLoader } from './weights/loader.js';
 import type { Tier } from './weights/stage-stream.js';

@@ -1,5 +1,5 @@
 import { join } from 'node:path';
-import { packageRoot } from './package-root.js';
+import { packageRoot } from '../support/package-root.js';
 
 /** k3-mini: K3's architecture in 19 MB, with none of its weights. */
 export const bundledModelRoot = join(packageRoot, 'model', 'k3-mini');

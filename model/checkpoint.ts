@@ -4,11 +4,11 @@ import { existsSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { MINIATURE_IDENTITY } from './bundled.js';
 import { readConfig } from './config.js';
-import { UserError } from './errors.js';
-import { readRange } from './files.js';
+import { UserError } from '../support/errors.js';
+import { readRange } from '../support/files.js';
 import { modelFolder, RESIDENT_FOLDER } from './layout.js';
 import { tensorBytes } from './safetensors.js';
-import { openShards, type Weights } from './shards.js';
+import { openShards, type ShardWeights } from './shards.js';
 import { spineTensors, TEXT_PREFIX } from './spine-tensors.js';
 import type { Checkpoint, K3Config, Spine, TensorLocation } from './types.js';
 
@@ -19,7 +19,7 @@ const IDENTITY_TENSORS =
   /(\.gate\.weight|e_score_correction_bias|o_proj\.weight|embed_tokens\.weight|lm_head\.weight)$/;
 
 /** One headerless file per tensor, and the experts somewhere else. */
-function openResident(folder: string, config: K3Config): Weights {
+function openResident(folder: string, config: K3Config): ShardWeights {
   const spine = new Map<string, TensorLocation>();
   for (const [name, spec] of spineTensors(config)) {
     const file = join(folder, RESIDENT_FOLDER, TEXT_PREFIX + name);
@@ -35,7 +35,7 @@ function openResident(folder: string, config: K3Config): Weights {
 }
 
 /** Complete shards come first, since they hold the experts too. */
-async function openWeights(folder: string, config: K3Config): Promise<Weights> {
+async function openWeights(folder: string, config: K3Config): Promise<ShardWeights> {
   try {
     return await openShards(folder, config);
   } catch (error) {

@@ -2,9 +2,9 @@
 import { existsSync } from 'node:fs';
 import { join } from 'node:path';
 import { z } from 'zod';
-import { UserError } from './errors.js';
+import { UserError } from '../support/errors.js';
 import { metadataFolder } from './layout.js';
-import { checkSchema, readJsonFile } from './text-file.js';
+import { checkSchema, readJsonFile } from '../support/text-file.js';
 import type { K3Config } from './types.js';
 
 export const MAX_CONFIG_BYTES = 1 << 20;

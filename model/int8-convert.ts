@@ -4,7 +4,7 @@ import { access, rename, rm } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
 import { pipeline } from 'node:stream/promises';
 import { bundledModelRoot } from './bundled.js';
-import { makeFolder, readRange, requireFreeSpace, withFile } from './files.js';
+import { makeFolder, readRange, requireFreeSpace, withFile } from '../support/files.js';
 import { int8Folders, int8Location, isConverted, isQuantized, type Int8Tensor } from './int8-spine.js';
 import { listFolder } from './layout.js';
 import { quantizeRows } from './quantize.js';

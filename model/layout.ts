@@ -1,9 +1,9 @@
 // Where a model's files lie: a folder of shards, a Hugging Face cache entry, or an install with one file per tensor.
 import { existsSync, readdirSync, statSync } from 'node:fs';
 import { basename, join, resolve } from 'node:path';
-import { UserError } from './errors.js';
-import { unreadable } from './files.js';
-import { readTextFile } from './text-file.js';
+import { UserError } from '../support/errors.js';
+import { unreadable } from '../support/files.js';
+import { readTextFile } from '../support/text-file.js';
 
 export const METADATA_FOLDER = 'k3-meta';
 export const RESIDENT_FOLDER = join('k3-resident', 'tensors');

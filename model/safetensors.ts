@@ -1,6 +1,6 @@
 // The header of a .safetensors file: a u64 length, that much JSON, then the data.
-import { UserError } from './errors.js';
-import { readRange, refuseLfsPointer, withFile } from './files.js';
+import { UserError } from '../support/errors.js';
+import { readRange, refuseLfsPointer, withFile } from '../support/files.js';
 import type { TensorLocation } from './types.js';
 
 export const LENGTH_PREFIX_BYTES = 8;

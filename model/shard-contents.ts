@@ -1,5 +1,5 @@
 // Sorts one shard's tensors into the spine's and the experts', and checks each against the config.
-import { UserError } from './errors.js';
+import { UserError } from '../support/errors.js';
 import { checkTensor, type SafetensorsHeader, type StoredTensor } from './safetensors.js';
 import { expertTensors, spineTensors, TEXT_PREFIX } from './spine-tensors.js';
 import type { K3Config, TensorLocation } from './types.js';

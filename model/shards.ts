@@ -1,20 +1,20 @@
 // Finds every tensor in a folder of shards from their headers alone. The 60 MB index is read only to word an error.
 import { existsSync, lstatSync } from 'node:fs';
 import { basename, join } from 'node:path';
-import { UserError } from './errors.js';
+import { UserError } from '../support/errors.js';
 import { expertGeometry, expertIndex } from './expert-geometry.js';
 import { listFolder } from './layout.js';
 import { readSafetensorsHeader, type SafetensorsHeader } from './safetensors.js';
 import { shardClassifier } from './shard-contents.js';
 import { expertPrefix, spineTensors, TEXT_PREFIX } from './spine-tensors.js';
-import { readTextFile } from './text-file.js';
+import { readTextFile } from '../support/text-file.js';
 import type { Checkpoint, K3Config, TensorLocation } from './types.js';
 
 export const INDEX_FILE = 'model.safetensors.index.json';
 const MAX_INDEX_BYTES = 256 << 20;
 const NUMBERED = /^model-(\d{1,6})-of-(0*\d{1,4})\.safetensors$/;
 
-export type Weights = Pick<Checkpoint, 'spine' | 'locateExpert'>;
+export type ShardWeights = Pick<Checkpoint, 'spine' | 'locateExpert'>;
 
 /** The shards that are there, and those that their numbering says should be. */
 export function shardNames(folder: string): string[] {
@@ -71,7 +71,7 @@ function explainMissing(folder: string, name: string, faults: ReadonlyMap<string
   );
 }
 
-export async function openShards(folder: string, config: K3Config): Promise<Weights> {
+export async function openShards(folder: string, config: K3Config): Promise<ShardWeights> {
   const names = shardNames(folder);
   if (names.length === 0) {
     throw new UserError(`${folder} has no .safetensors shards; download them, or run "deltafin setup"`);

@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { z } from 'zod';
 import { MAX_CONFIG_BYTES } from './config.js';
 import { metadataFolder } from './layout.js';
-import { readJsonFile } from './text-file.js';
+import { readJsonFile } from '../support/text-file.js';
 
 export const TOKENIZER_CONFIG_FILE = 'tokenizer_config.json';
 

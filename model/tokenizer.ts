@@ -2,10 +2,10 @@
 import { createRequire } from 'node:module';
 import { join } from 'node:path';
 import type * as tiktoken from 'tiktoken/lite';
-import { UserError } from './errors.js';
+import { UserError } from '../support/errors.js';
 import { metadataFolder } from './layout.js';
 import { Marker, readSpecialSpellings, readStopIds, TOKENIZER_CONFIG_FILE } from './stop-ids.js';
-import { readTextFile } from './text-file.js';
+import { readTextFile } from '../support/text-file.js';
 import { textSlices } from './text-slices.js';
 
 export { readStopIds } from './stop-ids.js';

@@ -1,4 +1,4 @@
-// The one interface that every compute backend implements. gpu-worker/backend.ts defines each operation.
+// The one interface that every compute backend implements. gpu-worker/backend/backend.ts defines each operation.
 // The addon glue has checked all arguments before a backend sees them. Failures are std::runtime_error.
 #pragma once
 
@@ -63,7 +63,7 @@ constexpr int kMaxCheckedBlocks = 64;
 
 struct ExpertJob {
   std::array<Address, kBlocksPerExpert> blocks;
-  std::vector<int32_t> slots;
+  std::vector<int32_t> outputs;
 };
 
 struct BackendInfo {
@@ -110,7 +110,7 @@ class Backend {
                      float scaling) = 0;
   virtual void experts(const Tensor& out, const Tensor& x, const std::vector<ExpertJob>& jobs, int64_t inner,
                        SituCaps caps) = 0;
-  virtual void combine(const Tensor& out, const Tensor& slots, const Tensor& shares) = 0;
+  virtual void combine(const Tensor& out, const Tensor& outputs, const Tensor& shares) = 0;
   virtual void argmax(const Tensor& out, const Tensor& x) = 0;
 
   // Only for a device with memory of its own.

@@ -1,7 +1,7 @@
 // The engine's Prometheus metrics, made from its status and its events alone.
 import { Counter, exponentialBuckets, Histogram, type Registry } from 'prom-client';
 import type { DriveRead, DriveStatus } from '../drive-workers/expert-supply.js';
-import type { EngineCounters, LayerReport } from './engine-view.js';
+import type { EngineCounters, LayerReport } from '../coordinator/status.js';
 import { driveNames, type ObservedEngine } from './observed-engine.js';
 import { addPolledMetrics, type PolledMetric } from './polled-metrics.js';
 

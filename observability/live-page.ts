@@ -2,7 +2,7 @@
 import { createHash } from 'node:crypto';
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { packageRoot } from '../model/package-root.js';
+import { packageRoot } from '../support/package-root.js';
 import { builtModule } from '../support/threads.js';
 
 // Each after those it imports. They share one scope in the page, so their top-level names must differ.

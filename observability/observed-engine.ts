@@ -1,6 +1,6 @@
 // The part of the engine that monitors watch, and the names they give its drives.
 import type { EventEmitter } from 'node:events';
-import type { EngineEvents, EngineStatus } from './engine-view.js';
+import type { EngineEvents, EngineStatus } from '../coordinator/status.js';
 
 export interface ObservedEngine {
   readonly events: EventEmitter<EngineEvents>;

@@ -4,7 +4,7 @@ import type { QueueStatus } from './live-snapshot.js';
 import { addPolledMetrics } from './polled-metrics.js';
 
 const OUTCOMES = ['completed', 'memo', 'cancelled', 'failed', 'invalid', 'busy', 'denied'] as const;
-export type Outcome = (typeof OUTCOMES)[number];
+export type RequestOutcome = (typeof OUTCOMES)[number];
 
 // From a cached prompt on the miniature to hours of prefill on one drive.
 const WAIT_BUCKETS = exponentialBuckets(0.0625, 2, 18);
@@ -33,7 +33,7 @@ export class RequestMetrics {
     ]);
   }
 
-  count(outcome: Outcome): void {
+  count(outcome: RequestOutcome): void {
     this.requests.inc({ outcome });
   }
 }

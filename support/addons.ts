@@ -1,8 +1,8 @@
 import { existsSync } from 'node:fs';
 import { createRequire } from 'node:module';
 import { join } from 'node:path';
-import { UserError } from '../model/errors.js';
-import { packageRoot } from '../model/package-root.js';
+import { UserError } from './errors.js';
+import { packageRoot } from './package-root.js';
 
 export const addonPath = (name: string): string => join(packageRoot, 'build', `${name}.node`);
 

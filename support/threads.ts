@@ -1,6 +1,6 @@
 import { join } from 'node:path';
 import { Piscina } from 'piscina';
-import { packageRoot } from '../model/package-root.js';
+import { packageRoot } from './package-root.js';
 
 /** `module` is a path in the project, such as `gpu-worker/thread.js`. Threads always run the built code. */
 export const builtModule = (module: string): string => join(packageRoot, 'dist', module);

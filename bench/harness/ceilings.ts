@@ -1,15 +1,16 @@
 // Measures what the hardware under an arm can move: its drives, its device's memory, and the link between them.
-import { openModelSource, type ModelSource } from '../../coordinator/model-source.js';
+import type { ModelSource } from '../../coordinator/model-source.js';
+import { openModelSource } from '../../setup/open/model-source.js';
 import type { EngineOptions } from '../../coordinator/types.js';
-import { ElementType, Stream } from '../../gpu-worker/backend.js';
-import { openBackend, type BackendChoice } from '../../gpu-worker/device.js';
-import { selectBackend } from '../../gpu-worker/select-backend.js';
-import { matrix } from '../../gpu-worker/tensor.js';
+import { ElementType, Stream } from '../../gpu-worker/backend/backend.js';
+import { openBackend, type BackendChoice } from '../../gpu-worker/backend/device.js';
+import { selectBackend } from '../../gpu-worker/backend/select.js';
+import { matrix } from '../../gpu-worker/backend/tensor.js';
 import { expertGeometry } from '../../model/expert-geometry.js';
-import { openExpertDrives } from '../../placement/expert-sources.js';
-import { resolveInstall } from '../../placement/install/resolve.js';
-import { measureDrives, sampleRanges } from '../../placement/measure.js';
-import { timeCalls } from '../kernel-timing.js';
+import { openExpertDrives } from '../../setup/open/expert-sources.js';
+import { resolveInstall } from '../../setup/open/resolve.js';
+import { measureDrives, sampleRanges } from '../../placement/planner/measure.js';
+import { timeCalls } from '../kernels/timing.js';
 import type { Ceilings, Setting } from './record.js';
 import { measureUploadRate } from './upload-rate.js';
 

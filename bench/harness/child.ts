@@ -1,23 +1,23 @@
 // The process in which one measurement runs. It takes a job as JSON on stdin, and answers as JSON on stdout.
 import { json } from 'node:stream/consumers';
-import { messageOf } from '../../model/errors.js';
+import { messageOf } from '../../support/errors.js';
 import type { CeilingsOrder } from './ceilings.js';
 import type { TrialResult } from './generation.js';
 import type { Ceilings } from './record.js';
 import type { TrialOrder } from './trial.js';
 
-export type Job = { readonly trial: TrialOrder } | { readonly ceilings: CeilingsOrder };
-export type ResultOf<Kind extends Job> = Kind extends { trial: TrialOrder } ? TrialResult : Ceilings;
-export type Answer<Result> = { readonly warnings: readonly string[] } & ({ result: Result } | { error: string });
+export type Measurement = { readonly trial: TrialOrder } | { readonly ceilings: CeilingsOrder };
+export type ResultOf<Kind extends Measurement> = Kind extends { trial: TrialOrder } ? TrialResult : Ceilings;
+export type ChildReply<Result> = { readonly warnings: readonly string[] } & ({ result: Result } | { error: string });
 
 const warnings: string[] = [];
 
-async function work(job: Job): Promise<ResultOf<Job>> {
+async function work(job: Measurement): Promise<ResultOf<Measurement>> {
   if ('ceilings' in job) return (await import('./ceilings.js')).measureCeilings(job.ceilings);
   return (await import('./trial.js')).runTrial(job.trial, (message) => warnings.push(message));
 }
 
-const answer: Answer<unknown> = await work((await json(process.stdin)) as Job).then(
+const answer: ChildReply<unknown> = await work((await json(process.stdin)) as Measurement).then(
   (result) => ({ warnings, result }),
   (error: unknown) => ({ warnings, error: messageOf(error) }),
 );

@@ -1,8 +1,8 @@
 // A run in words and table cells, for the terminal and the report. No path, address, command or prompt appears in them.
-import { percent } from '../../placement/text-table.js';
+import { percent } from '../../support/text-table.js';
 import { formatBytes, formatRate, sum } from '../../support/units.js';
-import { spreadOf } from '../spread.js';
-import { formatRange, formatSeconds, textTable, threeDigits } from '../text.js';
+import { spreadOf } from './spread.js';
+import { formatRange, formatSeconds, textTable, threeDigits } from './text.js';
 import { figuresOf, type Figure, type FigureName } from './figures.js';
 import { idDifference } from './oracle.js';
 import type { Arm, BenchRun } from './record.js';

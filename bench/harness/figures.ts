@@ -1,6 +1,6 @@
 // What a run comes to: each figure's median and spread, beside the least time that its bytes could have taken.
 import { sum } from '../../support/units.js';
-import { spreadOf, type Spread } from '../spread.js';
+import { spreadOf, type Spread } from './spread.js';
 import type { Arm, BenchRun, Ceilings, Peer, Phase, Trial } from './record.js';
 
 export type FigureName = 'load' | 'prefill' | 'decode' | 'first_token' | 'process';

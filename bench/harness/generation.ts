@@ -4,7 +4,7 @@ import type { Engine, GenerationRequest } from '../../coordinator/types.js';
 import type { DriveRead } from '../../drive-workers/expert-supply.js';
 import { expertGeometry } from '../../model/expert-geometry.js';
 import { EMBEDDING } from '../../model/spine-tensors.js';
-import type { LayerReport } from '../../observability/engine-view.js';
+import type { LayerReport } from '../../coordinator/status.js';
 import { sum } from '../../support/units.js';
 import type { Phase, Setting, Trial } from './record.js';
 import { Timeline } from './timeline.js';

@@ -1,8 +1,8 @@
 // Runs a benchmark: every arm and peer in turn, each in a new process, round after round, saving as it goes.
 import type { EngineOptions } from '../../coordinator/types.js';
-import { messageOf, UserError } from '../../model/errors.js';
+import { messageOf, UserError } from '../../support/errors.js';
 import { builtModule } from '../../support/threads.js';
-import type { Answer, Job, ResultOf } from './child.js';
+import type { ChildReply, Measurement, ResultOf } from './child.js';
 import { faultOf, type Expectation } from './oracle.js';
 import { timePeer } from './peer.js';
 import { timeProcess, type Limits } from './process.js';
@@ -58,10 +58,10 @@ class Harness {
     else this.run.peers.push({ name, command, trials: [trial] });
   }
 
-  private async inChild<Kind extends Job>(job: Kind): Promise<{ result: ResultOf<Kind>; seconds: number }> {
+  private async inChild<Kind extends Measurement>(job: Kind): Promise<{ result: ResultOf<Kind>; seconds: number }> {
     const child = { file: process.execPath, args: [builtModule('bench/harness/child.js')], input: JSON.stringify(job) };
     const { stdout, seconds } = await timeProcess(child, this.order);
-    const answer = JSON.parse(stdout) as Answer<ResultOf<Kind>>;
+    const answer = JSON.parse(stdout) as ChildReply<ResultOf<Kind>>;
     if ('error' in answer) throw new UserError(answer.error);
     for (const warning of answer.warnings) {
       if (!this.warned.has(warning)) this.order.onWarning(warning);

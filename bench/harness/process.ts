@@ -1,7 +1,7 @@
 // Runs and times one process, and ends it with all that it started when it takes too long or the user stops the run.
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { UserError } from '../../model/errors.js';
+import { UserError } from '../../support/errors.js';
 
 export interface Limits {
   readonly timeoutSeconds: number;

@@ -3,10 +3,10 @@ import { availableParallelism, cpus, totalmem } from 'node:os';
 import { dirname, join } from 'node:path';
 import writeFileAtomic from 'write-file-atomic';
 import { z } from 'zod';
-import { messageOf, UserError } from '../../model/errors.js';
-import { makeFolder } from '../../model/files.js';
-import { readPackageFacts } from '../../model/package-root.js';
-import { checkSchema, readJsonFile } from '../../model/text-file.js';
+import { messageOf, UserError } from '../../support/errors.js';
+import { makeFolder } from '../../support/files.js';
+import { readPackageFacts } from '../../support/package-root.js';
+import { checkSchema, readJsonFile } from '../../support/text-file.js';
 import { deltafinHome } from '../../support/home.js';
 import { MAX_BINS } from './timeline.js';
 

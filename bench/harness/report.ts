@@ -1,7 +1,7 @@
 // Draws saved runs as one HTML page: their figures side by side, then each run's settings and its drives over time.
 import * as Plot from '@observablehq/plot';
-import { chart, heading, page, PALETTE, paragraph, table, type Html } from '../../placement/report-page.js';
-import { formatSeconds } from '../text.js';
+import { chart, heading, page, PALETTE, paragraph, table, type Html } from '../../support/report/page.js';
+import { formatSeconds } from './text.js';
 import { armLines, FIGURE_COLUMNS, FIGURE_TITLES, figureRows, runLines } from './describe.js';
 import { figuresOf, type Figure, type FigureName } from './figures.js';
 import type { Arm, BenchRun } from './record.js';

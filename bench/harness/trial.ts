@@ -2,7 +2,7 @@
 import { Readable } from 'node:stream';
 import { startEngine } from '../../coordinator/engine.js';
 import { checkOptions } from '../../coordinator/engine-options.js';
-import { openModelSource } from '../../coordinator/model-source.js';
+import { openModelSource } from '../../setup/open/model-source.js';
 import { commandPrompt, type Prompt } from '../../coordinator/prompt.js';
 import { streamReply } from '../../coordinator/reply.js';
 import { checkPrompt } from '../../coordinator/request.js';

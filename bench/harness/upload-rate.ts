@@ -1,6 +1,6 @@
-import { allocateAligned } from '../../drive-workers/aligned-memory.js';
-import { Stream } from '../../gpu-worker/backend.js';
-import { drain, openBackend, type BackendChoice } from '../../gpu-worker/device.js';
+import { allocateAligned } from '../../drive-workers/slabs/aligned-memory.js';
+import { Stream } from '../../gpu-worker/backend/backend.js';
+import { drain, openBackend, type BackendChoice } from '../../gpu-worker/backend/device.js';
 
 const BYTES = 256 << 20;
 const COPIES = 16;

@@ -1,9 +1,9 @@
 // Routes to stand in for those of random weights: recorded, synthetic or uniform.
-import type { Routes } from '../../gpu-worker/k3/pass.js';
-import { UserError } from '../../model/errors.js';
+import type { Routes } from '../../gpu-worker/models/k3/pass.js';
+import { UserError } from '../../support/errors.js';
 import type { ExpertGeometry } from '../../model/expert-geometry.js';
 import { randomNumbers } from '../../placement/simulator/workload.js';
-import { readTrace } from '../../placement/usage-trace.js';
+import { readTrace } from '../../placement/planner/usage-trace.js';
 
 /** Per routed layer, per row, the chosen experts. */
 export type RouteRows = readonly (readonly (readonly number[])[])[];

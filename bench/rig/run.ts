@@ -7,10 +7,10 @@ import type { EngineOptions } from '../../coordinator/types.js';
 import { measureMachine } from '../harness/ceilings.js';
 import { timeGeneration } from '../harness/generation.js';
 import { emptyRun, saveRun, type Arm, type BenchRun, type Ceilings } from '../harness/record.js';
-import type { SyntheticShape } from '../synth-config.js';
+import type { SyntheticShape } from '../synth/config.js';
 import { ratesOf, RigMachine } from './machine.js';
 import type { ScenarioName } from './names.js';
-import { SCENARIOS, type Trial } from './scenarios.js';
+import { SCENARIOS, type ScenarioContext } from './scenarios.js';
 
 export interface RigOrder {
   readonly shape: SyntheticShape;
@@ -47,7 +47,7 @@ export async function runRigScenarios(order: RigOrder): Promise<BenchRun> {
   const machine = await RigMachine.create(shape, existsSync('/dev/shm') ? '/dev/shm' : tmpdir());
   let measured: Omit<Ceilings, 'drives'> | undefined;
 
-  const withEngine: Trial['withEngine'] = async ({ options: fixed, drives = 'timed', drafters }, use) => {
+  const withEngine: ScenarioContext['withEngine'] = async ({ options: fixed, drives = 'timed', drafters }, use) => {
     const source = { ...(await machine.source(fixed.spine ?? options.spine, drives)), drafters };
     const ceilings = { ...(measured ??= await measureMachine(source, options)), drives: ratesOf(drives) };
     await resetPeakMemory();

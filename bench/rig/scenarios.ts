@@ -2,10 +2,10 @@
 import type { DraftSetup } from '../../coordinator/drafting/index.js';
 import type { EngineOptions } from '../../coordinator/types.js';
 import { parseConfig } from '../../model/config.js';
-import { UserError } from '../../model/errors.js';
+import { UserError } from '../../support/errors.js';
 import { expertGeometry } from '../../model/expert-geometry.js';
 import { randomNumbers } from '../../placement/simulator/workload.js';
-import { realConfigJson } from '../synth-config.js';
+import { realConfigJson } from '../synth/config.js';
 import { FULL_SHAPE, type DriveMode, type RigMachine } from './machine.js';
 import type { ScenarioName } from './names.js';
 import { fittedRoutes, recordedRoutes, replay, uniformRoutes, type RecordedRoutes, type RouteRows } from './routes.js';
@@ -25,7 +25,7 @@ export interface Measurement {
   readonly simulatedAcceptance?: number;
 }
 
-export interface Trial {
+export interface ScenarioContext {
   readonly machine: RigMachine;
   readonly options: EngineOptions;
   /** A router trace of the full model. */
@@ -45,62 +45,66 @@ const LONG_CONTEXT = 131_072;
 const ACCEPTANCE_LENGTHS = [2, 4, 8];
 const DRAFTED_PASSES = 3;
 
-function prompt({ machine }: Trial, length: number): number[] {
+function prompt({ machine }: ScenarioContext, length: number): number[] {
   const random = randomNumbers(length);
   return Array.from({ length }, () => Math.floor(random() * machine.config.vocabulary));
 }
 
-function useRoutes({ machine }: Trial, rows: RouteRows): void {
+function useRoutes({ machine }: ScenarioContext, rows: RouteRows): void {
   machine.onRoutes = replay(rows, machine.geometry);
 }
 
-function recorded({ trace }: Trial): RecordedRoutes {
+function recorded({ trace }: ScenarioContext): RecordedRoutes {
   if (trace === undefined)
     throw new UserError('this scenario replays a router trace of Kimi K3; give one with --replay');
   return recordedRoutes(trace, expertGeometry(parseConfig(realConfigJson(FULL_SHAPE))));
 }
 
-async function longContext(trial: Trial): Promise<void> {
-  const promptIds = prompt(trial, LONG_CONTEXT + 1);
-  const stateDir = await trial.machine.syntheticStateDir(promptIds.slice(0, -1), trial.options);
+async function longContext(context: ScenarioContext): Promise<void> {
+  const promptIds = prompt(context, LONG_CONTEXT + 1);
+  const stateDir = await context.machine.syntheticStateDir(promptIds.slice(0, -1), context.options);
   const options = { ...UNAIDED, stateDir, context: LONG_CONTEXT + 1024 };
-  await trial.withEngine({ options }, (measure) =>
+  await context.withEngine({ options }, (measure) =>
     measure({ name: '131,072 positions, synthetic state', promptIds, passes: 16 }),
   );
-  await trial.machine.dropStates();
+  await context.machine.dropStates();
 }
 
-const prefill = (trial: Trial): Promise<void> =>
-  trial.withEngine({ options: { cacheGb: 0 } }, async (measure) => {
-    for (const length of new Set(PROMPT_LENGTHS.map((tokens) => Math.min(tokens, trial.maxTokens)))) {
-      useRoutes(trial, uniformRoutes(trial.machine.geometry, length));
-      await measure({ name: `${length}-token prompt, uniform routes`, promptIds: prompt(trial, length), passes: 0 });
+const prefill = (context: ScenarioContext): Promise<void> =>
+  context.withEngine({ options: { cacheGb: 0 } }, async (measure) => {
+    for (const length of new Set(PROMPT_LENGTHS.map((tokens) => Math.min(tokens, context.maxTokens)))) {
+      useRoutes(context, uniformRoutes(context.machine.geometry, length));
+      await measure({ name: `${length}-token prompt, uniform routes`, promptIds: prompt(context, length), passes: 0 });
     }
   });
 
-const replayWithDefaults = (trial: Trial, name: string, { layers, promptRows }: RecordedRoutes): Promise<void> =>
-  trial.withEngine({ options: {} }, (measure) => {
-    useRoutes(trial, layers);
-    return measure({ name, promptIds: prompt(trial, promptRows), passes: layers[0].length - promptRows });
+const replayWithDefaults = (
+  context: ScenarioContext,
+  name: string,
+  { layers, promptRows }: RecordedRoutes,
+): Promise<void> =>
+  context.withEngine({ options: {} }, (measure) => {
+    useRoutes(context, layers);
+    return measure({ name, promptIds: prompt(context, promptRows), passes: layers[0].length - promptRows });
   });
 
 /**
  * A pass costs the same whether its drafts stand or not. So this times passes of 2, 4 and 8 rows on recorded routes,
  * and counts each as if it had yielded that many tokens.
  */
-async function simulatedDrafts(trial: Trial): Promise<void> {
-  const { layers } = recorded(trial);
+async function simulatedDrafts(context: ScenarioContext): Promise<void> {
+  const { layers } = recorded(context);
   let width = 0;
   const ignore = (): void => undefined;
   const drafting = {
-    propose: () => Promise.resolve(prompt(trial, width)),
+    propose: () => Promise.resolve(prompt(context, width)),
     report: ignore,
     reportCost: ignore,
     forget: ignore,
   };
-  const needs = { bytes: 0, followerWidths: [], maxWidth: Math.max(...ACCEPTANCE_LENGTHS) - 1 };
+  const needs = { bytes: 0, drafterCacheWidths: [], maxWidth: Math.max(...ACCEPTANCE_LENGTHS) - 1 };
   const drafters: DraftSetup = { needs, withLess: () => drafters, start: () => Promise.resolve(drafting) };
-  await trial.withEngine({ options: UNAIDED, drafters }, async (measure) => {
+  await context.withEngine({ options: UNAIDED, drafters }, async (measure) => {
     for (const rows of ACCEPTANCE_LENGTHS) {
       width = rows - 1;
       // Each pass gets rows that really followed each other, spread over the recording.
@@ -108,29 +112,29 @@ async function simulatedDrafts(trial: Trial): Promise<void> {
         Math.floor((pass * (layers[0].length - rows)) / (DRAFTED_PASSES - 1)),
       );
       useRoutes(
-        trial,
+        context,
         layers.map((all) => [all[0], ...starts.flatMap((start) => all.slice(start, start + rows))]),
       );
       const name = `simulated acceptance length ${rows}`;
-      await measure({ name, promptIds: prompt(trial, 1), passes: DRAFTED_PASSES, simulatedAcceptance: rows });
+      await measure({ name, promptIds: prompt(context, 1), passes: DRAFTED_PASSES, simulatedAcceptance: rows });
     }
   });
 }
 
-const steadyDecode = (name: string, passes: number, setting: EngineSetting) => (trial: Trial) =>
-  trial.withEngine(setting, (measure) => measure({ name, promptIds: prompt(trial, 1), passes }));
+const steadyDecode = (name: string, passes: number, setting: EngineSetting) => (context: ScenarioContext) =>
+  context.withEngine(setting, (measure) => measure({ name, promptIds: prompt(context, 1), passes }));
 
-export const SCENARIOS: Record<ScenarioName, (trial: Trial) => Promise<void>> = {
+export const SCENARIOS: Record<ScenarioName, (context: ScenarioContext) => Promise<void>> = {
   decode: steadyDecode('no cache', 128, { options: UNAIDED }),
   'real-bytes': steadyDecode('real bytes at a third of the rate', 8, { options: UNAIDED, drives: 'real' }),
   'small-gpu': steadyDecode('24 GB of VRAM, int8 spine', 16, { options: { ...UNAIDED, vramGb: 24, spine: 'int8' } }),
   prefill,
   'long-context': longContext,
   drafts: simulatedDrafts,
-  replay: (trial) => replayWithDefaults(trial, 'defaults, recorded routes', recorded(trial)),
-  'synthetic-trace': (trial) =>
-    replayWithDefaults(trial, 'defaults, synthetic routes', {
-      layers: fittedRoutes(trial.machine.geometry, 513),
+  replay: (context) => replayWithDefaults(context, 'defaults, recorded routes', recorded(context)),
+  'synthetic-trace': (context) =>
+    replayWithDefaults(context, 'defaults, synthetic routes', {
+      layers: fittedRoutes(context.machine.geometry, 513),
       promptRows: 1,
     }),
 };

@@ -5,8 +5,8 @@ import { toHalf } from '../../model/quantize.js';
 import { tensorBytes, type TensorSpec } from '../../model/safetensors.js';
 import { EMBEDDING, spineTensors } from '../../model/spine-tensors.js';
 import type { K3Config, Spine, TensorLocation } from '../../model/types.js';
-import { tensorChunks } from '../synth-weights.js';
-import { writeChunks } from '../synth.js';
+import { tensorChunks } from '../synth/weights.js';
+import { writeChunks } from '../synth/checkpoint.js';
 
 const RANDOM_BYTE_RMS = 74;
 

@@ -2,11 +2,11 @@
 //
 // A pass reads the union of its rows' experts, so a draft is worth verifying only if it is likely enough.
 // Proposals are scored against what K3 goes on to write, verified or not, so a pause ends when the text gets easier.
-import type { Proposal } from '../../gpu-worker/drafters/proposal.js';
-import { messageOf } from '../../model/errors.js';
+import type { Proposal } from '../../gpu-worker/models/drafters/proposal.js';
+import { messageOf } from '../../support/errors.js';
 import { Calibration } from './calibration.js';
 import { CostCurve } from './cost-curve.js';
-import { Purse } from './purse.js';
+import { DraftTimeBudget } from './time-budget.js';
 import type { Drafter, Drafting, DraftTarget, PassCost } from './types.js';
 
 /** No row is cheap enough to be worth verifying a less likely draft. */
@@ -25,12 +25,12 @@ export interface ControllerOptions {
 
 interface Member {
   readonly drafter: Drafter;
-  readonly purse: Purse;
+  readonly timeBudget: DraftTimeBudget;
   readonly calibrations: Readonly<Record<'greedy' | 'sampled', Calibration>>;
 }
 
 /** A proposal for the positions from `start` on, of which `scored` have been compared with K3's tokens. */
-interface Bet extends Proposal {
+interface DraftProposal extends Proposal {
   readonly member: Member;
   readonly calibration: Calibration;
   readonly start: number;
@@ -46,7 +46,7 @@ interface Offer {
 
 const NO_OFFER: Offer = { width: 0, tokens: 1, speedup: 1 };
 
-function bestOffer({ confidences, calibration }: Bet, costs: readonly number[]): Offer {
+function bestOffer({ confidences, calibration }: DraftProposal, costs: readonly number[]): Offer {
   let best = NO_OFFER;
   let [chance, tokens] = [1, 1];
   for (const [index, confidence] of confidences.entries()) {
@@ -58,7 +58,7 @@ function bestOffer({ confidences, calibration }: Bet, costs: readonly number[]):
 }
 
 /** Returns whether any of it is still to be scored. */
-function score(bet: Bet, history: readonly number[]): boolean {
+function score(bet: DraftProposal, history: readonly number[]): boolean {
   for (; bet.scored < bet.ids.length; bet.scored++) {
     if (bet.start + bet.scored >= history.length) return true;
     const wasRight = bet.ids[bet.scored] === history[bet.start + bet.scored];
@@ -70,7 +70,7 @@ function score(bet: Bet, history: readonly number[]): boolean {
 
 export class DraftController implements Drafting {
   private members: Member[];
-  private readonly sequences = new Map<number, { readonly slot: number; bets: Bet[] }>();
+  private readonly sequences = new Map<number, { readonly cacheIndex: number; proposals: DraftProposal[] }>();
   /** By the number of sequences in a pass, over rows per sequence. */
   private readonly curves = new Map<number, CostCurve>();
 
@@ -80,70 +80,73 @@ export class DraftController implements Drafting {
   ) {
     this.members = drafters.map((drafter) => ({
       drafter,
-      purse: new Purse(),
+      timeBudget: new DraftTimeBudget(),
       calibrations: { greedy: new Calibration(drafter.firstTrust), sampled: new Calibration(drafter.firstTrust) },
     }));
   }
 
   async propose(target: DraftTarget, limit: number): Promise<readonly number[]> {
-    const bets = await this.collectBets(target, Math.min(limit, this.options.maxWidth));
-    if (bets.length === 0) return [];
-    const widest = Math.max(...bets.map(({ ids }) => ids.length));
+    const proposals = await this.collectBets(target, Math.min(limit, this.options.maxWidth));
+    if (proposals.length === 0) return [];
+    const widest = Math.max(...proposals.map(({ ids }) => ids.length));
     const costs = this.options.isForced ? new Array<number>(widest + 1).fill(1) : this.curve().hopefulCosts(widest);
-    const offers = bets.map((bet) => ({ bet, ...bestOffer(bet, costs) })).sort((a, b) => b.speedup - a.speedup);
+    const offers = proposals.map((bet) => ({ bet, ...bestOffer(bet, costs) })).sort((a, b) => b.speedup - a.speedup);
     const [{ bet, width, tokens, speedup }] = offers;
     // Only what it saves beyond the next best, so that a model which merely repeats the lookup goes to rest.
-    bet.member.purse.earn((tokens * (1 / (offers.at(1) ?? NO_OFFER).speedup - 1 / speedup)) / this.sequences.size);
+    bet.member.timeBudget.earn((tokens * (1 / (offers.at(1) ?? NO_OFFER).speedup - 1 / speedup)) / this.sequences.size);
     return this.options.isForced ? bet.ids : bet.ids.slice(0, width);
   }
 
   report({ id, ids }: DraftTarget): void {
     const sequence = this.sequences.get(id);
-    if (sequence) sequence.bets = sequence.bets.filter((bet) => score(bet, ids));
+    if (sequence) sequence.proposals = sequence.proposals.filter((bet) => score(bet, ids));
   }
 
   reportCost({ rows, sequences, seconds }: PassCost): void {
     const curve = this.curve(sequences);
     curve.record(rows / sequences, seconds);
     const costly = this.members.filter(({ drafter }) => drafter.isCostly);
-    for (const { purse } of costly) purse.earn((PROBING_SHARE * seconds) / curve.plainSeconds / costly.length);
+    for (const { timeBudget } of costly)
+      timeBudget.earn((PROBING_SHARE * seconds) / curve.plainSeconds / costly.length);
   }
 
   forget({ id }: DraftTarget): void {
     this.sequences.delete(id);
   }
 
-  private async collectBets(target: DraftTarget, drafts: number): Promise<Bet[]> {
+  private async collectBets(target: DraftTarget, drafts: number): Promise<DraftProposal[]> {
     const { isForced, clock, onWarning } = this.options;
     const sequence = this.sequenceOf(target);
-    const bets: Bet[] = [];
-    for (const member of this.members.filter(({ purse }) => isForced || purse.isSolvent)) {
-      const { drafter, purse, calibrations } = member;
+    const proposals: DraftProposal[] = [];
+    for (const member of this.members.filter(({ timeBudget }) => isForced || timeBudget.isSolvent)) {
+      const { drafter, timeBudget, calibrations } = member;
       const startedAt = clock();
       try {
-        const proposal = await drafter.propose(target, sequence.slot, {
+        const proposal = await drafter.propose(target, sequence.cacheIndex, {
           drafts,
           leastChance: isForced ? 0 : LEAST_CHANCE,
         });
         const calibration = calibrations[target.rule.temperature > 0 ? 'sampled' : 'greedy'];
         if (proposal.ids.length > 0)
-          bets.push({ ...proposal, member, calibration, start: target.ids.length, scored: 0 });
+          proposals.push({ ...proposal, member, calibration, start: target.ids.length, scored: 0 });
       } catch (error) {
         onWarning(`${drafter.name} failed (${messageOf(error)}); going on without it`);
         this.members = this.members.filter((other) => other !== member);
       }
-      if (drafter.isCostly) purse.pay((clock() - startedAt) / this.curve().plainSeconds);
+      if (drafter.isCostly) timeBudget.pay((clock() - startedAt) / this.curve().plainSeconds);
     }
     // One open bet a drafter: overlapping ones would count the same luck many times.
-    sequence.bets.push(...bets.filter((bet) => !sequence.bets.some(({ member }) => member === bet.member)));
-    return bets;
+    sequence.proposals.push(
+      ...proposals.filter((bet) => !sequence.proposals.some(({ member }) => member === bet.member)),
+    );
+    return proposals;
   }
 
-  private sequenceOf({ id }: DraftTarget): { readonly slot: number; bets: Bet[] } {
-    const taken = [...this.sequences.values()].map(({ slot }) => slot);
-    let slot = 0;
-    while (taken.includes(slot)) slot++;
-    const sequence = this.sequences.get(id) ?? { slot, bets: [] };
+  private sequenceOf({ id }: DraftTarget): { readonly cacheIndex: number; proposals: DraftProposal[] } {
+    const taken = [...this.sequences.values()].map(({ cacheIndex }) => cacheIndex);
+    let cacheIndex = 0;
+    while (taken.includes(cacheIndex)) cacheIndex++;
+    const sequence = this.sequences.get(id) ?? { cacheIndex, proposals: [] };
     this.sequences.set(id, sequence);
     return sequence;
   }

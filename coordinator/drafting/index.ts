@@ -1,18 +1,17 @@
 // Sets drafting up in the engine's two steps: what it needs of the memory plan, then loading.
 import type { Remote } from '../../gpu-worker/channel.js';
-import type { DrafterCheckpoint } from '../../gpu-worker/drafters/checkpoint.js';
-import { BLOCK_ROWS, dsparkCacheWidths } from '../../gpu-worker/drafters/dspark-config.js';
-import { drafterBytes } from '../../gpu-worker/drafters/footprint.js';
-import type { DrafterService, DraftHost } from '../../gpu-worker/drafters/service.js';
-import { bridgedHistory } from '../../gpu-worker/drafters/text-bridge.js';
-import { messageOf } from '../../model/errors.js';
-import type { Checkpoint } from '../../model/types.js';
+import type { DrafterCheckpoint } from '../../gpu-worker/models/drafters/checkpoint.js';
+import { BLOCK_ROWS, dsparkCacheWidths } from '../../gpu-worker/models/dspark/config.js';
+import { drafterBytes } from '../../gpu-worker/models/drafters/footprint.js';
+import type { DrafterService, DraftHost } from '../../gpu-worker/models/drafters/service.js';
+import { bridgedHistory } from '../../gpu-worker/models/qwen/text-bridge.js';
+import { messageOf } from '../../support/errors.js';
 import { formatBytes, sum } from '../../support/units.js';
+import type { ModelSource } from '../model-source.js';
 import type { EngineOptions } from '../types.js';
 import { DraftController } from './controller.js';
-import { findDraftModels, KIND_NAMES } from './installed.js';
 import { NGRAM_DRAFTER } from './ngram.js';
-import type { Drafter, Drafting, DraftSetup } from './types.js';
+import { KIND_NAMES, type Drafter, type Drafting, type DraftSetup } from './types.js';
 
 export type { Drafting, DraftSetup } from './types.js';
 
@@ -48,9 +47,9 @@ async function loadDrafter(
     name: nameOf(model),
     isCostly: true,
     firstTrust: model.kind === 'qwen' ? QWEN_FIRST_TRUST : 1,
-    async propose({ id, ids }, slot, limits) {
+    async propose({ id, ids }, cacheIndex, limits) {
       const history = model.kind === 'qwen' ? bridgedHistory(ids) : ids.slice(-1);
-      const proposal = await service.propose(handle, { sequence: id, slot, history, ...limits });
+      const proposal = await service.propose(handle, { sequence: id, cacheIndex, history, ...limits });
       if (proposal.ids.some((draft) => draft >= choice.vocabulary))
         throw new Error('the tokenizer does not fit the model');
       return proposal;
@@ -79,11 +78,11 @@ async function start(service: Remote<DrafterService>, choice: Choice): Promise<D
 }
 
 function setupOf(choice: Choice): DraftSetup {
-  const bytesOf = (model: DrafterCheckpoint): number => drafterBytes(model, choice.host.slots);
+  const bytesOf = (model: DrafterCheckpoint): number => drafterBytes(model, choice.host.sequences);
   return {
     needs: {
       bytes: sum(choice.models.map(bytesOf)),
-      followerWidths: choice.models.flatMap((model) =>
+      drafterCacheWidths: choice.models.flatMap((model) =>
         model.kind === 'dspark' ? dsparkCacheWidths(model.config) : [],
       ),
       maxWidth: maxWidthOf(choice),
@@ -103,16 +102,16 @@ function setupOf(choice: Choice): DraftSetup {
 }
 
 export async function findDrafters(
-  checkpoint: Checkpoint,
+  { checkpoint, findDraftModels }: ModelSource,
   options: EngineOptions,
   onWarning: (message: string) => void,
 ): Promise<DraftSetup> {
   const draft = options.draftWidth === 0 ? 'off' : (options.draft ?? 'auto');
   return setupOf({
-    models: await findDraftModels(checkpoint, { ...options, draft }, onWarning),
+    models: (await findDraftModels?.({ ...options, draft }, onWarning)) ?? [],
     usesLookup: draft === 'auto' || draft === 'ngram',
     forcedWidth: options.draftWidth,
-    host: { modelRoot: checkpoint.root, slots: options.parallel ?? 1 },
+    host: { modelRoot: checkpoint.root, sequences: options.parallel ?? 1 },
     vocabulary: checkpoint.config.vocabulary,
     onWarning,
   });

@@ -1,5 +1,5 @@
 // Drafts from the context itself: what followed the longest earlier occurrence of the latest tokens.
-import { NO_PROPOSAL, type Proposal } from '../../gpu-worker/drafters/proposal.js';
+import { NO_PROPOSAL, type Proposal } from '../../gpu-worker/models/drafters/proposal.js';
 import type { Drafter } from './types.js';
 
 const MAX_MATCH = 32;

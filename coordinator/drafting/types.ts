@@ -1,7 +1,7 @@
 // The engine's view of drafting, and the controller's view of a drafter.
 import type { Remote } from '../../gpu-worker/channel.js';
-import type { Proposal, ProposalLimits } from '../../gpu-worker/drafters/proposal.js';
-import type { DrafterService } from '../../gpu-worker/drafters/service.js';
+import type { Proposal, ProposalLimits } from '../../gpu-worker/models/drafters/proposal.js';
+import type { DrafterService } from '../../gpu-worker/models/drafters/service.js';
 import type { DraftNeeds } from '../memory/plan.js';
 
 /** A sequence that is decoding. Its last id is the anchor: chosen, not yet consumed. */
@@ -45,5 +45,7 @@ export interface Drafter {
   /** Below 1 when its confidence is not an estimate of K3 agreeing. */
   readonly firstTrust?: number;
   /** `slot` counts the sequences that are decoding from 0, and stays with its sequence. */
-  propose(target: DraftTarget, slot: number, limits: ProposalLimits): Proposal | Promise<Proposal>;
+  propose(target: DraftTarget, cacheIndex: number, limits: ProposalLimits): Proposal | Promise<Proposal>;
 }
+
+export const KIND_NAMES = { dspark: 'DSpark', qwen: 'Qwen3' } as const;

@@ -1,9 +1,9 @@
 // Turns a layer's routes into the fewest reads, and keeps the cache and the prefetcher informed.
 import type { DriveRead, ExpertRead, ExpertSupply } from '../../drive-workers/expert-supply.js';
-import type { StagedExpert } from '../../gpu-worker/device-experts.js';
-import { EXPERTS_IN_PARTS, type LandingBoard } from '../../gpu-worker/landing-board.js';
+import type { StagedExpert } from '../../gpu-worker/experts/device-experts.js';
+import { EXPERTS_IN_PARTS, type LandingBoard } from '../../gpu-worker/experts/landing-board.js';
 import type { K3Config } from '../../model/types.js';
-import type { EngineCounters } from '../../observability/engine-view.js';
+import type { EngineCounters } from '../status.js';
 import { ExpertCache, type LayerCache } from './cache.js';
 import type { Heat, RowRange } from './heat.js';
 import { LayerReads, type Fetch } from './layer-reads.js';
@@ -51,18 +51,18 @@ export class ExpertFeed {
     const estimates = (this.estimates[layer] = heat.observe(layer, ids, live));
     const staged = this.stager.take();
     const hottestFirst = [...needed].sort(([a], [b]) => estimates[b] - estimates[a]);
-    const fetches = hottestFirst.map(([expert, slots]): Fetch => {
+    const fetches = hottestFirst.map(([expert, outputs]): Fetch => {
       const cacheSlot = cache.vram.get(expert) ?? staged.get(expert);
       if (cacheSlot !== undefined) {
         const checksums = staged.has(expert) ? cache.ram.get(expert)?.checksumsLeft() : undefined;
-        return { expert, slots, cacheSlot, checksums, isMiss: false, isOwned: false, isInParts: false };
+        return { expert, outputs, cacheSlot, checksums, isMiss: false, isOwned: false, isInParts: false };
       }
       const missed = reads.get(expert);
       const read = missed ?? cache.ram.get(expert);
       const admitted = cache.admitToVram(expert, estimates, needed);
       const isOwned = missed !== undefined && !cache.admitToRam(expert, missed, estimates, needed);
       const isInParts = landingLast.includes(expert);
-      return { expert, slots, cacheSlot: admitted, read, isMiss: missed !== undefined, isOwned, isInParts };
+      return { expert, outputs, cacheSlot: admitted, read, isMiss: missed !== undefined, isOwned, isInParts };
     });
     return (this.current = new LayerReads(layer, startedAt, fetches, cache, board));
   }

@@ -1,9 +1,9 @@
 // One layer's experts on their way to the GPU worker: from the cache, a prefetch or the drives.
 import type { DriveRead, ExpertRead } from '../../drive-workers/expert-supply.js';
-import type { ExpertOrder } from '../../gpu-worker/expert-runner.js';
-import type { LandingBoard } from '../../gpu-worker/landing-board.js';
+import type { ExpertOrder } from '../../gpu-worker/experts/expert-runner.js';
+import type { LandingBoard } from '../../gpu-worker/experts/landing-board.js';
 import { BLOCKS_PER_EXPERT } from '../../model/expert-geometry.js';
-import type { LayerReport } from '../../observability/engine-view.js';
+import type { LayerReport } from '../status.js';
 import type { LayerCache } from './cache.js';
 
 export interface Fetch extends ExpertOrder {
@@ -45,7 +45,7 @@ export class LayerReads {
   }
 
   get orders(): ExpertOrder[] {
-    return this.fetches.map(({ slots, cacheSlot }) => ({ slots, cacheSlot }));
+    return this.fetches.map(({ outputs, cacheSlot }) => ({ outputs, cacheSlot }));
   }
 
   noteRead(read: DriveRead): void {

@@ -1,6 +1,6 @@
 // The link to the GPU is idle from a layer's last upload until the next layer's routes are known. This fills that gap
 // with the experts in RAM that the next layer is likeliest to need.
-import { stagingSlot, type StagedExpert } from '../../gpu-worker/device-experts.js';
+import { stagingSlot, type StagedExpert } from '../../gpu-worker/experts/device-experts.js';
 import type { LayerCache } from './cache.js';
 
 export class Stager {

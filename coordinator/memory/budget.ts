@@ -1,5 +1,5 @@
-import { UserError } from '../../model/errors.js';
-import type { MemoryUse } from '../../observability/engine-view.js';
+import { UserError } from '../../support/errors.js';
+import type { MemoryUse } from '../status.js';
 import { formatBytes, sum } from '../../support/units.js';
 
 /** The context, the ring and the saved states take up to this share of whatever is added to a budget. */

@@ -1,8 +1,8 @@
 // The memory plan in words.
 import type { ExpertGeometry } from '../../model/expert-geometry.js';
-import type { MemoryUse } from '../../observability/engine-view.js';
+import type { MemoryUse } from '../status.js';
 import { formatBytes } from '../../support/units.js';
-import type { HostMemory } from '../host-memory.js';
+import type { HostMemory } from './host-memory.js';
 import type { EngineOptions } from '../types.js';
 import type { MemoryPlan } from './plan.js';
 

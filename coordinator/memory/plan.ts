@@ -1,16 +1,16 @@
 // Divides VRAM and RAM: first what the engine cannot run without, then the spine, and what is left caches experts.
-import { deviceSlotBytes, SLOTS_PER_BUFFER } from '../../gpu-worker/device-experts.js';
-import { coreBytes, MAX_TRIAL_ROWS, workspaceBytes } from '../../gpu-worker/k3/footprint.js';
-import { layerLayouts } from '../../gpu-worker/k3/spine-layout.js';
-import { cacheCapacity, kdaInputFloats, stateBytes, stateShape } from '../../gpu-worker/k3/state-shape.js';
+import { deviceSlotBytes, SLOTS_PER_BUFFER } from '../../gpu-worker/experts/device-experts.js';
+import { coreBytes, MAX_SPECULATIVE_ROWS, workspaceBytes } from '../../gpu-worker/models/k3/footprint.js';
+import { layerLayouts } from '../../gpu-worker/models/k3/spine-layout.js';
+import { cacheCapacity, kdaInputFloats, stateBytes, stateShape } from '../../gpu-worker/models/k3/state-shape.js';
 import type { DeviceReport } from '../../gpu-worker/thread.js';
 import type { Tier } from '../../gpu-worker/weights/stage-stream.js';
-import { UserError } from '../../model/errors.js';
+import { UserError } from '../../support/errors.js';
 import { expertGeometry } from '../../model/expert-geometry.js';
 import type { K3Config, Spine } from '../../model/types.js';
-import type { MemoryUse } from '../../observability/engine-view.js';
+import type { MemoryUse } from '../status.js';
 import { sum } from '../../support/units.js';
-import type { HostMemory } from '../host-memory.js';
+import type { HostMemory } from './host-memory.js';
 import { MAX_SAVED_STATES } from '../saved-state/store.js';
 import type { EngineOptions } from '../types.js';
 import { Budget } from './budget.js';
@@ -21,12 +21,12 @@ export interface DraftNeeds {
   /** Device memory for the drafters' weights and own caches. */
   readonly bytes: number;
   /** The `cacheWidths` of a drafter that follows K3. */
-  readonly followerWidths: readonly number[];
+  readonly drafterCacheWidths: readonly number[];
   /** The most drafts in one round. */
   readonly maxWidth: number;
 }
 
-export const NO_DRAFTS: DraftNeeds = { bytes: 0, followerWidths: [], maxWidth: 0 };
+export const NO_DRAFTS: DraftNeeds = { bytes: 0, drafterCacheWidths: [], maxWidth: 0 };
 
 export interface PlanInput {
   readonly config: K3Config;
@@ -110,7 +110,7 @@ function takeEssentials(input: PlanInput, ram: Budget, compute: Budget) {
   const { config, spine, host, slotBytes, drafts, options } = input;
   const geometry = expertGeometry(config);
   const parallel = options.parallel ?? 1;
-  const shape = stateShape(config, drafts.followerWidths);
+  const shape = stateShape(config, drafts.drafterCacheWidths);
   const positionBytes = stateBytes(shape, 1) - stateBytes(shape, 0);
   const context = chooseContext(input, (SHARE.context * compute.total) / parallel / positionBytes);
   const journalBytes = drafts.maxWidth && 4 * (drafts.maxWidth + 1) * shape.kdaLayers * kdaInputFloats(config);
@@ -136,7 +136,7 @@ function takeEssentials(input: PlanInput, ram: Budget, compute: Budget) {
 /** Each sequence keeps room for its next drafts, and for a short conversation so that the cache seldom changes size. */
 function unusedPositions(parallel: number, context: number, lengths: readonly number[]): number {
   const held = Array.from({ length: parallel }, (_, index) =>
-    Math.max(DEFAULT_CONTEXT.least, cacheCapacity((lengths.at(index) ?? 0) + MAX_TRIAL_ROWS, context)),
+    Math.max(DEFAULT_CONTEXT.least, cacheCapacity((lengths.at(index) ?? 0) + MAX_SPECULATIVE_ROWS, context)),
   );
   return Math.max(0, parallel * context - sum(held));
 }
@@ -172,7 +172,7 @@ export function planMemory(input: PlanInput): MemoryPlan {
   const chunkRows = device.freeBytes > 0 ? 1024 : 256;
   const outputRows = essentials.parallel * (drafts.maxWidth + 1);
   const workspace = (rows: number): number => workspaceBytes(config, { rows, chunkRows, outputRows });
-  const leastRows = Math.max(MAX_TRIAL_ROWS, outputRows);
+  const leastRows = Math.max(MAX_SPECULATIVE_ROWS, outputRows);
   const mostRows = clamp(essentials.context * essentials.parallel, leastRows, MAX_PASS_ROWS);
   const standing = workspace(leastRows);
   const wanted = clamp(SHARE.widePass * compute.total, standing, workspace(mostRows));

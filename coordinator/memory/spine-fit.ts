@@ -1,6 +1,6 @@
 // How many of the spine's layers fit in a tier, beside the slots that stream the others through it.
-import { stageGroups, type LayerLayout } from '../../gpu-worker/k3/spine-layout.js';
-import { imageBytes } from '../../gpu-worker/weights/images.js';
+import { stageGroups, type LayerLayout } from '../../gpu-worker/models/k3/spine-layout.js';
+import { weightBufferBytes } from '../../gpu-worker/weights/buffers.js';
 import { sum } from '../../support/units.js';
 
 export interface LayerSize {
@@ -30,7 +30,7 @@ export function layersByPriority(layouts: readonly LayerLayout[]): LayerSize[] {
   const rank = (layer: number): number => (layouts[layer].router ? (layer * GOLDEN_RATIO) % 1 : -1);
   return [...layouts.keys()]
     .sort((a, b) => rank(a) - rank(b))
-    .map((layer) => ({ layer, attention: imageBytes(attention[layer]), mlp: imageBytes(mlp[layer]) }));
+    .map((layer) => ({ layer, attention: weightBufferBytes(attention[layer]), mlp: weightBufferBytes(mlp[layer]) }));
 }
 
 export function fitSpine(layers: readonly LayerSize[], room: number): SpineFit {

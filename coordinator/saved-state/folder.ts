@@ -2,8 +2,8 @@
 import { createHash } from 'node:crypto';
 import { access, constants, readdir, rename, rm, stat, utimes } from 'node:fs/promises';
 import { join } from 'node:path';
-import { messageOf, UserError } from '../../model/errors.js';
-import { mkdirWithParents } from '../../model/files.js';
+import { messageOf, UserError } from '../../support/errors.js';
+import { mkdirWithParents } from '../../support/files.js';
 import { sum } from '../../support/units.js';
 import { readState, readStateHeader, writeStateFile } from './state-file.js';
 

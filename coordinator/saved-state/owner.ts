@@ -1,5 +1,5 @@
-import type { BackendChoice } from '../../gpu-worker/device.js';
-import type { StateShape } from '../../gpu-worker/k3/state-shape.js';
+import type { BackendChoice } from '../../gpu-worker/backend/device.js';
+import type { StateShape } from '../../gpu-worker/models/k3/state-shape.js';
 
 /** Names all that a state's bits depend on. Backends round differently, and resuming must give a fresh run's bits. */
 export function stateOwner(

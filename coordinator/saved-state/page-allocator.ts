@@ -1,7 +1,7 @@
 // The RAM that saved states live in. It is reused rather than collected, so memory stays flat and within its budget.
-import { allocateAligned } from '../../drive-workers/aligned-memory.js';
-import { ioAddon } from '../../drive-workers/io-addon.js';
-import type { PagePool } from '../../gpu-worker/paged-memory.js';
+import { allocateAligned } from '../../drive-workers/slabs/aligned-memory.js';
+import { ioAddon } from '../../drive-workers/sources/io-addon.js';
+import type { PagePool } from '../../gpu-worker/models/k3/paged-memory.js';
 
 const SLAB_BYTES = 1 << 30;
 const PAGE_BYTES = { least: 16 << 10, most: 4 << 20 };

@@ -6,7 +6,7 @@
 import { open, type FileHandle } from 'node:fs/promises';
 import { Packr } from 'msgpackr';
 import { z } from 'zod';
-import { ioAddon } from '../../drive-workers/io-addon.js';
+import { ioAddon } from '../../drive-workers/sources/io-addon.js';
 import { sum } from '../../support/units.js';
 
 const MAGIC = Buffer.from('DFSTATE\0', 'latin1');

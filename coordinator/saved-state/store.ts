@@ -1,7 +1,7 @@
 // Saved states in RAM, found by the tokens that led to them. The least recently used make room for new ones.
-import type { Snapshot } from '../../gpu-worker/k3/sequence-state.js';
-import { stateBytes, type StateShape } from '../../gpu-worker/k3/state-shape.js';
-import { pagedViews } from '../../gpu-worker/paged-memory.js';
+import type { Snapshot } from '../../gpu-worker/models/k3/sequence-state.js';
+import { stateBytes, type StateShape } from '../../gpu-worker/models/k3/state-shape.js';
+import { pagedViews } from '../../gpu-worker/models/k3/paged-memory.js';
 import { sum } from '../../support/units.js';
 import type { StateFolder } from './folder.js';
 import { PageAllocator } from './page-allocator.js';

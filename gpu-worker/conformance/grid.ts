@@ -1,5 +1,5 @@
 // A tensor's values on the host, and the seeded numbers that fill them.
-import type { Tensor } from '../backend.js';
+import type { Tensor } from '../backend/backend.js';
 
 export type Shape = readonly [rows: number, heads: number, cols: number];
 

@@ -1,28 +1,28 @@
 // The exactness rule as a check: a row's bits do not depend on the rows beside it, nor on where it lies in memory.
-import type { Tensor } from '../backend.js';
+import type { Tensor } from '../backend/backend.js';
 import type { Grid, Shape } from './grid.js';
-import { expectThat, type Trial } from './trial.js';
+import { expectThat, type CaseRun } from './case-run.js';
 
 const ROW_COUNTS = [1, 2, 3, 7, 17, 70];
 
 /** Runs all rows at once, then runs of fewer from several places. `first` is where the run starts among all rows. */
 export function expectRowInvariance(
-  trial: Trial,
+  run: CaseRun,
   inputs: readonly Grid[],
   [rows, heads, cols]: Shape,
-  run: (out: Tensor, inputs: Tensor[], first: number) => void,
+  compute: (out: Tensor, inputs: Tensor[], first: number) => void,
 ): void {
-  const all = trial.blank([rows, heads, cols], 'dense');
-  const uploaded = inputs.map((grid) => trial.upload(grid, 'dense'));
-  run(all, uploaded, 0);
-  const wanted = trial.download(all);
+  const all = run.blank([rows, heads, cols], 'dense');
+  const uploaded = inputs.map((grid) => run.upload(grid, 'dense'));
+  compute(all, uploaded, 0);
+  const wanted = run.download(all);
   expectThat(wanted.values.every(Number.isFinite), 'some outputs are not finite');
   for (const count of ROW_COUNTS.filter((count) => count < rows)) {
-    for (const first of [trial.random.below(rows - count), rows - count]) {
-      const out = trial.blank([count, heads, cols], 'padded');
-      const slices = inputs.map((grid) => trial.upload(grid.sliceRows(first, count), 'padded'));
-      run(out, slices, first);
-      trial.expectExactly(out, wanted.sliceRows(first, count), `${count} rows from row ${first}, against all ${rows}`);
+    for (const first of [run.random.below(rows - count), rows - count]) {
+      const out = run.blank([count, heads, cols], 'padded');
+      const slices = inputs.map((grid) => run.upload(grid.sliceRows(first, count), 'padded'));
+      compute(out, slices, first);
+      run.expectExactly(out, wanted.sliceRows(first, count), `${count} rows from row ${first}, against all ${rows}`);
     }
   }
 }

@@ -2,7 +2,7 @@
 import { createRequire } from 'node:module';
 import { resolve } from 'node:path';
 import { loadAddon } from '../../support/addons.js';
-import type { BackendAddon } from '../backend.js';
+import type { BackendAddon } from '../backend/backend.js';
 import { LEVELS, runConformance, type ConformanceResult, type Level } from './suite.js';
 
 const USAGE = `usage: main.js cpu|cuda|metal|FILE.node [${LEVELS.join('|')}] [REGEX for the names of cases]`;

@@ -1,9 +1,9 @@
 // A random expert in the released format, its float64 forward pass, and the ways its bytes can lie in memory.
-import { allocateAligned } from '../../drive-workers/aligned-memory.js';
+import { allocateAligned } from '../../drive-workers/slabs/aligned-memory.js';
 import { BLOCKS_PER_EXPERT } from '../../model/expert-geometry.js';
-import type { ExpertPiece } from '../backend.js';
+import type { ExpertPiece } from '../backend/backend.js';
 import { situ, tabulate } from './formulas.js';
-import type { Trial } from './trial.js';
+import type { CaseRun } from './case-run.js';
 
 const WEIGHTS = Float64Array.of(0, 0.5, 1, 1.5, 2, 3, 4, 6, -0, -0.5, -1, -1.5, -2, -3, -4, -6);
 const GROUP = 32;
@@ -15,15 +15,15 @@ export class Mxfp4Expert {
   private readonly bytes: Uint8Array;
 
   constructor(
-    private readonly trial: Trial,
+    private readonly run: CaseRun,
     readonly latent: number,
     readonly inner: number,
   ) {
     this.blockBytes = (latent * inner) / GROUP;
-    this.bytes = trial.random.bytes(this.blockBytes * BLOCKS_PER_EXPERT);
+    this.bytes = run.random.bytes(this.blockBytes * BLOCKS_PER_EXPERT);
     // Sized so that the activation sees values of a few units, where it bends.
     const least = 125 - Math.round(Math.log2(latent) / 2);
-    for (const matrix of MATRICES) this.changeScales(matrix, () => least + trial.random.below(4));
+    for (const matrix of MATRICES) this.changeScales(matrix, () => least + run.random.below(4));
   }
 
   changeScales(matrix: ExpertMatrix, change: (scale: number, index: number) => number): void {
@@ -41,26 +41,26 @@ export class Mxfp4Expert {
 
   /** One piece in the device's own memory. */
   upload(): ExpertPiece[] {
-    const { backend } = this.trial;
-    const buffer = this.trial.own(backend.allocate(16 + this.bytes.length));
+    const { backend } = this.run;
+    const buffer = this.run.own(backend.allocate(16 + this.bytes.length));
     backend.write(buffer, 16, this.bytes);
     return [{ buffer, offset: 16, blocks: BLOCKS_PER_EXPERT }];
   }
 
   /** As several drives land it: runs of blocks in host memory, in reverse order and only 4-byte aligned. */
   scatter(longestRun: number): ExpertPiece[] {
-    if (!this.trial.backend.info().sharesHostMemory) return this.upload();
+    if (!this.run.backend.info().sharesHostMemory) return this.upload();
     const host = allocateAligned(this.bytes.length + 4 * BLOCKS_PER_EXPERT).fill(0xff);
     const runs: Omit<ExpertPiece, 'buffer'>[] = [];
     for (let first = 0, offset = host.length; first < BLOCKS_PER_EXPERT;) {
-      // Drawn from the bytes, since a draw from the trial would give this backend other inputs than the rest.
+      // Drawn from the bytes, since a draw from the run would give this backend other inputs than the rest.
       const blocks = Math.min(1 + (this.bytes[first] % longestRun), BLOCKS_PER_EXPERT - first);
       offset -= blocks * this.blockBytes + 4;
       host.set(this.bytes.subarray(first * this.blockBytes, (first + blocks) * this.blockBytes), offset);
       runs.push({ offset, blocks });
       first += blocks;
     }
-    const buffer = this.trial.own(this.trial.backend.wrap(host));
+    const buffer = this.run.own(this.run.backend.wrap(host));
     return runs.map((run) => ({ ...run, buffer }));
   }
 

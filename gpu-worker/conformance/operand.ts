@@ -1,16 +1,16 @@
 // Lays a grid out in a buffer of its own, with NaN in every gap, so that a stray read or write shows.
-import { ElementType, type Backend, type Tensor } from '../backend.js';
+import { ElementType, type Backend, type Tensor } from '../backend/backend.js';
 import { Grid, shapeOf, type Shape } from './grid.js';
 
 /**
  * `dense` has no gaps. `padded` has gaps and rows at multiples of 16 bytes, and `headsFirst` is that with each head's
  * rows together. `loose` has rows at odd multiples of 4 bytes. `shifted` is dense, but starts at one.
  */
-export type Layout = 'dense' | 'padded' | 'headsFirst' | 'loose' | 'shifted';
+export type OperandLayout = 'dense' | 'padded' | 'headsFirst' | 'loose' | 'shifted';
 
 const GUARD_BYTES = 256;
 
-function arrange([rows, heads, cols]: Shape, type: ElementType, layout: Layout): Omit<Tensor, 'buffer'> {
+function arrange([rows, heads, cols]: Shape, type: ElementType, layout: OperandLayout): Omit<Tensor, 'buffer'> {
   const view = { type, rows, heads, cols, offset: GUARD_BYTES };
   if (layout === 'dense') return { ...view, headStride: cols, rowStride: heads * cols };
   if (layout === 'shifted') return { ...view, offset: GUARD_BYTES + 4, headStride: cols, rowStride: heads * cols };
@@ -32,7 +32,7 @@ export class Operand {
     private readonly backend: Backend,
     shape: Shape,
     type: ElementType,
-    layout: Layout,
+    layout: OperandLayout,
   ) {
     const view = arrange(shape, type, layout);
     const elements = (view.rows - 1) * view.rowStride + (view.heads - 1) * view.headStride + view.cols;

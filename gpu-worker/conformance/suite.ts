@@ -1,5 +1,5 @@
 // The one conformance suite: every backend must pass it, against float64 and against itself to the bit.
-import type { Backend } from '../backend.js';
+import type { Backend } from '../backend/backend.js';
 import { attentionCases } from './cases/attention.js';
 import { expertCases } from './cases/experts.js';
 import { kdaCases } from './cases/kda.js';
@@ -7,7 +7,7 @@ import { lineCases } from './cases/lines.js';
 import { matmulCases } from './cases/matmul.js';
 import { memoryCases } from './cases/memory.js';
 import { routeCases } from './cases/route.js';
-import { LEVELS, Trial, type Level } from './trial.js';
+import { LEVELS, CaseRun, type Level } from './case-run.js';
 
 export { LEVELS, type Level };
 
@@ -38,12 +38,12 @@ export function conformanceCases(deepest: Level): ConformanceCase[] {
       name,
       level,
       run(backend) {
-        const trial = new Trial(backend, name);
+        const run = new CaseRun(backend, name);
         try {
-          body(trial);
-          return trial.outputs;
+          body(run);
+          return run.outputs;
         } finally {
-          trial.close();
+          run.close();
         }
       },
     }));

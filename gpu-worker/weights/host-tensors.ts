@@ -1,6 +1,6 @@
 // Reads small tensors, and single rows of large ones, into the worker's own memory.
 import { closeSync, openSync, readSync } from 'node:fs';
-import { UserError } from '../../model/errors.js';
+import { UserError } from '../../support/errors.js';
 import type { TensorLocation } from '../../model/types.js';
 
 function readPieces(file: string, offsets: readonly number[], pieceBytes: number): ArrayBuffer {

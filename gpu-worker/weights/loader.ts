@@ -1,13 +1,13 @@
 // Puts weights where the device can use them for as long as it is open.
-import { RangeReader } from '../../drive-workers/range-reader.js';
+import { RangeReader } from '../../drive-workers/sources/range-reader.js';
 import type { TensorLocation } from '../../model/types.js';
 import { roundUp } from '../../support/units.js';
-import { Arena, TENSOR_ALIGNMENT } from '../arena.js';
-import { Stream, type Backend, type Tensor } from '../backend.js';
-import { drain } from '../device.js';
-import { byteLength, matrix } from '../tensor.js';
+import { Arena, TENSOR_ALIGNMENT } from '../backend/arena.js';
+import { Stream, type Backend, type Tensor } from '../backend/backend.js';
+import { drain } from '../backend/device.js';
+import { byteLength, matrix } from '../backend/tensor.js';
 import { readFloats } from './host-tensors.js';
-import { HostImage, imageBytes } from './images.js';
+import { HostWeightBuffer, weightBufferBytes } from './buffers.js';
 
 /** What `matmul` takes. */
 export interface Matrix {
@@ -21,7 +21,7 @@ export const STAGING_BYTES = 128 << 20;
 export class WeightLoader {
   private vectors: Arena | undefined;
   private vectorRoom = 0;
-  private staging: HostImage | undefined;
+  private staging: HostWeightBuffer | undefined;
 
   constructor(
     private readonly backend: Backend,
@@ -51,7 +51,7 @@ export class WeightLoader {
 
   /** Matrices in host memory, from where a device with memory of its own must still upload them. */
   async inHostMemory(group: readonly TensorLocation[]): Promise<Tensor[]> {
-    const tensors = await new HostImage(this.backend, imageBytes(group)).read(this.reader, group);
+    const tensors = await new HostWeightBuffer(this.backend, weightBufferBytes(group)).read(this.reader, group);
     for (const { bytes } of group) this.onLoaded(bytes);
     return tensors;
   }
@@ -59,7 +59,7 @@ export class WeightLoader {
   /** Matrices that operations can use. */
   async onDevice(group: readonly TensorLocation[]): Promise<Tensor[]> {
     if (this.backend.info().sharesHostMemory) return this.inHostMemory(group);
-    const buffer = this.backend.allocate(imageBytes(group));
+    const buffer = this.backend.allocate(weightBufferBytes(group));
     const tensors: Tensor[] = [];
     let offset = 0;
     for (const location of group) {
@@ -82,7 +82,7 @@ export class WeightLoader {
         bytes: count * rowBytes,
         shape: [count, cols],
       };
-      this.staging ??= new HostImage(this.backend, RangeReader.spanBytes(STAGING_BYTES));
+      this.staging ??= new HostWeightBuffer(this.backend, RangeReader.spanBytes(STAGING_BYTES));
       const [staged] = await this.staging.read(this.reader, [part]);
       const target = offset + row * rowBytes;
       this.backend.copyBytes(Stream.transfer, buffer, target, staged.buffer, staged.offset, byteLength(staged));

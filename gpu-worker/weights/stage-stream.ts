@@ -2,11 +2,11 @@
 //
 // Stages that the device cannot keep pass through one slot per kind. The kinds take turns, so the next attention
 // stage loads while this layer's MLP runs, and the next MLP stage while the attention runs.
-import type { RangeReader } from '../../drive-workers/range-reader.js';
+import type { RangeReader } from '../../drive-workers/sources/range-reader.js';
 import type { TensorLocation } from '../../model/types.js';
-import { Stream, type Backend, type BufferHandle, type Tensor } from '../backend.js';
-import { drain } from '../device.js';
-import { HostImage, imageBytes, upload } from './images.js';
+import { Stream, type Backend, type BufferHandle, type Tensor } from '../backend/backend.js';
+import { drain } from '../backend/device.js';
+import { HostWeightBuffer, weightBufferBytes, upload } from './buffers.js';
 import type { WeightLoader } from './loader.js';
 
 export type Tier = 'vram' | 'ram' | 'disk';
@@ -14,7 +14,7 @@ export type Tier = 'vram' | 'ram' | 'disk';
 type Group = readonly TensorLocation[];
 
 /** The slot that streaming these stages needs. */
-export const slotBytes = (groups: readonly Group[]): number => Math.max(0, ...groups.map(imageBytes));
+export const slotBytes = (groups: readonly Group[]): number => Math.max(0, ...groups.map(weightBufferBytes));
 
 interface Arrival {
   readonly tensors: Tensor[];
@@ -26,7 +26,7 @@ export class StageStream {
   /** Per layer: usable as it is, or (in RAM beside a discrete GPU) ready to upload. */
   private readonly kept: (Tensor[] | undefined)[] = [];
   private readonly streamed: readonly number[];
-  private readonly hostSlot: HostImage | undefined;
+  private readonly hostSlot: HostWeightBuffer | undefined;
   private readonly deviceSlot: BufferHandle | undefined;
   private occupant: { readonly layer: number; readonly arrival: Promise<Arrival> } | undefined;
 
@@ -40,7 +40,7 @@ export class StageStream {
     this.streamed = [...tiers.keys()].filter((layer) => tiers[layer] !== (sharesHostMemory ? 'ram' : 'vram'));
     const hostBytes = slotBytes(groups.filter((_, layer) => tiers[layer] === 'disk'));
     const deviceBytes = sharesHostMemory ? 0 : slotBytes(this.streamed.map((layer) => groups[layer]));
-    if (hostBytes > 0) this.hostSlot = new HostImage(backend, hostBytes);
+    if (hostBytes > 0) this.hostSlot = new HostWeightBuffer(backend, hostBytes);
     if (deviceBytes > 0) this.deviceSlot = backend.allocate(deviceBytes);
   }
 

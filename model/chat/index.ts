@@ -2,4 +2,4 @@
 export { OutputParser, type FinishReason, type OutputDelta, type ToolCall } from './output-parser.js';
 export { encodeChat, renderChat, type RenderedChat } from './render.js';
 export { ChatRequestError } from './request-fields.js';
-export type { Segment } from './segments.js';
+export type { PromptText } from './segments.js';

@@ -1,18 +1,18 @@
 // Renders a request's `messages`.
 import { moreToolsNote } from './notes.js';
 import type { Fields } from './request-fields.js';
-import { element, message, text, type Segment } from './segments.js';
+import { element, message, text, type PromptText } from './segments.js';
 import { OpenCalls, readCalls, renderCalls, type Call } from './tool-calls.js';
 
 const ROLES = ['system', 'developer', 'user', 'assistant', 'tool'];
 
-function partText(part: Fields): Segment[] {
+function partText(part: Fields): PromptText[] {
   const type = part.requiredString('type');
   if (type === 'image' || type === 'image_url') throw part.error('type', `is ${type}, but only text is supported`);
   return text(part.requiredString('text'));
 }
 
-function content(source: Fields): Segment[] {
+function content(source: Fields): PromptText[] {
   const value = source.value('content') ?? '';
   if (typeof value === 'string') return text(value);
   if (!Array.isArray(value)) throw source.error('content', 'must be a string or an array of parts');
@@ -27,7 +27,7 @@ function roleOf(source: Fields): string {
   return role === 'developer' ? 'system' : role;
 }
 
-function assistant(source: Fields, calls: readonly Call[], thinking: boolean): Segment[] {
+function assistant(source: Fields, calls: readonly Call[], thinking: boolean): PromptText[] {
   const [preferred, other] = [source.string('reasoning_content'), source.string('reasoning')];
   return message({ role: 'assistant', name: nameOf(source) }, [
     ...(thinking ? element('think', {}, text(preferred || (other ?? ''))) : []),
@@ -36,7 +36,7 @@ function assistant(source: Fields, calls: readonly Call[], thinking: boolean): S
   ]);
 }
 
-function plain(source: Fields, role: string): Segment[] {
+function plain(source: Fields, role: string): PromptText[] {
   const tools = role === 'system' ? source.array('tools') : [];
   return tools.length > 0 ? moreToolsNote(tools) : message({ role, name: nameOf(source) }, content(source));
 }
@@ -46,9 +46,9 @@ export function leadingSystemMessages(sources: readonly Fields[]): number {
   return first < 0 ? sources.length : first;
 }
 
-export function renderMessages(sources: readonly Fields[], thinking: boolean): Segment[] {
+export function renderMessages(sources: readonly Fields[], thinking: boolean): PromptText[] {
   const roles = sources.map(roleOf);
-  const rendered: Segment[][] = [];
+  const rendered: PromptText[][] = [];
   let open = new OpenCalls([]);
   for (let at = 0; at < sources.length;) {
     const first = at++;

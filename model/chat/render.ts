@@ -5,10 +5,10 @@ import { JsonNestingError, JsonSyntaxError, readJson, type Json } from './json-r
 import { leadingSystemMessages, renderMessages } from './messages.js';
 import { effortNote, jsonObjectNote, jsonSchemaNote, mustCallNote, mustNotCallNote, toolsNote } from './notes.js';
 import { ChatRequestError, Fields } from './request-fields.js';
-import { openTag, type Segment } from './segments.js';
+import { openTag, type PromptText } from './segments.js';
 
 export interface RenderedChat {
-  readonly segments: readonly Segment[];
+  readonly segments: readonly PromptText[];
   /** Whether the prompt leaves the model inside its `think` element. */
   readonly thinking: boolean;
   /** How many system messages begin the prompt, the renderer's own included. */
@@ -42,12 +42,12 @@ function effortOf(request: Fields): string | undefined {
   return EFFORTS.get(given);
 }
 
-function toolChoiceNote(choice: Json): Segment[] {
+function toolChoiceNote(choice: Json): PromptText[] {
   if (choice === 'required') return mustCallNote();
   return choice === 'none' ? mustNotCallNote() : [];
 }
 
-function formatNote(format: Fields | undefined): Segment[] {
+function formatNote(format: Fields | undefined): PromptText[] {
   if (format?.value('type') === 'json_object') return jsonObjectNote();
   if (format?.value('type') !== 'json_schema') return [];
   const wrapper = format.value('json_schema');

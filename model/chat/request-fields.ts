@@ -1,5 +1,5 @@
 // Typed access to a chat request, with errors that name the field at fault.
-import { UserError } from '../errors.js';
+import { UserError } from '../../support/errors.js';
 import type { Json, JsonObject } from './json-reader.js';
 
 export class ChatRequestError extends UserError {

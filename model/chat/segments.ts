@@ -2,28 +2,29 @@
 // so nothing that a client sends can become one.
 import { Marker } from '../stop-ids.js';
 
-export type Segment = readonly [text: string, allowSpecial: boolean];
+export type PromptText = readonly [text: string, allowSpecial: boolean];
 /** In order. An undefined value leaves its attribute out. */
 export type Attributes = Readonly<Record<string, string | undefined>>;
 
-export const text = (...parts: string[]): Segment[] => parts.filter((part) => part !== '').map((part) => [part, false]);
+export const text = (...parts: string[]): PromptText[] =>
+  parts.filter((part) => part !== '').map((part) => [part, false]);
 
 const escape = (value: string): string => value.replaceAll('&', '&amp;').replaceAll('"', '&quot;');
 
-export function openTag(name: string, attributes: Attributes = {}): Segment[] {
+export function openTag(name: string, attributes: Attributes = {}): PromptText[] {
   const written = Object.entries(attributes).flatMap(([key, value]) =>
     value === undefined ? [] : text(` ${key}`, '="', escape(value), '"'),
   );
   return [[Marker.open, true], [name, false], ...written, [Marker.sep, true]];
 }
 
-export function element(name: string, attributes: Attributes, body: readonly Segment[]): Segment[] {
+export function element(name: string, attributes: Attributes, body: readonly PromptText[]): PromptText[] {
   return [...openTag(name, attributes), ...body, [Marker.close, true], [name, false], [Marker.sep, true]];
 }
 
-export function message(attributes: Attributes, body: readonly Segment[]): Segment[] {
+export function message(attributes: Attributes, body: readonly PromptText[]): PromptText[] {
   return [...element('message', attributes, body), [Marker.endOfMessage, true]];
 }
 
 /** A system message that the renderer adds. */
-export const note = (type: string, body: string): Segment[] => message({ role: 'system', type }, text(body));
+export const note = (type: string, body: string): PromptText[] => message({ role: 'system', type }, text(body));

@@ -2,12 +2,12 @@
 import { JsonNestingError, JsonNumber, readLeadingObject, type Json, type JsonMember } from './json-reader.js';
 import { spacedJson } from './python-json.js';
 import type { Fields } from './request-fields.js';
-import { element, text, type Segment } from './segments.js';
+import { element, text, type PromptText } from './segments.js';
 
 export interface Call {
   readonly id: string | undefined;
   readonly name: string;
-  readonly body: readonly Segment[];
+  readonly body: readonly PromptText[];
 }
 
 function typeOf(value: Json): string {
@@ -16,10 +16,10 @@ function typeOf(value: Json): string {
   return Array.isArray(value) ? 'array' : typeof value;
 }
 
-const argument = ({ key, value, source }: JsonMember): Segment[] =>
+const argument = ({ key, value, source }: JsonMember): PromptText[] =>
   element('argument', { key, type: typeOf(value) }, text(typeof value === 'string' ? value : source));
 
-function renderArguments(call: Fields): Segment[] {
+function renderArguments(call: Fields): PromptText[] {
   const given = call.value('arguments') ?? '';
   if (given instanceof Map)
     return [...given].flatMap(([key, value]) => argument({ key, value, source: spacedJson(value) }));
@@ -41,7 +41,7 @@ export function readCalls(message: Fields): Call[] {
   });
 }
 
-export function renderCalls(calls: readonly Call[]): Segment[] {
+export function renderCalls(calls: readonly Call[]): PromptText[] {
   const rendered = calls.flatMap(({ name, body }, index) =>
     element('call', { tool: name, index: String(index + 1) }, body),
   );

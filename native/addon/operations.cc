@@ -186,18 +186,18 @@ void readPieces(const Call& call, const Argument& pieces, int64_t blockBytes, Ex
 
 std::vector<ExpertJob> readJobs(const Call& call, const Argument& list, int64_t blockBytes, int64_t slotCount) {
   std::vector<ExpertJob> jobs;
-  std::vector<int32_t> slots;
+  std::vector<int32_t> outputs;
   for (uint32_t index = 0, count = list.length(); index < count; ++index) {
     const Argument entry = list.element(index);
     ExpertJob job;
     readPieces(call, entry.field("pieces"), blockBytes, job);
-    job.slots = entry.field("slots").int32s();
-    slots.insert(slots.end(), job.slots.begin(), job.slots.end());
-    if (!job.slots.empty()) jobs.push_back(std::move(job));
+    job.outputs = entry.field("outputs").int32s();
+    outputs.insert(outputs.end(), job.outputs.begin(), job.outputs.end());
+    if (!job.outputs.empty()) jobs.push_back(std::move(job));
   }
-  std::sort(slots.begin(), slots.end());
-  require(slots.empty() || (slots.front() >= 0 && slots.back() < slotCount), "a slot lies outside out");
-  require(std::adjacent_find(slots.begin(), slots.end()) == slots.end(), "a slot is named twice");
+  std::sort(outputs.begin(), outputs.end());
+  require(outputs.empty() || (outputs.front() >= 0 && outputs.back() < slotCount), "a slot lies outside out");
+  require(std::adjacent_find(outputs.begin(), outputs.end()) == outputs.end(), "a slot is named twice");
   return jobs;
 }
 
@@ -214,9 +214,9 @@ void experts(Call& call) {
 }
 
 void combine(Call& call) {
-  const auto out = call.output("out"), slots = call.input("slots");
-  out.shaped(slots.rows, 1, slots.cols);
-  call.device.backend().combine(out, slots, call.input("shares").shaped(slots.rows, 1, slots.heads));
+  const auto out = call.output("out"), outputs = call.input("outputs");
+  out.shaped(outputs.rows, 1, outputs.cols);
+  call.device.backend().combine(out, outputs, call.input("shares").shaped(outputs.rows, 1, outputs.heads));
 }
 
 void argmax(Call& call) {

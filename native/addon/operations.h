@@ -1,4 +1,4 @@
-// The calls of gpu-worker/backend.ts that return nothing.
+// The calls of gpu-worker/backend/backend.ts that return nothing.
 #pragma once
 
 #include "addon/argument.h"

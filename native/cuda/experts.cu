@@ -80,11 +80,11 @@ class Batcher {
       : workspace_(workspace), out_(out), x_(x), hidden_(hidden), inner_(inner), caps_(caps), groupRows_(groupRows) {}
 
   void add(const ExpertJob& job) {
-    for (size_t first = 0; first < job.slots.size(); first += groupRows_) {
-      const int rows = static_cast<int>(std::min<size_t>(groupRows_, job.slots.size() - first));
+    for (size_t first = 0; first < job.outputs.size(); first += groupRows_) {
+      const int rows = static_cast<int>(std::min<size_t>(groupRows_, job.outputs.size() - first));
       if (groups_ == Batch::kMaxGroups || slots_ + rows > Batch::kMaxSlots) flush();
       batch_.entries[groups_++] = {job.blocks[0].as<uint8_t>(), slots_, rows};
-      std::copy_n(job.slots.begin() + first, rows, batch_.slots + slots_);
+      std::copy_n(job.outputs.begin() + first, rows, batch_.slots + slots_);
       slots_ += rows;
       largestGroup_ = std::max(largestGroup_, rows);
     }
@@ -128,7 +128,7 @@ void experts(Workspace workspace, View out, View x, const std::vector<ExpertJob>
   float* hidden = workspace.take<float>(size_t{Batch::kMaxSlots} * inner);
   Batcher small(workspace, out, x, hidden, inner, caps, few::kGroupRows);
   Batcher large(workspace, out, x, hidden, inner, caps, many::kGroupRows);
-  for (const ExpertJob& job : jobs) (job.slots.size() <= kFewSlots ? small : large).add(job);
+  for (const ExpertJob& job : jobs) (job.outputs.size() <= kFewSlots ? small : large).add(job);
   small.flush();
   large.flush();
 }

@@ -1,4 +1,4 @@
-// The launchers behind each of the backend's operations. gpu-worker/backend.ts defines what they compute.
+// The launchers behind each of the backend's operations. gpu-worker/backend/backend.ts defines what they compute.
 #pragma once
 
 #include "cuda/launch.cuh"

@@ -1,4 +1,4 @@
-// The JavaScript face of direct I/O. drive-workers/io-addon.ts gives its types. Every offset and length is checked.
+// The JavaScript face of direct I/O. drive-workers/sources/io-addon.ts gives its types. Every offset and length is checked.
 // A result may arrive while its thread is being ended, when JavaScript can no longer be called or thrown to.
 #define NODE_API_SWALLOW_UNTHROWABLE_EXCEPTIONS
 

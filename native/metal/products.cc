@@ -49,8 +49,8 @@ struct Round {
 std::vector<Round> roundsOf(const std::vector<ExpertJob>& jobs) {
   std::vector<Round> rounds;
   for (const ExpertJob& job : jobs) {
-    for (size_t first = 0; first < job.slots.size(); first += kSlotsPerLaunch) {
-      const size_t slots = std::min<size_t>(kSlotsPerLaunch, job.slots.size() - first);
+    for (size_t first = 0; first < job.outputs.size(); first += kSlotsPerLaunch) {
+      const size_t slots = std::min<size_t>(kSlotsPerLaunch, job.outputs.size() - first);
       if (rounds.empty() || rounds.back().slots + slots > kSlotsPerRound) rounds.emplace_back();
       rounds.back().groups.push_back({&job, first, slots, rounds.back().slots});
       rounds.back().slots += slots;
@@ -74,7 +74,7 @@ class ProductWave {
     arguments.cols = narrow(cols_);
     for (size_t i = 0; i < group.slots; ++i) {
       std::tie(arguments.xAt[i], arguments.outAt[i]) =
-          place(group.job->slots[group.firstSlot + i], group.firstScratchRow + i);
+          place(group.job->outputs[group.firstSlot + i], group.firstScratchRow + i);
     }
     const Address* blocks = &group.job->blocks[static_cast<int>(matrix) * kBlocksPerMatrix];
     const int64_t outputsPerBlock = outputs_ / kWeightBlocks;

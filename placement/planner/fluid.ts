@@ -1,5 +1,5 @@
 // When drives would finish if blocks could be split without limit: a quick bound for comparing layouts.
-import { drivesOf, level } from '../../drive-workers/dispatch-level.js';
+import { drivesOf, level } from '../../drive-workers/dispatch/level.js';
 
 const EFFORT = { tolerance: 0.01, sweeps: 40 };
 

@@ -1,15 +1,15 @@
 // Chooses slices and replicas within the drives' capacities. It touches no file.
-import { holderMasks } from '../../drive-workers/dispatch-stretches.js';
-import { UserError } from '../../model/errors.js';
+import { holderMasks } from '../../drive-workers/dispatch/stretches.js';
+import { UserError } from '../../support/errors.js';
 import { BLOCKS_PER_EXPERT, expertIndex, type ExpertGeometry } from '../../model/expert-geometry.js';
 import { formatBytes, sum } from '../../support/units.js';
-import { ALL_BLOCKS, blocksOf, countOf, hasBlock, rangesOf, type BlockSet } from '../block-set.js';
-import { expertCount, heldBlocks, layoutFrom, rankExperts, type Layout } from '../plan.js';
-import { syntheticLayers, type LayerReads } from '../simulator/workload.js';
+import { ALL_BLOCKS, blocksOf, countOf, hasBlock, rangesOf, type BlockSet } from './block-set.js';
+import { expertCount, heldBlocks, layoutFrom, rankExperts, type Layout } from './plan.js';
+import { syntheticLayers, type SimulatedLayer } from '../simulator/workload.js';
 import { storeOverhead } from '../store/store.js';
 import { fluidFinishes } from './fluid.js';
 import { chooseSlices } from './slices.js';
-import { chooseWidths, type Room, type Tier } from './widths.js';
+import { chooseWidths, type Room, type UsageTier } from './widths.js';
 
 export interface PlannerDrive {
   /** Bytes a second, and bytes. */
@@ -45,7 +45,7 @@ class Planner {
   private readonly copies: number;
   private readonly rooms: Room[];
   /** By pattern of `existing`. */
-  private readonly needs: Pick<Tier, 'need' | 'reach'>[];
+  private readonly needs: Pick<UsageTier, 'need' | 'reach'>[];
   private readonly ranking: number[];
 
   constructor(private readonly input: PlannerInput) {
@@ -85,7 +85,7 @@ class Planner {
     return judged.reduce((leader, next) => (next.time < leader.time * 0.99 ? next : leader)).layout;
   }
 
-  private timeOf({ patterns, patternOf }: Layout, layers: readonly LayerReads[]): number {
+  private timeOf({ patterns, patternOf }: Layout, layers: readonly SimulatedLayer[]): number {
     const { geometry, drives } = this.input;
     const rates = drives.map(({ rate }) => rate);
     const holders = patterns.map((sets) => holderMasks(sets.map(rangesOf)).held);
@@ -96,7 +96,7 @@ class Planner {
     return sum(times);
   }
 
-  private needOf(sets: readonly BlockSet[]): Pick<Tier, 'need' | 'reach'> {
+  private needOf(sets: readonly BlockSet[]): Pick<UsageTier, 'need' | 'reach'> {
     const fixed = sets.filter((_, drive) => this.input.drives[drive].isFixed);
     const missing = blocksOf(ALL_BLOCKS)
       .map((block) => this.copies - fixed.filter((set) => hasBlock(set, block)).length)
@@ -140,12 +140,12 @@ class Planner {
     return layout.patterns.some(({ length }) => length === 0) ? undefined : layout;
   }
 
-  private tiers(concentrated: readonly (number | undefined)[], keepsExisting: boolean): Tier[] {
+  private tiers(concentrated: readonly (number | undefined)[], keepsExisting: boolean): UsageTier[] {
     const { existing, rooms } = this;
     const held = heldBlocks(existing);
     const keeps = rooms.map(({ blocks }, drive) => keepsExisting && held[drive] <= blocks);
     const leasts = existing.patterns.map((sets) => sets.map((set, drive) => (keeps[drive] ? countOf(set) : 0)));
-    const tiers = new Map<string, Tier & { experts: number[] }>();
+    const tiers = new Map<string, UsageTier & { experts: number[] }>();
     this.ranking.forEach((expert, rank) => {
       const pattern = existing.patternOf[expert];
       const least = leasts[pattern];

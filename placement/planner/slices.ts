@@ -1,7 +1,7 @@
 // Decides which blocks of one expert each drive holds, given how many, and changes as little as it can.
-import { drivesOf } from '../../drive-workers/dispatch-level.js';
+import { drivesOf } from '../../drive-workers/dispatch/level.js';
 import { BLOCKS_PER_EXPERT } from '../../model/expert-geometry.js';
-import { blocksOf, rangeSet, unionOf, type BlockSet } from '../block-set.js';
+import { blocksOf, rangeSet, unionOf, type BlockSet } from './block-set.js';
 import { apportion } from './apportion.js';
 import { fluidFinishes } from './fluid.js';
 

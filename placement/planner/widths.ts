@@ -4,7 +4,7 @@ import { sum } from '../../support/units.js';
 import { apportion } from './apportion.js';
 
 /** Experts that are alike for this decision. Amounts are blocks of one expert; lists are by drive. */
-export interface Tier {
+export interface UsageTier {
   readonly experts: readonly number[];
   /** What the drives must hold between them, and the most of it that one can supply. */
   readonly need: number;
@@ -20,7 +20,7 @@ export interface Room {
 }
 
 /** Totals by tier and drive, or undefined if the needs do not fit. */
-function meetNeeds(tiers: readonly Tier[], left: number[]): number[][] | undefined {
+function meetNeeds(tiers: readonly UsageTier[], left: number[]): number[][] | undefined {
   const totals = tiers.map(({ experts, least }) => least.map((width) => width * experts.length));
   const limits = tiers.map(({ experts, reach, least, most }) =>
     most.map((width, drive) => Math.max(0, Math.min(width, reach) - least[drive]) * experts.length),
@@ -47,7 +47,13 @@ function meetNeeds(tiers: readonly Tier[], left: number[]): number[][] | undefin
 }
 
 /** Raises the drive's slices to one whole width, which keeps patterns few and replanning quiet. */
-function spendSpare(tiers: readonly Tier[], totals: number[][], drive: number, spare: number, fairWidth: number): void {
+function spendSpare(
+  tiers: readonly UsageTier[],
+  totals: number[][],
+  drive: number,
+  spare: number,
+  fairWidth: number,
+): void {
   for (let width = 1; width <= BLOCKS_PER_EXPERT; width += 1) {
     const gaps = tiers.map(({ experts, most }, tier) =>
       Math.max(0, Math.min(width, most[drive]) * experts.length - totals[tier][drive]),
@@ -63,7 +69,7 @@ function spendSpare(tiers: readonly Tier[], totals: number[][], drive: number, s
 }
 
 /** Widths by drive and expert, or undefined if the experts cannot be covered within these bounds. */
-export function chooseWidths(tiers: readonly Tier[], rooms: readonly Room[]): Uint8Array[] | undefined {
+export function chooseWidths(tiers: readonly UsageTier[], rooms: readonly Room[]): Uint8Array[] | undefined {
   const left = rooms.map(({ blocks }) => blocks);
   const totals = meetNeeds(tiers, left);
   if (!totals) return undefined;

@@ -1,7 +1,7 @@
 // The layouts that simpler engines use, to compare with. Both keep experts whole.
 import { BLOCKS_PER_EXPERT, type ExpertGeometry } from '../../model/expert-geometry.js';
-import { ALL_BLOCKS } from '../block-set.js';
-import { expertCount, layoutFrom, rankExperts, type Layout } from '../plan.js';
+import { ALL_BLOCKS } from '../planner/block-set.js';
+import { expertCount, layoutFrom, rankExperts, type Layout } from '../planner/plan.js';
 import { capacityInBlocks } from '../planner/planner.js';
 
 /** One home per expert, whatever the drives' rates and sizes. */

@@ -1,13 +1,13 @@
 // Simulates a plan beside simpler layouts, on its first 1 to N drives. The result is what `simulate --json` prints.
-import { UserError } from '../../model/errors.js';
+import { UserError } from '../../support/errors.js';
 import type { ExpertGeometry } from '../../model/expert-geometry.js';
 import { sum } from '../../support/units.js';
-import { effectiveRate, heldBlocks, modelBytes, type Layout, type Plan } from '../plan.js';
+import { effectiveRate, heldBlocks, modelBytes, type Layout, type Plan } from '../planner/plan.js';
 import { planLayout, type PlannerDrive } from '../planner/planner.js';
 import { storeOverhead } from '../store/store.js';
 import { rankedReplicaLayout, roundRobinLayout } from './baselines.js';
-import { simulateLayers, type Outcome, type Slowdown } from './simulator.js';
-import type { LayerReads } from './workload.js';
+import { simulateLayers, type SimulationResult, type Slowdown } from './simulator.js';
+import type { SimulatedLayer } from './workload.js';
 
 export interface Summary {
   /** Mean time to a layer's last read, over the floor. */
@@ -48,10 +48,10 @@ export interface SimulationReport extends Summary {
 export interface Comparison {
   readonly report: SimulationReport;
   /** On all the drives. */
-  readonly outcomes: Record<Strategy, Outcome>;
+  readonly outcomes: Record<Strategy, SimulationResult>;
 }
 
-export function summarize({ times, floors }: Outcome, { layers }: ExpertGeometry): Summary {
+export function summarize({ times, floors }: SimulationResult, { layers }: ExpertGeometry): Summary {
   const sorted = times.toSorted((a, b) => a - b);
   const quantile = (share: number): number => sorted[Math.ceil(share * sorted.length) - 1];
   const mean = sum(times) / times.length;
@@ -94,7 +94,7 @@ function planFewer(plan: Plan, all: readonly PlannerDrive[], count: number) {
 
 export function compareLayouts(
   plan: Plan,
-  layers: readonly LayerReads[],
+  layers: readonly SimulatedLayer[],
   { workload, slowdown }: { workload: SimulationReport['workload']; slowdown?: Slowdown },
 ): Comparison {
   const { geometry, usage } = plan;

@@ -1,7 +1,7 @@
 // Draws a simulation as one HTML page.
 import * as Plot from '@observablehq/plot';
-import { chart, heading, page, PALETTE, paragraph, table, type Html } from '../report-page.js';
-import { threeDigits } from '../text-table.js';
+import { chart, heading, page, PALETTE, paragraph, table, type Html } from '../../support/report/page.js';
+import { threeDigits } from '../../support/text-table.js';
 import { STRATEGIES, STRATEGY_NAMES, type Comparison, type Strategy } from './comparison.js';
 import { conditionsOf, driveCells, headlineOf, ladderCells, ladderNote, tailCells } from './report-text.js';
 

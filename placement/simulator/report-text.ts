@@ -1,6 +1,6 @@
 // A simulation in words and tables, for the terminal and for the HTML report.
 import { formatBytes, formatRate } from '../../support/units.js';
-import { percent, textTable, threeDigits } from '../text-table.js';
+import { percent, textTable, threeDigits } from '../../support/text-table.js';
 import { STRATEGIES, STRATEGY_NAMES, type SimulationReport } from './comparison.js';
 import { LATENCY_MS } from './simulator.js';
 

@@ -1,11 +1,11 @@
 // Runs the real dispatcher against modelled drives on a virtual clock, in milliseconds.
 // A drive moves one read's bytes at a time, and each read's latency overlaps the reads before it.
-import { Dispatcher, type Order } from '../../drive-workers/dispatcher.js';
+import { Dispatcher, type Order } from '../../drive-workers/dispatch/dispatcher.js';
 import type { ExpertGeometry } from '../../model/expert-geometry.js';
 import { sum } from '../../support/units.js';
-import { rangesOf } from '../block-set.js';
-import { plannedBlocks, type Layout } from '../plan.js';
-import { randomNumbers, type LayerReads } from './workload.js';
+import { rangesOf } from '../planner/block-set.js';
+import { plannedBlocks, type Layout } from '../planner/plan.js';
+import { randomNumbers, type SimulatedLayer } from './workload.js';
 
 export const LATENCY_MS = 0.1;
 /** As the supply sets it for files of real-size experts. */
@@ -22,7 +22,7 @@ export interface Simulation {
   /** Bytes a second, by drive. */
   readonly rates: readonly number[];
   readonly layout: Layout;
-  readonly layers: readonly LayerReads[];
+  readonly layers: readonly SimulatedLayer[];
   readonly slowdown?: Slowdown;
   /** Never splits an expert that one drive holds whole, as simpler engines do. */
   readonly wholeExperts?: boolean;
@@ -36,7 +36,7 @@ export interface SimulatedRead {
   readonly end: number;
 }
 
-export interface Outcome {
+export interface SimulationResult {
   /** By layer: the time to its last read, and its bytes over the healthy drives' total rate. */
   readonly times: readonly number[];
   readonly floors: readonly number[];
@@ -51,7 +51,12 @@ interface Transfer extends SimulatedRead {
 }
 
 /** `blockMs` is what a block takes on each drive. Returns the layer's reads in order of their ends. */
-function runLayer(dispatcher: Dispatcher<undefined>, reads: LayerReads, blockMs: number[], origin: number): Transfer[] {
+function runLayer(
+  dispatcher: Dispatcher<undefined>,
+  reads: SimulatedLayer,
+  blockMs: number[],
+  origin: number,
+): Transfer[] {
   for (const expert of reads.experts) dispatcher.add(reads.layer, expert, 'demand', undefined);
   const freeAt = blockMs.map(() => 0);
   const pending: Transfer[] = [];
@@ -71,7 +76,14 @@ function runLayer(dispatcher: Dispatcher<undefined>, reads: LayerReads, blockMs:
   }
 }
 
-export function simulateLayers({ geometry, rates, layout, layers, slowdown, wholeExperts }: Simulation): Outcome {
+export function simulateLayers({
+  geometry,
+  rates,
+  layout,
+  layers,
+  slowdown,
+  wholeExperts,
+}: Simulation): SimulationResult {
   // The dispatcher never cuts an expert of a few bytes, so whole reads are the same drives in a larger unit.
   const unit = wholeExperts ? geometry.blockBytes : 1;
   const held = { ...layout, geometry };

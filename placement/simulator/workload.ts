@@ -1,8 +1,8 @@
 // The layers that a simulation reads: a trace's rows one at a time, as decoding meets them, or synthetic ones.
 import type { ExpertGeometry } from '../../model/expert-geometry.js';
-import type { TraceLine } from '../usage-trace.js';
+import type { TraceLine } from '../planner/usage-trace.js';
 
-export interface LayerReads {
+export interface SimulatedLayer {
   readonly layer: number;
   readonly experts: readonly number[];
 }
@@ -14,7 +14,7 @@ export function randomNumbers(seed: number): () => number {
   return () => (state = (state * 48_271) % modulus) / modulus;
 }
 
-export const traceLayers = (trace: readonly TraceLine[]): LayerReads[] =>
+export const traceLayers = (trace: readonly TraceLine[]): SimulatedLayer[] =>
   trace.flatMap(({ layer, rows }) => rows.map((row) => ({ layer, experts: [...new Set(row)] })));
 
 /** Independent draws, of which `trust` follow the usage and the rest are uniform. */
@@ -23,7 +23,7 @@ export function syntheticLayers(
   count: number,
   usage?: Float64Array,
   trust = 0.95,
-): LayerReads[] {
+): SimulatedLayer[] {
   const random = randomNumbers(1);
   return Array.from({ length: count }, (_, at) => {
     const row = at % layers;

@@ -2,7 +2,7 @@
 import { crc32c, decodeScale4, encodeScale4 } from '../../drive-workers/blocks.js';
 import { recodedBlockBytes, scaleBaseOf, type BlockRun } from '../../drive-workers/holder.js';
 import { BLOCKS_PER_EXPERT } from '../../model/expert-geometry.js';
-import { blocksOf, countOf, hasBlock, rangeSet, rangesOf, type BlockSet } from '../block-set.js';
+import { blocksOf, countOf, hasBlock, rangeSet, rangesOf, type BlockSet } from '../planner/block-set.js';
 import type { Extent } from './layer-index.js';
 
 const SCALE_BLOCKS = [16, 33, 50];

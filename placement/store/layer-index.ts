@@ -2,7 +2,7 @@
 // Records are only appended, have one size and check themselves, so a torn or damaged one costs only itself.
 import { crc32c } from '../../drive-workers/blocks.js';
 import { BLOCKS_PER_EXPERT } from '../../model/expert-geometry.js';
-import { ALL_BLOCKS, type BlockSet } from '../block-set.js';
+import { ALL_BLOCKS, type BlockSet } from '../planner/block-set.js';
 
 export const HEADER_BYTES = 64;
 export const RECORD_BYTES = 32 + 4 * BLOCKS_PER_EXPERT;

@@ -1,12 +1,12 @@
 // Finds a plan's stores, wherever their drives are mounted now, and opens them for reading.
 import type { Drive, Holder } from '../../drive-workers/holder.js';
 import { isUrl } from '../../drive-workers/holder.js';
-import { messageOf, UserError } from '../../model/errors.js';
+import { messageOf, UserError } from '../../support/errors.js';
 import { expertGeometry } from '../../model/expert-geometry.js';
 import type { Checkpoint } from '../../model/types.js';
-import type { DriveSpec } from '../drive-spec.js';
-import { isSameGeometry, loadPlan } from '../plan-file.js';
-import { everyExpert, plannedBlocks, type Plan, type PlanDrive } from '../plan.js';
+import type { DriveSpec } from '../planner/drive-spec.js';
+import { isSameGeometry, loadPlan } from '../planner/plan-file.js';
+import { everyExpert, plannedBlocks, type Plan, type PlanDrive } from '../planner/plan.js';
 import { findStore, refuseOtherModel, Store, type FoundStore, type ModelClaim } from './store.js';
 
 /** Where one of a plan's drives is today. */

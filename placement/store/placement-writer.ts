@@ -1,9 +1,9 @@
 // Brings a plan's stores into being from whole experts, which may come in any order. Blocks that the plan no longer
 // wants are dropped only at the end, so the old layout stays readable until the new one is whole.
-import { UserError } from '../../model/errors.js';
+import { UserError } from '../../support/errors.js';
 import { sum } from '../../support/units.js';
-import { blocksOf, countOf, type BlockSet } from '../block-set.js';
-import { everyExpert, plannedBlocks, routedLayers, type Plan } from '../plan.js';
+import { blocksOf, countOf, type BlockSet } from '../planner/block-set.js';
+import { everyExpert, plannedBlocks, routedLayers, type Plan } from '../planner/plan.js';
 import { encodeExpert, type EncodedExpert } from './extent.js';
 import type { Extent } from './layer-index.js';
 import { findMounts, type Mount } from './open.js';

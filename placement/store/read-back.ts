@@ -1,10 +1,10 @@
 // Reads one expert back from a plan's stores with no drive threads, even while they are being written.
 import { join } from 'node:path';
-import { UserError } from '../../model/errors.js';
+import { UserError } from '../../support/errors.js';
 import { BLOCKS_PER_EXPERT } from '../../model/expert-geometry.js';
-import { withFile } from '../../model/files.js';
-import { ALL_BLOCKS, rangeSet } from '../block-set.js';
-import type { Plan } from '../plan.js';
+import { withFile } from '../../support/files.js';
+import { ALL_BLOCKS, rangeSet } from '../planner/block-set.js';
+import type { Plan } from '../planner/plan.js';
 import { soundBlocks } from './extent.js';
 import { readExtent } from './layer-writer.js';
 import { findMounts } from './open.js';

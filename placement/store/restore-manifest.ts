@@ -2,7 +2,7 @@
 import { existsSync } from 'node:fs';
 import { join } from 'node:path';
 import writeFileAtomic from 'write-file-atomic';
-import { routedLayers, type Plan } from '../plan.js';
+import { routedLayers, type Plan } from '../planner/plan.js';
 import {
   DamagedManifest,
   findStore,

@@ -1,10 +1,10 @@
 // Checks, before anything is written, that the drives have room to get from what they hold to what a plan wants.
-import { UserError } from '../../model/errors.js';
+import { UserError } from '../../support/errors.js';
 import { formatBytes, sum } from '../../support/units.js';
-import { countOf, unionOf, type BlockSet } from '../block-set.js';
-import { deviceOf } from '../measure.js';
-import { freeBytes } from '../install/room.js';
-import { plannedBlocks, routedLayers, type Plan } from '../plan.js';
+import { countOf, unionOf, type BlockSet } from '../planner/block-set.js';
+import { deviceOf } from '../planner/measure.js';
+import { freeBytes } from '../../support/disk-space.js';
+import { plannedBlocks, routedLayers, type Plan } from '../planner/plan.js';
 import { RECORD_BYTES } from './layer-index.js';
 import type { Mount } from './open.js';
 

@@ -3,16 +3,16 @@ import { readdir, writeFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import pLimit from 'p-limit';
 import writeFileAtomic from 'write-file-atomic';
-import { UserError } from '../../model/errors.js';
-import { mkdirWithParents } from '../../model/files.js';
-import type { BlockSet } from '../block-set.js';
-import { withInstallLock } from '../install/lock.js';
-import { explainWriteFault } from '../install/room.js';
-import { routedLayers } from '../plan.js';
+import { UserError } from '../../support/errors.js';
+import { mkdirWithParents } from '../../support/files.js';
+import type { BlockSet } from '../planner/block-set.js';
+import { withInstallLock } from '../../support/lock.js';
+import { explainWriteFault } from '../../support/disk-space.js';
+import { routedLayers } from '../planner/plan.js';
 import { hasRawScales, type EncodedExpert } from './extent.js';
 import type { Extent, LayerIndex } from './layer-index.js';
 import { LayerWriter, syncFolder } from './layer-writer.js';
-import { MANIFEST_FILE, manifestText, storeFolderIn, type FoundStore, type Manifest } from './store.js';
+import { MANIFEST_FILE, manifestText, storeFolderIn, type FoundStore, type StoreManifest } from './store.js';
 
 /** Bounds both the dirty page cache and what must be reread after a power cut. */
 const SYNC_EVERY_BYTES = 1e9;
@@ -38,7 +38,7 @@ export class StoreWriter {
   ) {}
 
   /** Resumes `found`, or creates a store with `manifest` at `location`. */
-  static async open(location: string, found: FoundStore | undefined, manifest: Manifest): Promise<StoreWriter> {
+  static async open(location: string, found: FoundStore | undefined, manifest: StoreManifest): Promise<StoreWriter> {
     const folder = found?.folder ?? storeFolderIn(location);
     let writer: StoreWriter | undefined;
     try {
@@ -58,7 +58,7 @@ export class StoreWriter {
     }
   }
 
-  get manifest(): Manifest {
+  get manifest(): StoreManifest {
     return this.store.manifest;
   }
 
@@ -106,7 +106,7 @@ export class StoreWriter {
     return this.run(() => this.syncNow());
   }
 
-  update(changes: Partial<Manifest>): Promise<void> {
+  update(changes: Partial<StoreManifest>): Promise<void> {
     return this.run(async () => {
       const manifest = { ...this.manifest, ...changes };
       if (manifestText(manifest) !== manifestText(this.manifest)) await this.saveManifest(manifest);
@@ -128,7 +128,7 @@ export class StoreWriter {
     await syncFolder(dirname(folder));
   }
 
-  private async saveManifest(manifest: Manifest): Promise<void> {
+  private async saveManifest(manifest: StoreManifest): Promise<void> {
     const { folder } = this.store;
     await writeFileAtomic(join(folder, MANIFEST_FILE), manifestText(manifest));
     await syncFolder(folder);

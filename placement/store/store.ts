@@ -3,13 +3,13 @@
 import pLimit from 'p-limit';
 import { z } from 'zod';
 import type { BlockRun, Holder } from '../../drive-workers/holder.js';
-import { readLocation } from '../../drive-workers/read-location.js';
-import { UserError } from '../../model/errors.js';
+import { readLocation } from '../../drive-workers/sources/read-location.js';
+import { UserError } from '../../support/errors.js';
 import type { ExpertGeometry } from '../../model/expert-geometry.js';
-import { checkSchema, decodeText } from '../../model/text-file.js';
-import type { BlockSet } from '../block-set.js';
-import { driveIdSchema, geometryJson, geometrySchema, isSameGeometry } from '../plan-file.js';
-import { expertCount, routedLayers } from '../plan.js';
+import { checkSchema, decodeText } from '../../support/text-file.js';
+import type { BlockSet } from '../planner/block-set.js';
+import { driveIdSchema, geometryJson, geometrySchema, isSameGeometry } from '../planner/plan-file.js';
+import { expertCount, routedLayers } from '../planner/plan.js';
 import { runsOf } from './extent.js';
 import { HEADER_BYTES, indexFileName, LayerIndex, RECORD_BYTES, type IndexOwner } from './layer-index.js';
 
@@ -38,14 +38,14 @@ const manifestSchema = z.object({
   peers: z.array(z.string()).default([]),
 });
 
-export type Manifest = Omit<z.output<typeof manifestSchema>, 'format' | 'version'>;
+export type StoreManifest = Omit<z.output<typeof manifestSchema>, 'format' | 'version'>;
 
 export class DamagedManifest extends UserError {}
 
 export interface FoundStore {
   /** The path or URL that holds store.json. */
   readonly folder: string;
-  readonly manifest: Manifest;
+  readonly manifest: StoreManifest;
 }
 
 /** The model that a store must belong to. Without an identity or an origin, only the shape is compared. */
@@ -55,7 +55,7 @@ export interface ModelClaim {
   readonly origin?: string;
 }
 
-export const manifestText = (manifest: Manifest): string =>
+export const manifestText = (manifest: StoreManifest): string =>
   `${JSON.stringify({ format: FORMAT, version: VERSION, ...manifest, geometry: geometryJson(manifest.geometry) }, null, 2)}\n`;
 
 /** What a store needs beside its blocks. */
@@ -101,7 +101,7 @@ export function refuseOtherModel({ folder, manifest }: FoundStore, { geometry, i
   if (isOther) throw new UserError(`${folder} is another model’s store; use another folder, or delete that one`);
 }
 
-export const indexOwner = ({ id, geometry }: Manifest, layer: number): IndexOwner => ({
+export const indexOwner = ({ id, geometry }: StoreManifest, layer: number): IndexOwner => ({
   storeId: id,
   layer,
   experts: geometry.expertsPerLayer,

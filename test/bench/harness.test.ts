@@ -2,7 +2,7 @@ import { existsSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, test } from '@jest/globals';
-import { deltafin, K3_ODD, readVectors, scratchFolder, startDeltafin } from '../support/product.js';
+import { deltafin, K3_ODD, readVectors, scratchFolder, startDeltafin } from '../helpers/product.js';
 
 const [vector] = readVectors('k3-odd');
 const ids = vector.greedy_ids.slice(0, 3);

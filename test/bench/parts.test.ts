@@ -3,8 +3,8 @@ import fc from 'fast-check';
 import { faultOf } from '../../bench/harness/oracle.js';
 import { timePeer } from '../../bench/harness/peer.js';
 import { MAX_BINS, Timeline } from '../../bench/harness/timeline.js';
-import { spreadOf } from '../../bench/spread.js';
-import { parseArms } from '../../cli/bench-arms.js';
+import { spreadOf } from '../../bench/harness/spread.js';
+import { parseArms } from '../../cli/bench/arms.js';
 
 const limits = (timeoutSeconds = 60) => ({ timeoutSeconds, signal: new AbortController().signal });
 

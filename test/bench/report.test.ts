@@ -4,8 +4,8 @@ import { expect, test } from '@jest/globals';
 import { parseHTML } from 'linkedom';
 import { figuresOf } from '../../bench/harness/figures.js';
 import { loadRun } from '../../bench/harness/record.js';
-import { packageRoot } from '../../model/package-root.js';
-import { deltafin, scratchFolder } from '../support/product.js';
+import { packageRoot } from '../../support/package-root.js';
+import { deltafin, scratchFolder } from '../helpers/product.js';
 
 const FIXTURE = join(packageRoot, 'test/fixtures/bench-run-v1.json');
 const saved = readFileSync(FIXTURE, 'utf8');

@@ -1,11 +1,11 @@
 import { expect, test } from '@jest/globals';
 import fc from 'fast-check';
-import { divideRows } from '../../gpu-worker/k3/rows.js';
+import { divideRows } from '../../gpu-worker/models/k3/rows.js';
 
 const part = fc.record({
   rows: fc.integer({ min: 1, max: 200 }),
   length: fc.nat(50),
-  isOnTrial: fc.boolean(),
+  isSpeculative: fc.boolean(),
   isDropped: fc.boolean(),
   saves: fc.uniqueArray(fc.integer({ min: 1, max: 200 }), { maxLength: 4 }),
 });
@@ -13,11 +13,11 @@ const part = fc.record({
 test('chunks cover each live row once, end runs at snapshots, and keep a trial whole', () => {
   const holds = (parts) => {
     let firstRow = 0;
-    const segments = parts.flatMap(({ rows, length, isOnTrial, isDropped, saves }) => {
-      const ids = Array(isOnTrial ? 2 + (rows % 63) : rows).fill(0);
-      const points = isOnTrial ? [] : saves.filter((at) => at <= rows).sort((a, b) => a - b);
+    const segments = parts.flatMap(({ rows, length, isSpeculative, isDropped, saves }) => {
+      const ids = Array(isSpeculative ? 2 + (rows % 63) : rows).fill(0);
+      const points = isSpeculative ? [] : saves.filter((at) => at <= rows).sort((a, b) => a - b);
       const snapshots = points.map((at) => ({ length: length + at }));
-      const segment = { ids, firstRow, snapshots, state: { length }, drafts: isOnTrial ? ids.length - 1 : 0 };
+      const segment = { ids, firstRow, snapshots, state: { length }, drafts: isSpeculative ? ids.length - 1 : 0 };
       firstRow += ids.length;
       return isDropped ? [] : [segment];
     });

@@ -1,6 +1,6 @@
 import { expect, test } from '@jest/globals';
 import fc from 'fast-check';
-import { choose } from '../../gpu-worker/sampling.js';
+import { choose } from '../../gpu-worker/sampling/sample.js';
 
 const GREEDY = { temperature: 0, topP: 1, seed: 0 };
 const LOGITS = Float32Array.from([0.1, 0.5, 0.25, 0.15], Math.log);

@@ -4,7 +4,7 @@ import { ChatRequestError, encodeChat, OutputParser, renderChat } from '../../mo
 import { readJson } from '../../model/chat/json-reader.js';
 import { sortedJson, spacedJson } from '../../model/chat/python-json.js';
 import { Tokenizer } from '../../model/tokenizer.js';
-import { K3_DATA, K3_MINI, readVectors, testWithK3Data } from '../support/product.js';
+import { K3_DATA, K3_MINI, readVectors, testWithK3Data } from '../helpers/product.js';
 
 const mini = Tokenizer.open(K3_MINI);
 const MARKERS = ['<|open|>', '<|close|>', '<|sep|>', '<|end_of_msg|>'];

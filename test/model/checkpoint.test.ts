@@ -15,12 +15,12 @@ import { describe, expect, test } from '@jest/globals';
 import fc from 'fast-check';
 import { openCheckpoint } from '../../model/checkpoint.js';
 import { parseConfig, readConfig } from '../../model/config.js';
-import { UserError } from '../../model/errors.js';
+import { UserError } from '../../support/errors.js';
 import { parseSafetensorsHeader } from '../../model/safetensors.js';
 import { Tokenizer } from '../../model/tokenizer.js';
-import { copyModel } from '../support/engine.js';
-import { bytesOf, editHeader, editJson, residentCopy } from '../support/model.js';
-import { K3_DATA, K3_MINI, K3_ODD, scratchFolder, startNode, testWithK3Data } from '../support/product.js';
+import { copyModel } from '../helpers/engine.js';
+import { bytesOf, editHeader, editJson, residentCopy } from '../helpers/model.js';
+import { K3_DATA, K3_MINI, K3_ODD, scratchFolder, startNode, testWithK3Data } from '../helpers/product.js';
 
 const odd = await openCheckpoint(K3_ODD);
 const SHARD = 'model-00002-of-000008.safetensors';
@@ -96,7 +96,7 @@ describe('layouts', () => {
     const built = (module) => JSON.stringify(new URL(`../../dist/${module}`, import.meta.url).href);
     const script = `
       import { cpSync } from 'node:fs';
-      import { writeSparseRelease } from ${built('bench/synth-sparse.js')};
+      import { writeSparseRelease } from ${built('bench/synth/sparse.js')};
       import { openCheckpoint } from ${built('model/checkpoint.js')};
       const [, root, config] = process.argv;
       await writeSparseRelease(root);

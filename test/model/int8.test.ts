@@ -5,9 +5,9 @@ import { openCheckpoint } from '../../model/checkpoint.js';
 import { convertSpineToInt8 } from '../../model/int8-convert.js';
 import { openInt8Spine } from '../../model/int8-spine.js';
 import { quantizeRows, toHalf } from '../../model/quantize.js';
-import { copyModel } from '../support/engine.js';
-import { bytesOf } from '../support/model.js';
-import { deltafin, K3_ODD, scratchFolder } from '../support/product.js';
+import { copyModel } from '../helpers/engine.js';
+import { bytesOf } from '../helpers/model.js';
+import { deltafin, K3_ODD, scratchFolder } from '../helpers/product.js';
 
 const bf16 = (values) => Uint16Array.from(new Uint32Array(Float32Array.from(values).buffer), (bits) => bits >>> 16);
 

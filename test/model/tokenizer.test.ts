@@ -5,7 +5,7 @@ import { describe, expect, test } from '@jest/globals';
 import fc from 'fast-check';
 import { textSlices } from '../../model/text-slices.js';
 import { readStopIds, Tokenizer } from '../../model/tokenizer.js';
-import { deltafin, K3_DATA, K3_MINI, readVectors, scratchFolder, testWithK3Data } from '../support/product.js';
+import { deltafin, K3_DATA, K3_MINI, readVectors, scratchFolder, testWithK3Data } from '../helpers/product.js';
 
 const mini = Tokenizer.open(K3_MINI);
 const anyText = fc.string({

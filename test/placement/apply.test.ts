@@ -4,20 +4,20 @@ import { join } from 'node:path';
 import { expect, jest, test } from '@jest/globals';
 import { openCheckpoint } from '../../model/checkpoint.js';
 import { expertGeometry } from '../../model/expert-geometry.js';
-import { K3_MINI, K3_ODD, scratchFolder } from '../support/product.js';
+import { K3_MINI, K3_ODD, scratchFolder } from '../helpers/product.js';
 
 // A drive cannot be filled for a test, so its free space is played.
-const room = await import('../../placement/install/room.js');
+const room = await import('../../support/disk-space.js');
 const freeBytes = jest.fn(room.freeBytes);
-jest.unstable_mockModule('../../placement/install/room.js', () => ({ ...room, freeBytes }));
+jest.unstable_mockModule('../../support/disk-space.js', () => ({ ...room, freeBytes }));
 
-const { applyPlan } = await import('../../placement/apply.js');
-const { parseDriveSpecs } = await import('../../placement/drive-spec.js');
-const { heldBlocks, modelBytes } = await import('../../placement/plan.js');
+const { applyPlan } = await import('../../placement/store/apply.js');
+const { parseDriveSpecs } = await import('../../placement/planner/drive-spec.js');
+const { heldBlocks, modelBytes } = await import('../../placement/planner/plan.js');
 const { openStore } = await import('../../placement/store/open.js');
-const { isFaulty, repairable, verifyPlan } = await import('../../placement/verify.js');
-const { readEverything, serveFolder, writeBinFolder, writeSpineOnly } = await import('../support/drives.js');
-const { driveOf, flipByte, makePlan, sizeOfStore, snapshotOf, storeFile } = await import('../support/placement.js');
+const { isFaulty, repairable, verifyPlan } = await import('../../placement/store/verify.js');
+const { readEverything, serveFolder, writeBinFolder, writeSpineOnly } = await import('../helpers/drives.js');
+const { driveOf, flipByte, makePlan, sizeOfStore, snapshotOf, storeFile } = await import('../helpers/placement.js');
 
 const original = await openCheckpoint(K3_ODD);
 const spineOnly = await openCheckpoint(writeSpineOnly(original));

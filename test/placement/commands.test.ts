@@ -4,9 +4,9 @@ import { join } from 'node:path';
 import { expect, test } from '@jest/globals';
 import { readConfig } from '../../model/config.js';
 import { expertGeometry } from '../../model/expert-geometry.js';
-import { until } from '../support/drives.js';
-import { driveOf, fileWith, flipByte, makePlan, storeFile } from '../support/placement.js';
-import { deltafin, K3_MINI, runJson, scratchFolder, startDeltafin } from '../support/product.js';
+import { until } from '../helpers/drives.js';
+import { driveOf, fileWith, flipByte, makePlan, storeFile } from '../helpers/placement.js';
+import { deltafin, K3_MINI, runJson, scratchFolder, startDeltafin } from '../helpers/product.js';
 
 const geometry = expertGeometry(readConfig(K3_MINI));
 

@@ -6,14 +6,14 @@ import { join, resolve } from 'node:path';
 import { gzipSync } from 'node:zlib';
 import { describe, expect, test } from '@jest/globals';
 import fc from 'fast-check';
-import { ALL_BLOCKS, formatBlocks, parseBlocks } from '../../placement/block-set.js';
-import { parseDriveSpec, parseDriveSpecs } from '../../placement/drive-spec.js';
-import { loadHeatProfile, saveHeatProfile } from '../../placement/heat-profile.js';
-import { loadPlan, savePlan } from '../../placement/plan-file.js';
-import { readTrace } from '../../placement/usage-trace.js';
-import { readUsage } from '../../placement/usage.js';
-import { fileWith, FIXTURES, flipByte, geometryOf, REAL_GEOMETRY } from '../support/placement.js';
-import { scratchFolder } from '../support/product.js';
+import { ALL_BLOCKS, formatBlocks, parseBlocks } from '../../placement/planner/block-set.js';
+import { parseDriveSpec, parseDriveSpecs } from '../../placement/planner/drive-spec.js';
+import { loadHeatProfile, saveHeatProfile } from '../../placement/planner/heat-profile.js';
+import { loadPlan, savePlan } from '../../placement/planner/plan-file.js';
+import { readTrace } from '../../placement/planner/usage-trace.js';
+import { readUsage } from '../../placement/planner/usage.js';
+import { fileWith, FIXTURES, flipByte, geometryOf, REAL_GEOMETRY } from '../helpers/placement.js';
+import { scratchFolder } from '../helpers/product.js';
 
 const GEOMETRY = geometryOf(2, 3, 8, 2);
 

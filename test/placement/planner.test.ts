@@ -1,19 +1,19 @@
 import { join } from 'node:path';
 import { expect, test } from '@jest/globals';
 import fc from 'fast-check';
-import { REFERENCE_DRIVES } from '../../bench/reference-drives.js';
-import { ALL_BLOCKS, blocksOf, countOf, hasBlock } from '../../placement/block-set.js';
-import { expertCount, heldBlocks, layoutFrom } from '../../placement/plan.js';
+import { REFERENCE_DRIVES } from '../../bench/drives/reference-drives.js';
+import { ALL_BLOCKS, blocksOf, countOf, hasBlock } from '../../placement/planner/block-set.js';
+import { expertCount, heldBlocks, layoutFrom } from '../../placement/planner/plan.js';
 import { planLayout } from '../../placement/planner/planner.js';
 import { rankedReplicaLayout, roundRobinLayout } from '../../placement/simulator/baselines.js';
 import { summarize } from '../../placement/simulator/comparison.js';
 import { simulateLayers } from '../../placement/simulator/simulator.js';
 import { syntheticLayers, traceLayers } from '../../placement/simulator/workload.js';
 import { storeOverhead } from '../../placement/store/store.js';
-import { readTrace } from '../../placement/usage-trace.js';
-import { readUsage } from '../../placement/usage.js';
-import { geometryOf, REAL_GEOMETRY } from '../support/placement.js';
-import { K3_DATA, testWithK3Data } from '../support/product.js';
+import { readTrace } from '../../placement/planner/usage-trace.js';
+import { readUsage } from '../../placement/planner/usage.js';
+import { geometryOf, REAL_GEOMETRY } from '../helpers/placement.js';
+import { K3_DATA, testWithK3Data } from '../helpers/product.js';
 
 const SMALL = geometryOf(4, 64, 344_064);
 const SLOW = { factor: 3, share: 0.05 };

@@ -12,8 +12,8 @@ import {
 } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from '@jest/globals';
-import { loadPlan } from '../../placement/plan-file.js';
-import { everyExpert } from '../../placement/plan.js';
+import { loadPlan } from '../../placement/planner/plan-file.js';
+import { everyExpert } from '../../placement/planner/plan.js';
 import { HEADER_BYTES, RECORD_BYTES, SYNCED_AT } from '../../placement/store/layer-index.js';
 import { PlacementWriter } from '../../placement/store/placement-writer.js';
 import { readStoredExpert } from '../../placement/store/read-back.js';
@@ -27,8 +27,8 @@ import {
   patternedExpert,
   sizeOfStore,
   storeFile,
-} from '../support/placement.js';
-import { scratchFolder } from '../support/product.js';
+} from '../helpers/placement.js';
+import { scratchFolder } from '../helpers/product.js';
 
 const GEOMETRY = geometryOf(2, 5, 64, 2);
 const MODEL = { identity: 'model' };

@@ -2,9 +2,9 @@
 import { cpSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { beforeAll, describe, expect, test } from '@jest/globals';
-import { isIdle } from '../../bench/server-process.js';
-import { K3_MINI, readVectors, scratchFolder } from '../support/product.js';
-import { collect, NO_MEMO, PLAIN_READS, slowDrive, startServer, until, user, vector } from '../support/server.js';
+import { isIdle } from '../../bench/server/process.js';
+import { K3_MINI, readVectors, scratchFolder } from '../helpers/product.js';
+import { collect, NO_MEMO, PLAIN_READS, slowDrive, startServer, until, user, vector } from '../helpers/server.js';
 
 const FRANCE = { prompt: 'The capital of France is', max_tokens: 2 };
 const longPrompt = (first) => Array.from({ length: 150 }, (_, index) => first + index);

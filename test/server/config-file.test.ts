@@ -4,12 +4,12 @@ import { dirname, join } from 'node:path';
 import { expect, test } from '@jest/globals';
 import { Command } from 'commander';
 import fc from 'fast-check';
-import { applyConfigFile } from '../../cli/config-flags.js';
-import { registerCoordinate } from '../../cli/coordinate.js';
-import { UserError } from '../../model/errors.js';
-import { packageRoot } from '../../model/package-root.js';
-import { scratchFolder } from '../support/product.js';
-import { startServer } from '../support/server.js';
+import { applyConfigFile } from '../../cli/coordinate/config-flags.js';
+import { registerCoordinate } from '../../cli/coordinate/command.js';
+import { UserError } from '../../support/errors.js';
+import { packageRoot } from '../../support/package-root.js';
+import { scratchFolder } from '../helpers/product.js';
+import { startServer } from '../helpers/server.js';
 
 const path = join(scratchFolder(), 'server.yaml');
 

@@ -1,7 +1,7 @@
 // The official client against the built server and k3-mini.
 import { beforeAll, describe, expect, test } from '@jest/globals';
-import { deltafin, readVectors } from '../support/product.js';
-import { collect, MODEL, NO_MEMO, startServer, user, vector } from '../support/server.js';
+import { deltafin, readVectors } from '../helpers/product.js';
+import { collect, MODEL, NO_MEMO, startServer, user, vector } from '../helpers/server.js';
 
 const VECTORS = readVectors('k3-mini');
 let server;

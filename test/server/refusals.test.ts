@@ -3,11 +3,11 @@ import { once } from 'node:events';
 import { request } from 'node:http';
 import { beforeAll, describe, expect, test } from '@jest/globals';
 import fc from 'fast-check';
-import { checkOrigin } from '../../coordinator/server/access.js';
-import { ApiError } from '../../coordinator/server/api-error.js';
-import { parseJsonBody } from '../../coordinator/server/json-body.js';
-import { deltafin } from '../support/product.js';
-import { rawRequest, startServer, user } from '../support/server.js';
+import { checkOrigin } from '../../server/access.js';
+import { ApiError } from '../../server/api-error.js';
+import { parseJsonBody } from '../../server/json-body.js';
+import { deltafin } from '../helpers/product.js';
+import { rawRequest, startServer, user } from '../helpers/server.js';
 
 const messages = [user('Hi')];
 let server;

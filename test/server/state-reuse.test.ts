@@ -2,8 +2,8 @@
 import { readdirSync, readFileSync, statSync, truncateSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { beforeAll, expect, test } from '@jest/globals';
-import { K3_ODD, scratchFolder } from '../support/product.js';
-import { collect, NO_MEMO, PLAIN_READS, startServer, user, vector } from '../support/server.js';
+import { K3_ODD, scratchFolder } from '../helpers/product.js';
+import { collect, NO_MEMO, PLAIN_READS, startServer, user, vector } from '../helpers/server.js';
 
 const HISTORY = vector('memory').request.messages.slice(0, 2);
 const ROUTED_EXPERTS = 8 * 112;

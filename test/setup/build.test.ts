@@ -2,9 +2,9 @@
 import { cpSync, existsSync, mkdirSync, readdirSync, readFileSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from '@jest/globals';
-import { packageRoot } from '../../model/package-root.js';
-import { scratchFolder, startNode } from '../support/product.js';
-import { expectOneLine, succeeded } from '../support/setup.js';
+import { packageRoot } from '../../support/package-root.js';
+import { scratchFolder, startNode } from '../helpers/product.js';
+import { expectOneLine, succeeded } from '../helpers/setup.js';
 
 const MAKEFILE = `ADDONS := cpu cuda io
 ../build/%.node:

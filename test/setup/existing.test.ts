@@ -3,11 +3,11 @@ import { createHash } from 'node:crypto';
 import { cpSync, mkdirSync, readdirSync, readFileSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from '@jest/globals';
-import { packageRoot } from '../../model/package-root.js';
-import { PartFile } from '../../placement/install/part-file.js';
-import { resolveInstall } from '../../placement/install/resolve.js';
-import { writeBinFolder } from '../support/drives.js';
-import { K3_MINI, scratchFolder } from '../support/product.js';
+import { packageRoot } from '../../support/package-root.js';
+import { PartFile } from '../../setup/hub/part-file.js';
+import { resolveInstall } from '../../setup/open/resolve.js';
+import { writeBinFolder } from '../helpers/drives.js';
+import { K3_MINI, scratchFolder } from '../helpers/product.js';
 import {
   DSPARK_MINI,
   expectOneLine,
@@ -20,7 +20,7 @@ import {
   succeeded,
   userOf,
   writeUpstreamInstall,
-} from '../support/setup.js';
+} from '../helpers/setup.js';
 
 const FIXTURE = join(packageRoot, 'test/fixtures/install-v1');
 

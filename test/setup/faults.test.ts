@@ -3,8 +3,8 @@ import { cpSync, existsSync, mkdirSync, readFileSync, rmSync, symlinkSync, write
 import { join } from 'node:path';
 import { expect, test } from '@jest/globals';
 import { encodeSafetensorsHeader } from '../../model/safetensors.js';
-import { K3_MINI, scratchFolder, testIf } from '../support/product.js';
-import { expectOneLine, expectVectors, SHARD_BYTES, SHARDS, startHub, succeeded, userOf } from '../support/setup.js';
+import { K3_MINI, scratchFolder, testIf } from '../helpers/product.js';
+import { expectOneLine, expectVectors, SHARD_BYTES, SHARDS, startHub, succeeded, userOf } from '../helpers/setup.js';
 
 const statuses = (hub) => hub.requests.map(({ response }) => response.statusCode);
 const verifiedIn = ({ root }) => JSON.parse(readFileSync(join(root, 'deltafin-install.json'), 'utf8')).verified;

@@ -3,8 +3,8 @@ import { existsSync, readdirSync, readFileSync, rmSync, statSync } from 'node:fs
 import { join } from 'node:path';
 import { expect, test } from '@jest/globals';
 import fc from 'fast-check';
-import { chunkBytesFor } from '../../placement/install/transfer.js';
-import { K3_MINI, K3_ODD } from '../support/product.js';
+import { chunkBytesFor } from '../../setup/hub/transfer.js';
+import { K3_MINI, K3_ODD } from '../helpers/product.js';
 import {
   DSPARK_MINI,
   expectOneLine,
@@ -17,7 +17,7 @@ import {
   startHub,
   succeeded,
   userOf,
-} from '../support/setup.js';
+} from '../helpers/setup.js';
 
 const EXPERT_BYTES = 9792;
 const EXPERTS = 8 * 112;

@@ -3,10 +3,10 @@ import { createHash } from 'node:crypto';
 import { existsSync, mkdirSync, readdirSync, readFileSync, symlinkSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { expect } from '@jest/globals';
-import { until } from '../support/drives.js';
-import { K3_MINI, scratchFolder, testIf } from '../support/product.js';
-import { expectVectors, MINI_REPO, SHARDS, userOf } from '../support/setup.js';
-import { nginx, serveWithNginx } from '../support/stock-servers.js';
+import { until } from '../helpers/drives.js';
+import { K3_MINI, scratchFolder, testIf } from '../helpers/product.js';
+import { expectVectors, MINI_REPO, SHARDS, userOf } from '../helpers/setup.js';
+import { nginx, serveWithNginx } from '../helpers/stock-servers.js';
 
 function mirror(isListed) {
   const folder = scratchFolder();

@@ -4,12 +4,12 @@ import { join } from 'node:path';
 import { expect, test } from '@jest/globals';
 import fc from 'fast-check';
 import { readConfig } from '../../model/config.js';
-import { K3_CONFIG, K3_SHARDS } from '../../placement/install/kimi-k3.js';
-import { PartFile } from '../../placement/install/part-file.js';
-import { isExpert, mapShard, releaseHeader } from '../../placement/install/shard-map.js';
-import { chunksOf } from '../../placement/install/transfer.js';
-import { K3_DATA, K3_MINI, scratchFolder, testWithK3Data } from '../support/product.js';
-import { SHARDS, startHub, succeeded, userOf } from '../support/setup.js';
+import { K3_CONFIG, K3_SHARDS } from '../../setup/releases/kimi-k3.js';
+import { PartFile } from '../../setup/hub/part-file.js';
+import { isExpert, mapShard, releaseHeader } from '../../setup/releases/shard-map.js';
+import { chunksOf } from '../../setup/hub/transfer.js';
+import { K3_DATA, K3_MINI, scratchFolder, testWithK3Data } from '../helpers/product.js';
+import { SHARDS, startHub, succeeded, userOf } from '../helpers/setup.js';
 
 const RIG = [
   '13.6GB/s,capacity=1.22TB',

@@ -3,8 +3,8 @@ import { execFileSync } from 'node:child_process';
 import { existsSync, mkdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { expect, test } from '@jest/globals';
-import { upgrade } from '../../placement/install/upgrade.js';
-import { scratchFolder } from '../support/product.js';
+import { upgrade } from '../../setup/upgrade.js';
+import { scratchFolder } from '../helpers/product.js';
 
 const IDENTITY = ['-c', 'user.name=Test', '-c', 'user.email=test@example.invalid', '-c', 'commit.gpgsign=false'];
 const git = (cwd, ...args) => execFileSync('git', [...IDENTITY, ...args], { cwd, stdio: 'pipe', encoding: 'utf8' });

@@ -1,10 +1,10 @@
 // Attention: latent, grouped and plain, over short and long contexts.
-import type { Tensor } from '../../backend.js';
-import { sliceCols, sliceRows } from '../../tensor.js';
+import type { Tensor } from '../../backend/backend.js';
+import { sliceCols, sliceRows } from '../../backend/tensor.js';
 import { dot, softmax, tabulate, weightedSum } from '../formulas.js';
 import { Grid, type Shape } from '../grid.js';
 import { expectRowInvariance } from '../invariance.js';
-import { given, toleranceFor, type Case, type Level, type Trial } from '../trial.js';
+import { given, toleranceFor, type Case, type Level, type CaseRun } from '../case-run.js';
 
 interface Setting {
   readonly q: Shape;
@@ -25,25 +25,25 @@ interface Context {
   readonly attend: (out: Tensor, q: Tensor, count: number) => void;
 }
 
-function randomContext(trial: Trial, { q, keys: count, groups, valueCols, seesAll, sharpness = 6 }: Setting): Context {
-  const keys = trial.random.grid([count, groups ?? 1, q[2]]);
+function randomContext(run: CaseRun, { q, keys: count, groups, valueCols, seesAll, sharpness = 6 }: Setting): Context {
+  const keys = run.random.grid([count, groups ?? 1, q[2]]);
   const values = groups
-    ? trial.random.grid([count, groups, valueCols])
+    ? run.random.grid([count, groups, valueCols])
     : Grid.ofLines([count, 1, valueCols], (row) => keys.line(row).subarray(0, valueCols));
-  const keyTensor = trial.upload(keys, 'padded');
-  const valueTensor = groups ? trial.upload(values, 'headsFirst') : sliceCols(keyTensor, 0, valueCols);
+  const keyTensor = run.upload(keys, 'padded');
+  const valueTensor = groups ? run.upload(values, 'headsFirst') : sliceCols(keyTensor, 0, valueCols);
   const scale = Math.fround(sharpness / Math.sqrt(q[2]));
   const attend = (out: Tensor, queries: Tensor, used: number): void =>
-    trial.backend.attend(out, queries, sliceRows(keyTensor, 0, used), sliceRows(valueTensor, 0, used), scale, !seesAll);
+    run.backend.attend(out, queries, sliceRows(keyTensor, 0, used), sliceRows(valueTensor, 0, used), scale, !seesAll);
   return { keys, values, scale, attend };
 }
 
-function againstFloat64(trial: Trial, setting: Setting): void {
-  const { keys, values, scale, attend } = randomContext(trial, setting);
-  const q = trial.random.grid(setting.q);
+function againstFloat64(run: CaseRun, setting: Setting): void {
+  const { keys, values, scale, attend } = randomContext(run, setting);
+  const q = run.random.grid(setting.q);
   const shape: Shape = [q.rows, q.heads, values.cols];
-  const out = trial.blank(shape, 'padded');
-  attend(out, trial.upload(q, 'headsFirst'), keys.rows);
+  const out = run.blank(shape, 'padded');
+  attend(out, run.upload(q, 'headsFirst'), keys.rows);
   const wanted = Grid.ofLines(shape, (row, head) => {
     const group = Math.floor(head / (q.heads / keys.heads));
     const visible = setting.seesAll ? keys.rows : keys.rows - q.rows + row + 1;
@@ -51,13 +51,13 @@ function againstFloat64(trial: Trial, setting: Setting): void {
     return weightedSum(softmax(scores), (key) => values.line(key, group));
   });
   // An error in a score is multiplied by the size of the scores.
-  trial.expectClose(out, wanted, (toleranceFor(keys.rows + keys.cols) * (setting.sharpness ?? 6)) / 3);
+  run.expectClose(out, wanted, (toleranceFor(keys.rows + keys.cols) * (setting.sharpness ?? 6)) / 3);
 }
 
-function sameForAnyRows(trial: Trial, setting: Setting): void {
-  const { attend } = randomContext(trial, setting);
+function sameForAnyRows(run: CaseRun, setting: Setting): void {
+  const { attend } = randomContext(run, setting);
   const [rows, heads] = setting.q;
-  expectRowInvariance(trial, [trial.random.grid(setting.q)], [rows, heads, setting.valueCols], (out, [q], first) =>
+  expectRowInvariance(run, [run.random.grid(setting.q)], [rows, heads, setting.valueCols], (out, [q], first) =>
     attend(out, q, setting.seesAll ? setting.keys : setting.keys - rows + first + q.rows),
   );
 }

@@ -1,73 +1,73 @@
 // Routed experts on MXFP4 weights.
-import type { ExpertJob, ExpertPiece } from '../../backend.js';
+import type { ExpertJob, ExpertPiece } from '../../backend/backend.js';
 import { GATE_CAP, UP_CAP } from '../formulas.js';
 import { Grid, shapeOf } from '../grid.js';
 import { expectRowInvariance } from '../invariance.js';
 import { Mxfp4Expert } from '../mxfp4-expert.js';
-import { given, toleranceFor, type Case, type Level, type Trial } from '../trial.js';
+import { given, toleranceFor, type Case, type Level, type CaseRun } from '../case-run.js';
 
 type Size = readonly [rows: number, choices: number, experts: number, latent: number, inner: number];
 
-const randomExperts = (trial: Trial, [, , count, latent, inner]: Size): Mxfp4Expert[] =>
-  Array.from({ length: count }, () => new Mxfp4Expert(trial, latent, inner));
+const randomExperts = (run: CaseRun, [, , count, latent, inner]: Size): Mxfp4Expert[] =>
+  Array.from({ length: count }, () => new Mxfp4Expert(run, latent, inner));
 
 /** `owners` names the expert of each slot. Slots are listed last first, since no order is promised. */
 function jobsFor(placed: readonly ExpertPiece[][], owners: readonly number[]): ExpertJob[] {
   return placed.map((pieces, expert) => ({
     pieces,
-    slots: Int32Array.from(owners.keys())
+    outputs: Int32Array.from(owners.keys())
       .filter((slot) => owners[slot] === expert)
       .reverse(),
   }));
 }
 
 /** Every fifth slot belongs to no job, and must be left alone. */
-function expectOutputs(trial: Trial, experts: readonly Mxfp4Expert[], x: Grid, choices: number): void {
+function expectOutputs(run: CaseRun, experts: readonly Mxfp4Expert[], x: Grid, choices: number): void {
   const { latent, inner } = experts[0];
   const owners = Array.from({ length: x.rows * choices }, (_, slot) => (slot % 5 === 4 ? -1 : slot % experts.length));
   const placed = experts.map((expert, index) => (index % 3 === 1 ? expert.upload() : expert.scatter(index ? 1 : 20)));
-  const out = trial.blank([x.rows, choices, latent]);
-  trial.backend.experts(out, trial.upload(x), jobsFor(placed, owners), inner, GATE_CAP, UP_CAP);
+  const out = run.blank([x.rows, choices, latent]);
+  run.backend.experts(out, run.upload(x), jobsFor(placed, owners), inner, GATE_CAP, UP_CAP);
   const wanted = Grid.ofLines(shapeOf(out), (row, choice) => {
     const owner = owners[row * choices + choice];
     return owner < 0 ? new Float64Array(latent).fill(NaN) : experts[owner].apply(x.line(row));
   });
-  trial.expectClose(out, wanted, 3 * toleranceFor(latent));
+  run.expectClose(out, wanted, 3 * toleranceFor(latent));
 }
 
-function againstFloat64(trial: Trial, size: Size): void {
+function againstFloat64(run: CaseRun, size: Size): void {
   const [rows, choices, , latent] = size;
-  expectOutputs(trial, randomExperts(trial, size), trial.random.grid([rows, 1, latent]), choices);
+  expectOutputs(run, randomExperts(run, size), run.random.grid([rows, 1, latent]), choices);
 }
 
 /** Moves the scales of w1 and w3 by `shift` and the activations the other way, so that the results stay ordinary. */
-function shiftedScales(trial: Trial, shift: number): void {
-  const expert = new Mxfp4Expert(trial, 64, 64);
+function shiftedScales(run: CaseRun, shift: number): void {
+  const expert = new Mxfp4Expert(run, 64, 64);
   for (const matrix of ['gate', 'up', 'down'] as const) {
     expert.changeScales(matrix, (scale) => scale + (matrix === 'down' ? -shift / 2 : shift));
   }
-  expectOutputs(trial, [expert], trial.random.grid([3, 1, 64], 2 ** -shift), 1);
+  expectOutputs(run, [expert], run.random.grid([3, 1, 64], 2 ** -shift), 1);
 }
 
 /** Scale 0 is 2^−127, which is no normal float32, and is what a group of zeros is stored with. */
-function smallestScales(trial: Trial): void {
-  const expert = new Mxfp4Expert(trial, 128, 128);
+function smallestScales(run: CaseRun): void {
+  const expert = new Mxfp4Expert(run, 128, 128);
   for (const matrix of ['gate', 'up', 'down'] as const) {
     expert.changeScales(matrix, (scale, index) => (index % 3 === 0 ? index % 2 : scale));
   }
-  expectOutputs(trial, [expert], trial.random.grid([2, 1, 128]), 1);
+  expectOutputs(run, [expert], run.random.grid([2, 1, 128]), 1);
 }
 
 /** All rows go in one call, on whole experts. Fewer go one expert a call, last first, on scattered pieces. */
-function sameForAnyRows(trial: Trial, size: Size): void {
+function sameForAnyRows(run: CaseRun, size: Size): void {
   const [rows, choices, count, latent, inner] = size;
-  const experts = randomExperts(trial, size);
+  const experts = randomExperts(run, size);
   const [whole, scattered] = [experts.map((expert) => expert.upload()), experts.map((expert) => expert.scatter(9))];
-  const owners = Array.from({ length: rows * choices }, () => trial.random.below(count));
-  expectRowInvariance(trial, [trial.random.grid([rows, 1, latent])], [rows, choices, latent], (out, [x], first) => {
+  const owners = Array.from({ length: rows * choices }, () => run.random.below(count));
+  expectRowInvariance(run, [run.random.grid([rows, 1, latent])], [rows, choices, latent], (out, [x], first) => {
     const ownersHere = owners.slice(first * choices, (first + x.rows) * choices);
     const calls = x.rows === rows ? [jobsFor(whole, ownersHere)] : jobsFor(scattered, ownersHere).map((job) => [job]);
-    for (const jobs of calls.reverse()) trial.backend.experts(out, x, jobs, inner, GATE_CAP, UP_CAP);
+    for (const jobs of calls.reverse()) run.backend.experts(out, x, jobs, inner, GATE_CAP, UP_CAP);
   });
 }
 
@@ -93,7 +93,7 @@ const INVARIANTS: [Level, Size][] = [
 ];
 
 const describe = ([rows, choices, experts, latent, inner]: Size): string =>
-  `${rows}×${choices} slots on ${experts} of ${latent}×${inner}`;
+  `${rows}×${choices} outputs on ${experts} of ${latent}×${inner}`;
 
 export const expertCases: Case[] = [
   ...SIZES.map(([level, size]): Case => [level, `experts: ${describe(size)}`, given(againstFloat64, size)]),

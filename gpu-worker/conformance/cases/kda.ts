@@ -1,45 +1,45 @@
 // The two recurrent operations. Each runs whole against float64, then in chunks against itself.
-import type { Tensor } from '../../backend.js';
-import { sliceRows } from '../../tensor.js';
+import type { Tensor } from '../../backend/backend.js';
+import { sliceRows } from '../../backend/tensor.js';
 import { dot, sigmoid, silu, tabulate, weightedSum } from '../formulas.js';
 import { Grid, shapeOf, type Shape } from '../grid.js';
 import { chunksOf } from '../invariance.js';
-import type { Layout } from '../operand.js';
-import { given, TOLERANCE, type Case, type Trial } from '../trial.js';
+import type { OperandLayout } from '../operand.js';
+import { given, TOLERANCE, type Case, type CaseRun } from '../case-run.js';
 
 const LOWER_BOUND = -5;
 
 interface Recurrence {
   readonly inputs: readonly Grid[];
   readonly state: Grid;
-  readonly stateLayouts: readonly [whole: Layout, chunked: Layout];
+  readonly stateLayouts: readonly [whole: OperandLayout, chunked: OperandLayout];
   readonly wanted: { readonly out: Grid; readonly state: Grid };
   readonly tolerance: number;
-  readonly run: (out: Tensor, inputs: Tensor[], state: Tensor) => void;
+  readonly compute: (out: Tensor, inputs: Tensor[], state: Tensor) => void;
 }
 
-function checkRecurrence(trial: Trial, { inputs, state, stateLayouts, wanted, tolerance, run }: Recurrence): void {
+function checkRecurrence(run: CaseRun, { inputs, state, stateLayouts, wanted, tolerance, compute }: Recurrence): void {
   const shape = shapeOf(wanted.out);
-  const [wholeOut, wholeState] = [trial.blank(shape), trial.upload(state, stateLayouts[0])];
-  run(
+  const [wholeOut, wholeState] = [run.blank(shape), run.upload(state, stateLayouts[0])];
+  compute(
     wholeOut,
-    inputs.map((grid) => trial.upload(grid)),
+    inputs.map((grid) => run.upload(grid)),
     wholeState,
   );
-  trial.expectClose(wholeOut, wanted.out, tolerance);
-  trial.expectClose(wholeState, wanted.state, tolerance);
+  run.expectClose(wholeOut, wanted.out, tolerance);
+  run.expectClose(wholeState, wanted.state, tolerance);
 
-  const [out, carried] = [trial.blank(shape, 'dense'), trial.upload(state, stateLayouts[1])];
+  const [out, carried] = [run.blank(shape, 'dense'), run.upload(state, stateLayouts[1])];
   for (const [first, count] of chunksOf(out.rows)) {
-    const slices = inputs.map((grid) => trial.upload(grid.sliceRows(first, count), 'dense'));
-    run(sliceRows(out, first, count), slices, carried);
+    const slices = inputs.map((grid) => run.upload(grid.sliceRows(first, count), 'dense'));
+    compute(sliceRows(out, first, count), slices, carried);
   }
-  trial.expectExactly(out, trial.download(wholeOut), 'output in chunks');
-  trial.expectExactly(carried, trial.download(wholeState), 'state after chunks');
+  run.expectExactly(out, run.download(wholeOut), 'output in chunks');
+  run.expectExactly(carried, run.download(wholeState), 'state after chunks');
 }
 
-function shortConv(trial: Trial, rows: number, cols: number, width: number): void {
-  const { random } = trial;
+function shortConv(run: CaseRun, rows: number, cols: number, width: number): void {
+  const { random } = run;
   const [x, taps, history] = [
     random.grid([rows, 1, cols], 3),
     random.grid([cols, 1, width]),
@@ -56,14 +56,14 @@ function shortConv(trial: Trial, rows: number, cols: number, width: number): voi
       ),
     ),
   );
-  const tapTensor = trial.upload(taps, width === 4 ? 'shifted' : 'loose');
-  checkRecurrence(trial, {
+  const tapTensor = run.upload(taps, width === 4 ? 'shifted' : 'loose');
+  checkRecurrence(run, {
     inputs: [x],
     state: history,
     stateLayouts: ['loose', 'dense'],
     wanted: { out, state: timeline.sliceRows(rows, width - 1) },
     tolerance: TOLERANCE,
-    run: (target, [input], state) => trial.backend.shortConv(target, input, tapTensor, state),
+    compute: (target, [input], state) => run.backend.shortConv(target, input, tapTensor, state),
   });
 }
 
@@ -94,8 +94,8 @@ function referenceScan([q, k, v, forget, beta]: Grid[], bias: Grid, rate: Grid, 
   return { out, state };
 }
 
-function deltaScan(trial: Trial, shape: Shape): void {
-  const { random } = trial;
+function deltaScan(run: CaseRun, shape: Shape): void {
+  const { random } = run;
   const [rows, heads, size] = shape;
   const [q, k, v, forget] = [random.grid(shape), random.grid(shape), random.grid(shape), random.grid(shape, 2)];
   // Small enough for the 1e-6 under the root to matter.
@@ -105,15 +105,15 @@ function deltaScan(trial: Trial, shape: Shape): void {
   const bias = random.grid([1, heads, size], 3).map((value) => Math.fround(value - 3));
   const rate = random.grid([1, heads, 1], 0.5).map((value) => Math.fround(value + 1));
   const state = random.grid([heads, size, size]);
-  const [biasTensor, rateTensor] = [trial.upload(bias), trial.upload(rate)];
-  checkRecurrence(trial, {
+  const [biasTensor, rateTensor] = [run.upload(bias), run.upload(rate)];
+  checkRecurrence(run, {
     inputs,
     state,
     stateLayouts: ['shifted', 'dense'],
     wanted: referenceScan(inputs, bias, rate, state),
     tolerance: 4 * TOLERANCE,
-    run: (out, [q, k, v, forget, beta], carried) =>
-      trial.backend.deltaScan(out, q, k, v, forget, beta, biasTensor, rateTensor, carried, LOWER_BOUND),
+    compute: (out, [q, k, v, forget, beta], carried) =>
+      run.backend.deltaScan(out, q, k, v, forget, beta, biasTensor, rateTensor, carried, LOWER_BOUND),
   });
 }
 

@@ -1,10 +1,10 @@
 // The operations that pass once over lines of activations.
-import { Elementwise, type Tensor } from '../../backend.js';
-import { repeatRow } from '../../tensor.js';
+import { Elementwise, type Tensor } from '../../backend/backend.js';
+import { repeatRow } from '../../backend/tensor.js';
 import { dot, GATE_CAP, inverseRms, sigmoid, silu, situ, softmax, tabulate, UP_CAP, weightedSum } from '../formulas.js';
 import { Grid, shapeOf, type Shape } from '../grid.js';
 import { expectRowInvariance } from '../invariance.js';
-import { compare, given, TOLERANCE, toleranceFor, type Case, type Trial } from '../trial.js';
+import { compare, given, TOLERANCE, toleranceFor, type Case, type CaseRun } from '../case-run.js';
 
 const EPSILON = 1e-5;
 
@@ -17,103 +17,103 @@ const FORMULAS: Record<keyof typeof Elementwise, (a: number, b: number) => numbe
 };
 const KINDS = Object.keys(FORMULAS) as (keyof typeof Elementwise)[];
 
-function fillAndCopy(trial: Trial, shape: Shape): void {
-  const [filled, copied, repeated] = [trial.blank(shape), trial.blank(shape, 'headsFirst'), trial.blank(shape)];
-  const x = trial.random.grid(shape);
-  const source = trial.upload(x);
-  trial.backend.fill(filled, -1.5);
-  trial.backend.copy(copied, source);
-  trial.backend.copy(repeated, { ...source, rowStride: 0, headStride: 0 });
-  trial.expectExactly(
+function fillAndCopy(run: CaseRun, shape: Shape): void {
+  const [filled, copied, repeated] = [run.blank(shape), run.blank(shape, 'headsFirst'), run.blank(shape)];
+  const x = run.random.grid(shape);
+  const source = run.upload(x);
+  run.backend.fill(filled, -1.5);
+  run.backend.copy(copied, source);
+  run.backend.copy(repeated, { ...source, rowStride: 0, headStride: 0 });
+  run.expectExactly(
     filled,
     x.map(() => -1.5),
   );
-  trial.expectExactly(copied, x);
-  trial.expectExactly(
+  run.expectExactly(copied, x);
+  run.expectExactly(
     repeated,
     Grid.ofLines(shape, () => x.line(0)),
   );
 }
 
-function elementwise(trial: Trial, kind: keyof typeof Elementwise, shape: Shape): void {
-  const [a, b] = [trial.random.grid(shape, 8), trial.random.grid(shape, 40)];
+function elementwise(run: CaseRun, kind: keyof typeof Elementwise, shape: Shape): void {
+  const [a, b] = [run.random.grid(shape, 8), run.random.grid(shape, 40)];
   const wanted = a.map((value, i) => FORMULAS[kind](value, b.values[i]));
-  const run = (out: Tensor, left: Tensor, right: Tensor): Tensor => {
-    trial.backend.elementwise(Elementwise[kind], out, left, right, GATE_CAP, UP_CAP);
+  const compute = (out: Tensor, left: Tensor, right: Tensor): Tensor => {
+    run.backend.elementwise(Elementwise[kind], out, left, right, GATE_CAP, UP_CAP);
     return out;
   };
-  const [left, right] = [trial.upload(a), trial.upload(b, 'headsFirst')];
+  const [left, right] = [run.upload(a), run.upload(b, 'headsFirst')];
   const withFirstRow = a.map((value, i) => FORMULAS[kind](value, b.values[i % (b.heads * b.cols)]));
-  trial.expectClose(run(trial.blank(shape, 'dense'), left, repeatRow(right, b.rows)), withFirstRow);
-  trial.expectClose(run(left, left, right), wanted);
-  trial.expectClose(run(right, trial.upload(a, 'dense'), right), wanted);
+  run.expectClose(compute(run.blank(shape, 'dense'), left, repeatRow(right, b.rows)), withFirstRow);
+  run.expectClose(compute(left, left, right), wanted);
+  run.expectClose(compute(right, run.upload(a, 'dense'), right), wanted);
 }
 
 /** Each value is held to its own size here, so a formula that cancels near zero or overflows far from it fails. */
-function extremes(trial: Trial): void {
+function extremes(run: CaseRun): void {
   const sizes = [0, 1e-12, 1e-6, 1e-3, 0.3, 2, 17, 50, 87, 89, 104, 200, 1e4, 1e12];
   const values = [...sizes, ...sizes.map((size) => -size), NaN].map(Math.fround);
   const shape: Shape = [values.length, 1, values.length];
   const [a, b] = [Grid.ofLines(shape, (row) => values.map(() => values[row])), Grid.ofLines(shape, () => values)];
   for (const kind of KINDS) {
-    const out = trial.blank(shape);
-    trial.backend.elementwise(Elementwise[kind], out, trial.upload(a), trial.upload(b), GATE_CAP, UP_CAP);
+    const out = run.blank(shape);
+    run.backend.elementwise(Elementwise[kind], out, run.upload(a), run.upload(b), GATE_CAP, UP_CAP);
     const wanted = a.map((value, i) => FORMULAS[kind](value, b.values[i]));
     const accepts = (got: number, value: number): boolean =>
       Math.abs(got - value) <= TOLERANCE * Math.abs(value) + 1e-22;
-    compare(trial.download(out), wanted, kind, () => accepts);
+    compare(run.download(out), wanted, kind, () => accepts);
   }
 }
 
-function rmsNorm(trial: Trial, shape: Shape, limit: number): void {
-  const [x, weight] = [trial.random.grid(shape, limit), trial.random.grid([1, 1, shape[2]], 2)];
+function rmsNorm(run: CaseRun, shape: Shape, limit: number): void {
+  const [x, weight] = [run.random.grid(shape, limit), run.random.grid([1, 1, shape[2]], 2)];
   x.line(x.rows - 1).fill(0);
   const wanted = Grid.ofLines(shape, (row, head) => {
     const scale = inverseRms(x.line(row, head), EPSILON);
     return x.line(row, head).map((value, i) => value * scale * weight.values[i]);
   });
-  const [out, source, weights] = [trial.blank(shape, 'headsFirst'), trial.upload(x), trial.upload(weight)];
+  const [out, source, weights] = [run.blank(shape, 'headsFirst'), run.upload(x), run.upload(weight)];
   for (const target of [out, source]) {
-    trial.backend.rmsNorm(target, source, weights, EPSILON);
-    trial.expectClose(target, wanted);
+    run.backend.rmsNorm(target, source, weights, EPSILON);
+    run.expectClose(target, wanted);
   }
 }
 
 /** `sharpness` is about the size of the scores. */
-function depthMix(trial: Trial, [rows, heads, cols]: Shape, sharpness: number): void {
-  const sources = trial.random.grid([rows, heads, cols], 3);
+function depthMix(run: CaseRun, [rows, heads, cols]: Shape, sharpness: number): void {
+  const sources = run.random.grid([rows, heads, cols], 3);
   sources.line(0).fill(0);
-  const query = trial.random.grid([1, 1, cols], sharpness / Math.sqrt(cols));
-  const out = trial.blank([rows, 1, cols]);
-  trial.backend.depthMix(out, trial.upload(sources, rows > 2 ? 'headsFirst' : 'loose'), trial.upload(query), EPSILON);
+  const query = run.random.grid([1, 1, cols], sharpness / Math.sqrt(cols));
+  const out = run.blank([rows, 1, cols]);
+  run.backend.depthMix(out, run.upload(sources, rows > 2 ? 'headsFirst' : 'loose'), run.upload(query), EPSILON);
   const wanted = Grid.ofLines(shapeOf(out), (row) => {
     const source = (head: number): Float64Array => sources.line(row, head);
     const scores = tabulate(heads, (head) => dot(source(head), query.values) * inverseRms(source(head), EPSILON));
     return weightedSum(softmax(scores), source);
   });
-  trial.expectClose(out, wanted, toleranceFor(cols) * Math.max(1, sharpness / 4));
+  run.expectClose(out, wanted, toleranceFor(cols) * Math.max(1, sharpness / 4));
 }
 
-function combine(trial: Trial, [rows, heads, cols]: Shape): void {
-  const [slots, shares] = [trial.random.grid([rows, heads, cols]), trial.random.grid([rows, 1, heads])];
-  const out = trial.blank([rows, 1, cols]);
-  trial.backend.combine(out, trial.upload(slots), trial.upload(shares));
+function combine(run: CaseRun, [rows, heads, cols]: Shape): void {
+  const [slots, shares] = [run.random.grid([rows, heads, cols]), run.random.grid([rows, 1, heads])];
+  const out = run.blank([rows, 1, cols]);
+  run.backend.combine(out, run.upload(slots), run.upload(shares));
   const wanted = Grid.ofLines(shapeOf(out), (row) => weightedSum(shares.line(row), (head) => slots.line(row, head)));
-  trial.expectClose(out, wanted);
+  run.expectClose(out, wanted);
 }
 
 /** In the order of the heads, the first 1 is lost in the large value and the last is kept. */
-function combineOrder(trial: Trial): void {
+function combineOrder(run: CaseRun): void {
   const slots = Grid.ofLines([1, 4, 19], (_, head) => tabulate(19, () => [2 ** 30, 1, -(2 ** 30), 1][head]));
   const ones = (cols: number): Grid => new Grid([1, 1, cols]).map(() => 1);
-  const out = trial.blank([1, 1, 19]);
-  trial.backend.combine(out, trial.upload(slots), trial.upload(ones(4)));
-  trial.expectExactly(out, ones(19));
+  const out = run.blank([1, 1, 19]);
+  run.backend.combine(out, run.upload(slots), run.upload(ones(4)));
+  run.expectExactly(out, ones(19));
 }
 
-function rotate(trial: Trial, shape: Shape): void {
+function rotate(run: CaseRun, shape: Shape): void {
   const half = shape[2] / 2;
-  const [x, turns] = [trial.random.grid(shape), trial.random.grid([shape[0], 2, half])];
+  const [x, turns] = [run.random.grid(shape), run.random.grid([shape[0], 2, half])];
   for (const adjacent of [true, false]) {
     const wanted = x.map((value) => value);
     wanted.forEachLine((line, row) => {
@@ -123,25 +123,25 @@ function rotate(trial: Trial, shape: Shape): void {
         [line[a], line[b]] = [line[a] * cos - line[b] * sin, line[a] * sin + line[b] * cos];
       }
     });
-    const tensor = trial.upload(x);
-    trial.backend.rotate(tensor, trial.upload(turns), adjacent);
-    trial.expectClose(tensor, wanted);
+    const tensor = run.upload(x);
+    run.backend.rotate(tensor, run.upload(turns), adjacent);
+    run.expectClose(tensor, wanted);
   }
 }
 
-function sameForAnyRows(trial: Trial, shape: Shape): void {
-  const { backend, random } = trial;
+function sameForAnyRows(run: CaseRun, shape: Shape): void {
+  const { backend, random } = run;
   const [rows, heads, cols] = shape;
-  const [x, y, weight] = [random.grid(shape, 5), random.grid(shape, 5), trial.upload(random.grid([1, 1, cols], 0.1))];
-  expectRowInvariance(trial, [x, y], shape, (out, [a, b]) => {
+  const [x, y, weight] = [random.grid(shape, 5), random.grid(shape, 5), run.upload(random.grid([1, 1, cols], 0.1))];
+  expectRowInvariance(run, [x, y], shape, (out, [a, b]) => {
     backend.elementwise(Elementwise.situ, out, a, b, GATE_CAP, UP_CAP);
     for (const kind of KINDS) backend.elementwise(Elementwise[kind], out, a, out, GATE_CAP, UP_CAP);
   });
-  expectRowInvariance(trial, [x], shape, (out, [a]) => backend.rmsNorm(out, a, weight, EPSILON));
-  expectRowInvariance(trial, [x], [rows, 1, cols], (out, [a]) => backend.depthMix(out, a, weight, EPSILON));
+  expectRowInvariance(run, [x], shape, (out, [a]) => backend.rmsNorm(out, a, weight, EPSILON));
+  expectRowInvariance(run, [x], [rows, 1, cols], (out, [a]) => backend.depthMix(out, a, weight, EPSILON));
   const [shares, turns] = [random.grid([rows, 1, heads]), random.grid([rows, 2, cols / 2])];
-  expectRowInvariance(trial, [x, shares], [rows, 1, cols], (out, [a, b]) => backend.combine(out, a, b));
-  expectRowInvariance(trial, [x, turns], shape, (out, [a, b]) => {
+  expectRowInvariance(run, [x, shares], [rows, 1, cols], (out, [a, b]) => backend.combine(out, a, b));
+  expectRowInvariance(run, [x, turns], shape, (out, [a, b]) => {
     backend.copy(out, a);
     backend.rotate(out, b, false);
   });

@@ -1,11 +1,11 @@
 // Products with BF16 and int8 weights.
-import { ElementType, type Tensor } from '../../backend.js';
-import { repeatRow } from '../../tensor.js';
+import { ElementType, type Tensor } from '../../backend/backend.js';
+import { repeatRow } from '../../backend/tensor.js';
 import { dot, tabulate } from '../formulas.js';
 import { Grid, type Shape } from '../grid.js';
 import { expectRowInvariance } from '../invariance.js';
-import type { Layout } from '../operand.js';
-import { compare, given, toleranceFor, type Case, type Level, type Trial } from '../trial.js';
+import type { OperandLayout } from '../operand.js';
+import { compare, given, toleranceFor, type Case, type Level, type CaseRun } from '../case-run.js';
 
 type Format = 'bf16' | 'i8';
 
@@ -15,72 +15,62 @@ interface Weights {
   times(x: Float64Array, head: number): Float64Array;
 }
 
-const leastAligned = (trial: Trial): Layout => (trial.backend.info().sharesHostMemory ? 'loose' : 'padded');
+const leastAligned = (run: CaseRun): OperandLayout => (run.backend.info().sharesHostMemory ? 'loose' : 'padded');
 
-function randomWeights(trial: Trial, format: Format, shape: Shape, layout: Layout): Weights {
+function randomWeights(run: CaseRun, format: Format, shape: Shape, layout: OperandLayout): Weights {
   const [outputs, heads] = shape;
-  const values = format === 'bf16' ? trial.random.bf16Grid(shape) : trial.random.int8Grid(shape);
-  const scales = format === 'bf16' ? null : trial.random.grid([outputs, heads, 1], 0.01);
+  const values = format === 'bf16' ? run.random.bf16Grid(shape) : run.random.int8Grid(shape);
+  const scales = format === 'bf16' ? null : run.random.grid([outputs, heads, 1], 0.01);
   return {
-    tensor: trial.upload(values, layout, ElementType[format]),
-    scales: scales && trial.upload(scales),
+    tensor: run.upload(values, layout, ElementType[format]),
+    scales: scales && run.upload(scales),
     times: (x, head) => tabulate(outputs, (o) => dot(x, values.line(o, head)) * (scales?.line(o, head)[0] ?? 1)),
   };
 }
 
 /** The plain product, and then that `accumulate` adds exactly that product. */
-function product(trial: Trial, format: Format, [rows, heads, cols]: Shape, outputs: number): void {
-  const layout = heads > 3 ? 'headsFirst' : leastAligned(trial);
-  const weights = randomWeights(trial, format, [outputs, heads, cols], layout);
-  const [x, before] = [trial.random.grid([rows, heads, cols]), trial.random.grid([rows, heads, outputs])];
-  const [out, sum, input] = [
-    trial.blank([rows, heads, outputs]),
-    trial.upload(before),
-    trial.upload(x, leastAligned(trial)),
-  ];
-  trial.backend.matmul(out, input, weights.tensor, weights.scales, false);
-  trial.backend.matmul(sum, input, weights.tensor, weights.scales, true);
+function product(run: CaseRun, format: Format, [rows, heads, cols]: Shape, outputs: number): void {
+  const layout = heads > 3 ? 'headsFirst' : leastAligned(run);
+  const weights = randomWeights(run, format, [outputs, heads, cols], layout);
+  const [x, before] = [run.random.grid([rows, heads, cols]), run.random.grid([rows, heads, outputs])];
+  const [out, sum, input] = [run.blank([rows, heads, outputs]), run.upload(before), run.upload(x, leastAligned(run))];
+  run.backend.matmul(out, input, weights.tensor, weights.scales, false);
+  run.backend.matmul(sum, input, weights.tensor, weights.scales, true);
   const wanted = Grid.ofLines([rows, heads, outputs], (row, head) => weights.times(x.line(row, head), head));
-  trial.expectClose(out, wanted, toleranceFor(cols));
-  const added = trial.download(out).map((value, i) => Math.fround(value + before.values[i]));
-  trial.expectExactly(sum, added, 'accumulated');
+  run.expectClose(out, wanted, toleranceFor(cols));
+  const added = run.download(out).map((value, i) => Math.fround(value + before.values[i]));
+  run.expectExactly(sum, added, 'accumulated');
 }
 
-function broadcast(trial: Trial, format: Format): void {
-  const weights = randomWeights(trial, format, [21, 3, 48], 'dense');
-  const x = trial.random.grid([1, 1, 48]);
-  const input = { ...repeatRow(trial.upload(x, 'dense'), 4), heads: 3, headStride: 0 };
-  const out = trial.blank([4, 3, 21], 'headsFirst');
-  trial.backend.matmul(out, input, weights.tensor, weights.scales, false);
-  trial.expectClose(
+function broadcast(run: CaseRun, format: Format): void {
+  const weights = randomWeights(run, format, [21, 3, 48], 'dense');
+  const x = run.random.grid([1, 1, 48]);
+  const input = { ...repeatRow(run.upload(x, 'dense'), 4), heads: 3, headStride: 0 };
+  const out = run.blank([4, 3, 21], 'headsFirst');
+  run.backend.matmul(out, input, weights.tensor, weights.scales, false);
+  run.expectClose(
     out,
     Grid.ofLines([4, 3, 21], (_, head) => weights.times(x.values, head)),
   );
 }
 
 /** An identity matrix shows whether activations keep all 24 bits, whatever their size, and that rows do not mix. */
-function fullPrecision(trial: Trial, format: Format): void {
+function fullPrecision(run: CaseRun, format: Format): void {
   const shape: Shape = [3, 1, 64];
-  const x = trial.random.grid(shape).map((value) => value * 2 ** (trial.random.below(80) - 40));
+  const x = run.random.grid(shape).map((value) => value * 2 ** (run.random.below(80) - 40));
   x.line(1)[5] = NaN;
   const identity = Grid.ofLines([64, 1, 64], (o) => tabulate(64, (i) => Number(i === o)));
-  const scales = format === 'bf16' ? null : trial.upload(new Grid([64, 1, 1]).map(() => 1));
-  const out = trial.blank(shape);
-  trial.backend.matmul(
-    out,
-    trial.upload(x, 'dense'),
-    trial.upload(identity, 'dense', ElementType[format]),
-    scales,
-    false,
-  );
+  const scales = format === 'bf16' ? null : run.upload(new Grid([64, 1, 1]).map(() => 1));
+  const out = run.blank(shape);
+  run.backend.matmul(out, run.upload(x, 'dense'), run.upload(identity, 'dense', ElementType[format]), scales, false);
   x.line(1).fill(NaN);
-  compare(trial.download(out), x, 'to float32 precision', () => (got, value) => Math.abs(got / value - 1) <= 2 ** -22);
+  compare(run.download(out), x, 'to float32 precision', () => (got, value) => Math.abs(got / value - 1) <= 2 ** -22);
 }
 
-function sameForAnyRows(trial: Trial, format: Format, [rows, heads, cols]: Shape, outputs: number): void {
-  const { tensor, scales } = randomWeights(trial, format, [outputs, heads, cols], 'dense');
-  expectRowInvariance(trial, [trial.random.grid([rows, heads, cols])], [rows, heads, outputs], (out, [x]) =>
-    trial.backend.matmul(out, x, tensor, scales, false),
+function sameForAnyRows(run: CaseRun, format: Format, [rows, heads, cols]: Shape, outputs: number): void {
+  const { tensor, scales } = randomWeights(run, format, [outputs, heads, cols], 'dense');
+  expectRowInvariance(run, [run.random.grid([rows, heads, cols])], [rows, heads, outputs], (out, [x]) =>
+    run.backend.matmul(out, x, tensor, scales, false),
   );
 }
 

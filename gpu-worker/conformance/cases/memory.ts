@@ -1,21 +1,21 @@
 // Buffers, copies, streams, marks and checksums.
-import { allocateAligned } from '../../../drive-workers/aligned-memory.js';
+import { allocateAligned } from '../../../drive-workers/slabs/aligned-memory.js';
 import { crc32c } from '../../../drive-workers/blocks.js';
-import { Stream, type BufferHandle } from '../../backend.js';
-import { matrix } from '../../tensor.js';
-import { expectThat, given, type Case, type Trial } from '../trial.js';
+import { Stream, type BufferHandle } from '../../backend/backend.js';
+import { matrix } from '../../backend/tensor.js';
+import { expectThat, given, type Case, type CaseRun } from '../case-run.js';
 
 const { compute, transfer } = Stream;
 
-function expectBytes(trial: Trial, buffer: BufferHandle, offset: number, wanted: Uint8Array): void {
+function expectBytes(run: CaseRun, buffer: BufferHandle, offset: number, wanted: Uint8Array): void {
   const got = Buffer.alloc(wanted.length);
-  trial.backend.read(buffer, offset, got);
+  run.backend.read(buffer, offset, got);
   if (!got.equals(wanted)) throw new Error(`byte ${got.findIndex((byte, i) => byte !== wanted[i])} differs`);
 }
 
-function oddRanges(trial: Trial, size: number): void {
-  const { backend, random } = trial;
-  const [first, second] = [trial.own(backend.allocate(size)), trial.own(backend.allocate(size))];
+function oddRanges(run: CaseRun, size: number): void {
+  const { backend, random } = run;
+  const [first, second] = [run.own(backend.allocate(size)), run.own(backend.allocate(size))];
   const [source, wanted] = [random.bytes(size), random.bytes(size)];
   backend.write(first, 0, source);
   backend.write(second, 0, wanted);
@@ -23,24 +23,24 @@ function oddRanges(trial: Trial, size: number): void {
   wanted.set(source.subarray(6, size - 95), 13);
   backend.write(second, size - 7, new DataView(source.buffer, 3, 5));
   wanted.set(source.subarray(3, 8), size - 7);
-  expectBytes(trial, second, 0, wanted);
-  expectBytes(trial, second, 9, wanted.subarray(9, 100));
+  expectBytes(run, second, 0, wanted);
+  expectBytes(run, second, 9, wanted.subarray(9, 100));
 }
 
-function reusedSource(trial: Trial): void {
+function reusedSource(run: CaseRun): void {
   const [pieces, size] = [300, 4100];
-  const buffer = trial.own(trial.backend.allocate(pieces * size));
-  const wanted = trial.random.bytes(pieces * size);
+  const buffer = run.own(run.backend.allocate(pieces * size));
+  const wanted = run.random.bytes(pieces * size);
   const source = new Uint8Array(size);
   for (let offset = 0; offset < wanted.length; offset += size) {
     source.set(wanted.subarray(offset, offset + size));
-    trial.backend.write(buffer, offset, source);
+    run.backend.write(buffer, offset, source);
   }
   source.fill(0);
-  expectBytes(trial, buffer, 0, wanted);
+  expectBytes(run, buffer, 0, wanted);
 }
 
-function marks({ backend }: Trial): void {
+function marks({ backend }: CaseRun): void {
   for (const stream of [compute, transfer]) {
     expectThat(backend.reached(stream, 0), 'mark 0 is not reached');
     const all = Array.from({ length: 300 }, () => backend.mark(stream));
@@ -55,25 +55,25 @@ function marks({ backend }: Trial): void {
 }
 
 /** As experts travel: each upload reuses one buffer, and only marks keep it apart from the work on the last. */
-function handOver(trial: Trial, size: number, rounds: number): void {
-  const { backend } = trial;
+function handOver(run: CaseRun, size: number, rounds: number): void {
+  const { backend } = run;
   const host = allocateAligned(rounds * size);
-  host.set(trial.random.bytes(rounds * size));
-  const slab = trial.own(backend.wrap(host));
-  const [landing, results] = [trial.own(backend.allocate(size)), trial.own(backend.allocate(rounds * size))];
+  host.set(run.random.bytes(rounds * size));
+  const slab = run.own(backend.wrap(host));
+  const [landing, results] = [run.own(backend.allocate(size)), run.own(backend.allocate(rounds * size))];
   for (let round = 0; round < rounds; round++) {
     backend.holdUntil(transfer, backend.mark(compute));
     backend.copyBytes(transfer, landing, 0, slab, round * size, size);
     backend.holdUntil(compute, backend.mark(transfer));
     backend.copyBytes(compute, results, round * size, landing, 0, size);
   }
-  expectBytes(trial, results, 0, host.subarray(0, rounds * size));
+  expectBytes(run, results, 0, host.subarray(0, rounds * size));
 }
 
-function backToHost(trial: Trial): void {
-  const { backend } = trial;
+function backToHost(run: CaseRun): void {
+  const { backend } = run;
   const host = allocateAligned(16384);
-  const [slab, buffer] = [trial.own(backend.wrap(host)), trial.own(backend.allocate(4096))];
+  const [slab, buffer] = [run.own(backend.wrap(host)), run.own(backend.allocate(4096))];
   backend.fill(matrix(buffer, 0, 1, 1024), 2.5);
   backend.holdUntil(transfer, backend.mark(compute));
   backend.copyBytes(transfer, slab, 4, buffer, 0, 4096);
@@ -83,10 +83,10 @@ function backToHost(trial: Trial): void {
   expectThat(arrived, 'the host memory does not hold what was copied to it');
 }
 
-function freeWhileQueued(trial: Trial): void {
-  const { backend } = trial;
+function freeWhileQueued(run: CaseRun): void {
+  const { backend } = run;
   const [rounds, cols] = [8, 16384];
-  const results = trial.own(backend.allocate(rounds * cols * 4));
+  const results = run.own(backend.allocate(rounds * cols * 4));
   for (let round = 0; round < rounds; round++) {
     const passing = matrix(backend.allocate(cols * 4), 0, 1, cols);
     backend.fill(passing, round);
@@ -94,15 +94,15 @@ function freeWhileQueued(trial: Trial): void {
     backend.free(passing.buffer);
   }
   const wanted = new Float32Array(rounds * cols).map((_, i) => Math.floor(i / cols));
-  expectBytes(trial, results, 0, new Uint8Array(wanted.buffer));
+  expectBytes(run, results, 0, new Uint8Array(wanted.buffer));
 }
 
-function checksums(trial: Trial, blockBytes: number, blocks: number, stream: Stream = compute): void {
-  const { backend, random } = trial;
+function checksums(run: CaseRun, blockBytes: number, blocks: number, stream: Stream = compute): void {
+  const { backend, random } = run;
   if (backend.info().sharesHostMemory) return;
   const start = 32;
   const bytes = random.bytes(blocks * blockBytes);
-  const buffer = trial.own(backend.allocate(start + bytes.length));
+  const buffer = run.own(backend.allocate(start + bytes.length));
   const sums = new Uint32Array(blocks).map((_, block) =>
     crc32c(bytes.subarray(block * blockBytes).subarray(0, blockBytes)),
   );

@@ -2,81 +2,81 @@
 import { sigmoid } from '../formulas.js';
 import { Grid, shapeOf } from '../grid.js';
 import { expectRowInvariance } from '../invariance.js';
-import { expectSame, expectThat, given, type Case, type Trial } from '../trial.js';
+import { expectSame, expectThat, given, type Case, type CaseRun } from '../case-run.js';
 
 const SCALING = 2.5;
 
-function expectRoutes(trial: Trial, logits: Grid, bias: Grid, choices: number): void {
-  const [ids, shares] = [trial.blank([logits.rows, 1, choices]), trial.blank([logits.rows, 1, choices])];
-  trial.backend.route(ids, shares, trial.upload(logits), trial.upload(bias), SCALING);
+function expectRoutes(run: CaseRun, logits: Grid, bias: Grid, choices: number): void {
+  const [ids, shares] = [run.blank([logits.rows, 1, choices]), run.blank([logits.rows, 1, choices])];
+  run.backend.route(ids, shares, run.upload(logits), run.upload(bias), SCALING);
   const scores = logits.map(sigmoid);
   const wantedIds = Grid.ofLines(shapeOf(ids), (row) => {
     const ranks = scores.line(row).map((score, id) => score + bias.values[id]);
     return [...ranks.keys()].sort((a, b) => ranks[b] - ranks[a] || a - b).slice(0, choices);
   });
-  expectSame(trial.download(ids, Int32Array), wantedIds, 'ids');
+  expectSame(run.download(ids, Int32Array), wantedIds, 'ids');
   const wantedShares = Grid.ofLines(shapeOf(ids), (row) => {
     const chosen = wantedIds.line(row).map((id) => scores.line(row)[id]);
     const total = chosen.reduce((a, b) => a + b) + 1e-20;
     return chosen.map((score) => (score / total) * SCALING);
   });
-  trial.expectClose(shares, wantedShares);
+  run.expectClose(shares, wantedShares);
 }
 
 /** Inputs lie on a coarse lattice, so two ranks are either equal, which is common, or too far apart for rounding. */
-function withTies(trial: Trial, rows: number, experts: number, choices: number): void {
-  const logits = new Grid([rows, 1, experts]).map(() => trial.random.below(24) / 4 - 3);
-  const bias = new Grid([1, 1, experts]).map(() => trial.random.below(5) / 16 - 0.125);
-  expectRoutes(trial, logits, bias, choices);
+function withTies(run: CaseRun, rows: number, experts: number, choices: number): void {
+  const logits = new Grid([rows, 1, experts]).map(() => run.random.below(24) / 4 - 3);
+  const bias = new Grid([1, 1, experts]).map(() => run.random.below(5) / 16 - 0.125);
+  expectRoutes(run, logits, bias, choices);
 }
 
-function vanishingScores(trial: Trial): void {
+function vanishingScores(run: CaseRun): void {
   const logits = Grid.ofLines([3, 1, 40], (row) => new Float64Array(40).fill([-46, -1000, 1000][row]));
   expectRoutes(
-    trial,
+    run,
     logits,
     new Grid([1, 1, 40]).map((_, id) => (id % 7) - 8),
     6,
   );
 }
 
-function notNumbers(trial: Trial): void {
+function notNumbers(run: CaseRun): void {
   const [experts, choices] = [70, 16];
-  const logits = trial.random.grid([4, 1, experts]);
+  const logits = run.random.grid([4, 1, experts]);
   logits.line(0).fill(NaN);
   logits.line(1).fill(NaN, 5);
   logits.line(2).fill(NaN, 33, 34);
   logits.line(3).fill(-Infinity).fill(Infinity, 60);
-  const [ids, shares] = [trial.blank([4, 1, choices]), trial.blank([4, 1, choices])];
-  trial.backend.route(ids, shares, trial.upload(logits), trial.upload(trial.random.grid([1, 1, experts])), 1);
-  trial.download(ids, Int32Array).forEachLine((line, row) => {
+  const [ids, shares] = [run.blank([4, 1, choices]), run.blank([4, 1, choices])];
+  run.backend.route(ids, shares, run.upload(logits), run.upload(run.random.grid([1, 1, experts])), 1);
+  run.download(ids, Int32Array).forEachLine((line, row) => {
     const valid = new Set(line).size === choices && line.every((id) => id >= 0 && id < experts);
     expectThat(valid, `row ${row} has the ids ${line.join(' ')}`);
   });
-  trial.outputs.pop(); // Backends may differ on which ids these are.
+  run.outputs.pop(); // Backends may differ on which ids these are.
 }
 
-function sameForAnyRows(trial: Trial): void {
-  const [logits, bias] = [trial.random.grid([75, 1, 112], 4), trial.upload(trial.random.grid([1, 1, 112], 0.1))];
-  expectRowInvariance(trial, [logits], [75, 1, 16], (shares, [input]) =>
-    trial.backend.route(trial.blank(shapeOf(shares)), shares, input, bias, SCALING),
+function sameForAnyRows(run: CaseRun): void {
+  const [logits, bias] = [run.random.grid([75, 1, 112], 4), run.upload(run.random.grid([1, 1, 112], 0.1))];
+  expectRowInvariance(run, [logits], [75, 1, 16], (shares, [input]) =>
+    run.backend.route(run.blank(shapeOf(shares)), shares, input, bias, SCALING),
   );
 }
 
 /** After the rows of ties come one with NaN in it, one of nothing else, and one whose peak is last. */
-function firstLargest(trial: Trial, cols: number): void {
-  const x = new Grid([6, 1, cols]).map(() => trial.random.below(Math.ceil(cols / 4)) - cols);
+function firstLargest(run: CaseRun, cols: number): void {
+  const x = new Grid([6, 1, cols]).map(() => run.random.below(Math.ceil(cols / 4)) - cols);
   x.line(3).fill(NaN, 0, cols >> 1);
   x.line(4).fill(NaN);
   x.line(5).fill(0.5, cols - 1);
-  const out = trial.blank([6, 1, 2]);
-  trial.backend.argmax(out, trial.upload(x));
+  const out = run.blank([6, 1, 2]);
+  run.backend.argmax(out, run.upload(x));
   const wanted = Grid.ofLines(shapeOf(out), (row) => {
     const peak = x.line(row).reduce((most, value) => (value > most ? value : most), -Infinity);
     const col = Math.max(0, x.line(row).indexOf(peak));
     return [col, x.line(row)[col]];
   });
-  trial.expectExactly(out, wanted);
+  run.expectExactly(out, wanted);
 }
 
 export const routeCases: Case[] = [

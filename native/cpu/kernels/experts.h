@@ -14,10 +14,10 @@ struct Experts {
   SituCaps caps;
 };
 
-// Some of one expert's slots.
+// Some of one expert's outputs.
 struct ExpertBatch {
   const ExpertJob* job;
-  const int32_t* slots;
+  const int32_t* outputs;
   int64_t rows;
   int64_t firstRowInWave;
 };
@@ -47,7 +47,7 @@ inline void runWave(Workspace& work, const Experts& op, const ExpertBatch* batch
   work.pool.forEach(count, meanRows * latent * 8, [&](int64_t index, int) {
     const ExpertBatch& batch = batches[index];
     for (int64_t row = 0; row < batch.rows; ++row)
-      inputOf(batch).pack(row, 0, latent, op.x.at(batch.slots[row] / choices));
+      inputOf(batch).pack(row, 0, latent, op.x.at(batch.outputs[row] / choices));
   });
 
   const int64_t innerPanels = inner / kPanelOutputs;
@@ -74,7 +74,7 @@ inline void runWave(Workspace& work, const Experts& op, const ExpertBatch* batch
     multiplyPanel(expertPanel(*batch.job, ExpertMatrix::down, first, latent, inner), hiddenOf(batch),
                   scratch[thread].sums, products);
     for (int64_t row = 0; row < batch.rows; ++row) {
-      std::memcpy(op.out.at(batch.slots[row] / choices, batch.slots[row] % choices) + first, products[row],
+      std::memcpy(op.out.at(batch.outputs[row] / choices, batch.outputs[row] % choices) + first, products[row],
                   sizeof products[row]);
     }
   });
@@ -84,14 +84,14 @@ inline void applyExperts(Workspace& work, const Experts& op, const std::vector<E
   ExpertBatch wave[kWaveRows];
   int64_t count = 0, waveRows = 0;
   for (const ExpertJob& job : jobs) {
-    const auto slots = static_cast<int64_t>(job.slots.size());
-    for (int64_t first = 0; first < slots; first += kBatchRows) {
-      const int64_t rows = std::min<int64_t>(kBatchRows, slots - first);
+    const auto outputs = static_cast<int64_t>(job.outputs.size());
+    for (int64_t first = 0; first < outputs; first += kBatchRows) {
+      const int64_t rows = std::min<int64_t>(kBatchRows, outputs - first);
       if (waveRows + rows > kWaveRows) {
         runWave(work, op, wave, count, waveRows);
         count = waveRows = 0;
       }
-      wave[count++] = {&job, job.slots.data() + first, rows, waveRows};
+      wave[count++] = {&job, job.outputs.data() + first, rows, waveRows};
       waveRows += rows;
     }
   }

@@ -44,9 +44,9 @@ inline void sumHeads(float* target, const Tensor& lines, int64_t row, const floa
   }
 }
 
-inline void applyCombine(Workspace& work, const Tensor& out, const Tensor& slots, const Tensor& shares) {
-  work.forEachLine(out, 4 * slots.heads,
-                   [&](int64_t row, int64_t) { sumHeads(out.at(row), slots, row, shares.at(row)); });
+inline void applyCombine(Workspace& work, const Tensor& out, const Tensor& outputs, const Tensor& shares) {
+  work.forEachLine(out, 4 * outputs.heads,
+                   [&](int64_t row, int64_t) { sumHeads(out.at(row), outputs, row, shares.at(row)); });
 }
 
 inline void applyDepthMix(Workspace& work, const Tensor& out, const Tensor& sources, const Tensor& query,

@@ -56,7 +56,7 @@ class VectorBackend final : public HostBackend {
     applyExperts(work_, {out, x, inner, caps}, jobs);
   }
 
-  void combine(const Tensor& out, const Tensor& slots, const Tensor& shares) override {
-    applyCombine(work_, out, slots, shares);
+  void combine(const Tensor& out, const Tensor& outputs, const Tensor& shares) override {
+    applyCombine(work_, out, outputs, shares);
   }
 };

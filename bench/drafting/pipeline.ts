@@ -1,0 +1,46 @@
+// An engine with its parts showing, for benchmarks and tests that time or replace the drafters.
+import { assemble } from '../../coordinator/assembly.js';
+import { Gpu } from '../../coordinator/gpu.js';
+import type { ModelSource } from '../../coordinator/model-source.js';
+import type { Pipeline } from '../../coordinator/pipeline.js';
+import { Scheduler } from '../../coordinator/scheduler.js';
+import { Sequence } from '../../coordinator/sequence.js';
+import type { EngineOptions, GenerationRequest, GenerationStats } from '../../coordinator/types.js';
+
+export interface OpenPipeline {
+  readonly pipeline: Pipeline;
+  readonly gpu: Gpu;
+  readonly device: string;
+  /** Runs on past stop tokens. */
+  readonly generate: (request: GenerationRequest) => Promise<{ ids: number[]; stats: GenerationStats }>;
+}
+
+export async function withPipeline<Result>(
+  source: ModelSource,
+  options: EngineOptions,
+  use: (open: OpenPipeline) => Promise<Result>,
+): Promise<Result> {
+  const parts: { close(): Promise<void> }[] = [];
+  try {
+    const { pipeline, plan, counters, device } = await assemble({
+      source,
+      options,
+      onWarning: options.onWarning ?? console.error,
+      own: (part) => (parts.push(part), part),
+    });
+    const scheduler = new Scheduler(pipeline, plan, counters);
+    parts.push(scheduler);
+    let sequences = 0;
+    async function generate(request: GenerationRequest): ReturnType<OpenPipeline['generate']> {
+      const limits = { context: plan.context, stopIds: [] };
+      const sequence = new Sequence(sequences++, request, limits, (ready) => scheduler.submit(ready));
+      const ids: number[] = [];
+      for await (const { id } of sequence) ids.push(id);
+      return { ids, stats: sequence.stats };
+    }
+    const [gpu] = parts.filter((part) => part instanceof Gpu);
+    return await use({ pipeline, gpu, device: device.description, generate });
+  } finally {
+    for (const part of parts.reverse()) await part.close();
+  }
+}

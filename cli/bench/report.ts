@@ -1,0 +1,34 @@
+// `deltafin bench report`.
+import { basename, resolve } from 'node:path';
+import type { Command } from 'commander';
+import { messageOf, UserError } from '../../support/errors.js';
+
+const MAX_RUNS = 32;
+
+async function writeReport(files: readonly string[], { out }: { readonly out: string }): Promise<void> {
+  if (files.length > MAX_RUNS) throw new UserError(`a report holds at most ${MAX_RUNS} runs`);
+  if (files.some((file) => resolve(file) === resolve(out))) throw new UserError(`--out would overwrite the run ${out}`);
+  const { loadRun } = await import('../../bench/harness/record.js');
+  const names = files.map((file) => basename(file).replace(/\.json(\.gz)?$/i, ''));
+  const areDistinct = new Set(names).size === names.length;
+  const runs = files.map((file, at) => ({
+    name: areDistinct ? names[at] : `${at + 1} ${names[at]}`,
+    run: loadRun(file),
+  }));
+
+  const { reportPage } = await import('../../bench/harness/report.js');
+  const { default: writeFileAtomic } = await import('write-file-atomic');
+  await writeFileAtomic(out, reportPage(runs)).catch((error: unknown) => {
+    throw new UserError(`cannot write ${out}: ${messageOf(error)}`);
+  });
+  console.log(`Wrote ${out}`);
+}
+
+export function registerBenchReport(bench: Command): void {
+  bench
+    .command('report')
+    .description('draw and compare saved runs as one HTML file')
+    .argument('<run...>', 'files that "deltafin bench" saved')
+    .option('--out <file>', 'the page to write', 'bench-report.html')
+    .action(writeReport);
+}

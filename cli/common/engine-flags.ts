@@ -1,0 +1,76 @@
+// The flags that every command which opens the engine shares.
+import { InvalidArgumentError, Option, type Command } from 'commander';
+import type { DeviceChoice, EngineOptions, Sampling } from '../../coordinator/types.js';
+import { collect, integerIn, numberIn, oneOf } from './arguments.js';
+import { warn } from './terminal.js';
+
+export interface EngineFlags extends Pick<
+  EngineOptions,
+  | 'modelRoot'
+  | 'device'
+  | 'threads'
+  | 'placement'
+  | 'spine'
+  | 'ramGb'
+  | 'vramGb'
+  | 'cacheGb'
+  | 'context'
+  | 'draft'
+  | 'draftModel'
+  | 'draftWidth'
+  | 'routerTrace'
+> {
+  readonly drive?: readonly string[];
+  readonly prefetch?: 'on' | 'off';
+}
+
+function parseDevice(text: string): DeviceChoice {
+  const name = text.trim().toLowerCase();
+  if (name === 'mps') return 'metal'; // Upstream's name.
+  if (/^(auto|cpu|metal|cuda(:\d{1,3})?)$/.test(name)) return name as DeviceChoice;
+  throw new InvalidArgumentError('Give one of auto, cpu, cuda, cuda:N, metal.');
+}
+
+const parseSpine = (text: string): string => (text === 'auto' ? 'bf16' : oneOf(['bf16', 'int8'])(text));
+
+export function addEngineFlags(command: Command): Command {
+  return command
+    .option('--model-root <dir>', 'the model (default: DELTAFIN_ROOT, the installed model, or the bundled k3-mini)')
+    .option('--device <name>', 'auto, cpu, cuda, cuda:N or metal (default: auto)', parseDevice)
+    .option('--threads <n>', 'CPU threads (default: all cores)', integerIn(1, 1024))
+    .option('--placement <plan>', 'read experts as this applied plan lays them out')
+    .option('--drive <spec>', 'a copy of the experts: PATH_OR_URL[,rate=7.1GB/s][,limit=200MB/s]; repeatable', collect)
+    .option('--spine <format>', 'bf16, or int8, which is not weight-exact (default: bf16)', parseSpine)
+    .option('--ram-gb <gb>', 'RAM to stay within (default: what is free)', numberIn(0))
+    .option('--vram-gb <gb>', 'GPU memory to stay within (default: what is free)', numberIn(0))
+    .option('--cache-gb <gb>', 'memory for cached experts; 0 is off (default: what is left)', numberIn(0))
+    .option('--prefetch <on|off>', 'read likely experts a layer ahead (default: on)', oneOf(['on', 'off']))
+    .option('--context <n>', 'positions per sequence (default: from free memory)', integerIn(2))
+    .option(
+      '--draft <name>',
+      'auto, off, ngram, dspark or qwen (default: auto)',
+      oneOf(['auto', 'off', 'ngram', 'dspark', 'qwen']),
+    )
+    .option('--draft-model <dir>', 'a DSpark or Qwen3 checkpoint (default: the installed ones)')
+    .option('--draft-width <n>', 'force this many drafts a round', integerIn(0, 63))
+    .option('--router-trace <file>', 'append each layer’s chosen experts to this file');
+}
+
+export function engineOptions(flags: EngineFlags): EngineOptions {
+  return { ...flags, drives: flags.drive, prefetch: flags.prefetch !== 'off', onWarning: warn };
+}
+
+export const reasoningEffortOption = (): Option =>
+  new Option('--reasoning-effort <effort>', 'none, low, high or max (default: max)').argParser(
+    oneOf(['none', 'low', 'high', 'max']),
+  );
+
+/** The parsed flags are a `Sampling`. */
+export function addSamplingFlags(command: Command): Command {
+  return command
+    .option('--temperature <t>', 'sample at this temperature (default: greedy)', numberIn(0, 2))
+    .option('--top-p <p>', 'sample from the likeliest tokens that add up to this share', numberIn(0, 1))
+    .option('--seed <n>', 'makes sampling repeatable', integerIn(Number.MIN_SAFE_INTEGER));
+}
+
+export const samplingOf = ({ temperature, topP, seed }: Sampling): Sampling => ({ temperature, topP, seed });

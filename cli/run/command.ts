@@ -1,0 +1,35 @@
+// `deltafin run`: one prompt, one answer.
+import { InvalidArgumentError, Option, type Command } from 'commander';
+import { integerIn } from '../common/arguments.js';
+import { addEngineFlags, addSamplingFlags, reasoningEffortOption } from '../common/engine-flags.js';
+import type { RunFlags } from './output.js';
+
+/** Commas or spaces between them, and brackets around them as `tokenize` prints. */
+function parseIds(text: string): number[] {
+  const words = text
+    .replace(/^\s*\[(.*)\]\s*$/s, '$1')
+    .split(/[\s,]+/)
+    .filter(Boolean);
+  if (words.every((word) => /^-?\d+$/.test(word))) return words.map(Number);
+  throw new InvalidArgumentError('Give whole numbers, such as 1,2,3.');
+}
+
+export function registerRun(program: Command): void {
+  const command = program
+    .command('run')
+    .description('answer one prompt, given as a flag or on stdin')
+    .option('--prompt <text>', 'the text to continue, or with --chat the question')
+    .addOption(
+      new Option('--prompt-ids <ids>', 'the prompt as token ids: 1,2,3').argParser(parseIds).conflicts('prompt'),
+    )
+    .option('--chat', 'use the chat format: the answer goes to stdout, the thinking to stderr')
+    .addOption(reasoningEffortOption())
+    .option('--max-new <n>', 'stop after this many tokens (default: the rest of the context)', integerIn(1))
+    .option('--stats', 'print timings and reads to stderr')
+    .option('--json', 'print one JSON object instead of text')
+    .option('--logprobs <k>', 'with --json: the k likeliest tokens at each step', integerIn(0));
+  addEngineFlags(addSamplingFlags(command)).action(async (flags: RunFlags) => {
+    const { runOnce } = await import('./output.js');
+    await runOnce(flags);
+  });
+}

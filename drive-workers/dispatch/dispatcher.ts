@@ -1,0 +1,244 @@
+// Decides which drive reads which blocks next, so that experts land in order and all drives finish together.
+// It does no I/O and has no clock: the supply and the simulator tell it the time, in milliseconds.
+import { BLOCKS_PER_EXPERT } from '../../model/expert-geometry.js';
+import { Backlog, type Stretch } from './backlog.js';
+import { Pace } from './pace.js';
+import { isTiny, Round } from './round.js';
+import { holderMasks, splitByHolders, type BlockRange, type HolderMasks } from './stretches.js';
+
+export type { BlockRange };
+
+/** Sets of drives are bits of one small integer. */
+export const MAX_DRIVES = 30;
+/** How often one expert may be cut by choice. Every other edge of a piece is an edge of some drive's holdings. */
+export const MAX_CUTS = 8;
+
+const MIN_PIECE_BYTES = 1e6;
+/** Within its depth, a drive keeps this many demand reads queued, and more while they last less than this long. */
+const MIN_QUEUED_READS = 4;
+const QUEUED_MS = 2.5;
+/** A prefetch in flight delays the demand reads that follow it, so its queue is shallow. */
+const PREFETCH_DEPTH = 2;
+/** A drive too slow to be given work gets one small read after idling for this many times its length. */
+const PROBE_PATIENCE = 50;
+const MIN_PROBE_MS = 250;
+const WHOLE_EXPERT = { first: 0, count: BLOCKS_PER_EXPERT };
+
+export type Priority = 'demand' | 'prefetch';
+
+export interface DispatchDrive {
+  /** Bytes a second, or 0 when unknown. */
+  readonly rate: number;
+  /** The most reads that it may have in flight. */
+  readonly depth: number;
+  /** Serves only blocks that no other healthy drive holds. */
+  readonly lastResort: boolean;
+  /** Disjoint runs, which may touch; an order lies within one. Asked once, when the expert is added. */
+  holdings(layer: number, expert: number): readonly BlockRange[];
+}
+
+export interface ReadJob<Tag> {
+  readonly layer: number;
+  readonly expert: number;
+  readonly tag: Tag;
+  readonly priority: Priority;
+  /** `lost` means that some block has no holder left. */
+  readonly state: 'reading' | 'landed' | 'lost' | 'cancelled';
+  /** Orders not yet reported. The expert's memory is in use until this is 0. */
+  readonly inFlight: number;
+}
+
+export interface Order<Tag> extends BlockRange {
+  readonly job: ReadJob<Tag>;
+  readonly drive: number;
+}
+
+interface LiveJob<Tag> extends ReadJob<Tag> {
+  priority: Priority;
+  state: ReadJob<Tag>['state'];
+  inFlight: number;
+  turn: number;
+  cutsLeft: number;
+  readonly masks: HolderMasks;
+  waiting: Stretch<LiveJob<Tag>>[];
+}
+
+export class Dispatcher<Tag> {
+  private readonly blockBytes: number;
+  private readonly drives: readonly DispatchDrive[];
+  private readonly minBlocks: number;
+  private readonly paces: Pace[];
+  private readonly inFlight: Order<Tag>[][];
+  private readonly backlogs: Record<Priority, Backlog<LiveJob<Tag>>>;
+  private readonly regular: number;
+  private healthy = -1;
+  private turns = 0;
+
+  constructor({ blockBytes, drives }: { blockBytes: number; drives: readonly DispatchDrive[] }) {
+    if (drives.length > MAX_DRIVES) throw new RangeError(`at most ${MAX_DRIVES} drives can be used`);
+    this.blockBytes = blockBytes;
+    this.drives = drives;
+    this.minBlocks = Math.min(BLOCKS_PER_EXPERT, Math.ceil(MIN_PIECE_BYTES / blockBytes));
+    this.paces = drives.map(({ rate }) => new Pace(rate));
+    this.inFlight = drives.map(() => []);
+    this.backlogs = { demand: new Backlog(drives.length), prefetch: new Backlog(drives.length) };
+    this.regular = drives.reduce((mask, { lastResort }, drive) => (lastResort ? mask : mask | (1 << drive)), 0);
+  }
+
+  add(layer: number, expert: number, priority: Priority, tag: Tag): ReadJob<Tag> {
+    const job: LiveJob<Tag> = {
+      layer,
+      expert,
+      tag,
+      priority,
+      state: 'reading',
+      inFlight: 0,
+      turn: this.turns++,
+      cutsLeft: isTiny(this.minBlocks) ? 0 : MAX_CUTS,
+      masks: holderMasks(this.drives.map((drive) => drive.holdings(layer, expert))),
+      waiting: [],
+    };
+    this.enqueue(job, WHOLE_EXPERT);
+    return job;
+  }
+
+  /** Puts a prefetch behind the demand reads that wait already. */
+  promote(handle: ReadJob<Tag>): void {
+    const job = handle as LiveJob<Tag>;
+    if (job.priority === 'demand') return;
+    const ranges = this.withdraw(job);
+    job.priority = 'demand';
+    job.turn = this.turns++;
+    for (const range of ranges) this.enqueue(job, range);
+  }
+
+  /** Drops what has not been issued. Orders in flight must still be reported. */
+  cancel(handle: ReadJob<Tag>): void {
+    const job = handle as LiveJob<Tag>;
+    this.withdraw(job);
+    if (job.state === 'reading') job.state = 'cancelled';
+  }
+
+  /** The reads to start now. Call it after each batch of changes, and now and then while a drive is late. */
+  dispatch(now: number): Order<Tag>[] {
+    const orders: Order<Tag>[] = [];
+    this.serve('demand', now, orders);
+    this.serve('prefetch', now, orders);
+    return orders;
+  }
+
+  finish(order: Order<Tag>, endedAt: number): void {
+    const job = this.retire(order);
+    this.paces[order.drive].finish(order.count * this.blockBytes, endedAt);
+    if (job.state === 'reading' && job.inFlight === 0 && job.waiting.length === 0) job.state = 'landed';
+  }
+
+  /** Offers the blocks to their other holders, and to this drive again only if `retrySameDrive`. */
+  fail(order: Order<Tag>, now: number, retrySameDrive = false): void {
+    const job = this.retire(order);
+    const { drive, first, count } = order;
+    this.paces[drive].abandon(count * this.blockBytes, now);
+    for (let block = first; !retrySameDrive && block < first + count; block += 1) {
+      job.masks.held[block] &= ~(1 << drive);
+    }
+    this.enqueue(job, order);
+  }
+
+  /** An unhealthy drive is asked only for blocks that no healthy drive holds. */
+  setHealthy(drive: number, healthy: boolean): void {
+    const before = this.healthy;
+    this.healthy = healthy ? before | (1 << drive) : before & ~(1 << drive);
+    if (this.healthy === before) return;
+    const groups = Object.values(this.backlogs).flatMap((backlog) => backlog.groups);
+    const jobs = [...new Set(groups.flatMap(({ stretches }) => stretches.map(({ job }) => job)))];
+    const withdrawn = jobs.sort((a, b) => a.turn - b.turn).map((job) => ({ job, ranges: this.withdraw(job) }));
+    for (const { job, ranges } of withdrawn) for (const range of ranges) this.enqueue(job, range);
+  }
+
+  /** The live estimate, in bytes a second. */
+  rate(drive: number): number {
+    return this.paces[drive].steadyRate * 1000;
+  }
+
+  private enqueue(job: LiveJob<Tag>, range: BlockRange): void {
+    if (job.state !== 'reading') return;
+    const tiers = [this.healthy & this.regular, this.healthy, -1];
+    const parts = splitByHolders(job.masks, range, tiers);
+    if (parts.some(({ mask }) => mask === 0)) {
+      this.withdraw(job);
+      job.state = 'lost';
+      return;
+    }
+    const backlog = this.backlogs[job.priority];
+    for (const { mask, first, count } of parts) job.waiting.push(backlog.add(job, job.turn, mask, first, count));
+  }
+
+  /** Takes a job's waiting blocks out of the backlog, and returns them as maximal runs. */
+  private withdraw(job: LiveJob<Tag>): BlockRange[] {
+    const ranges: { first: number; count: number }[] = [];
+    for (const stretch of job.waiting.splice(0).sort((a, b) => a.first - b.first)) {
+      const { first, count } = stretch;
+      const last = ranges.at(-1);
+      if (last && last.first + last.count === first) last.count += count;
+      else ranges.push({ first, count });
+      this.backlogs[job.priority].shrink(stretch, count);
+    }
+    return ranges;
+  }
+
+  private retire(order: Order<Tag>): LiveJob<Tag> {
+    const at = this.inFlight[order.drive].indexOf(order);
+    if (at < 0) throw new Error('an order was reported twice');
+    this.inFlight[order.drive].splice(at, 1);
+    const job = order.job as LiveJob<Tag>;
+    job.inFlight -= 1;
+    return job;
+  }
+
+  private hasRoom(drive: number, priority: Priority): boolean {
+    const orders = this.inFlight[drive];
+    const { depth } = this.drives[drive];
+    if (orders.length >= depth) return false;
+    if (priority === 'demand') {
+      // A deep queue is used only as far as it takes to keep the drive busy while its next reads are on their way.
+      // Any more, and the experts would all land at the end.
+      const bytes = orders.reduce((blocks, { count }) => blocks + count, 0) * this.blockBytes;
+      return orders.length < Math.max(MIN_QUEUED_READS, depth / 4) || bytes < QUEUED_MS * this.paces[drive].steadyRate;
+    }
+    const isIdle = orders.every(({ job }) => job.priority === 'prefetch') && this.backlogs.demand.shareOf(drive) < 1;
+    return isIdle && orders.length < PREFETCH_DEPTH;
+  }
+
+  /** Gives each drive that has room one order a round, levelling anew before each round. */
+  private serve(priority: Priority, now: number, orders: Order<Tag>[]): void {
+    const backlog = this.backlogs[priority];
+    for (let issued = true; issued && backlog.groups.length > 0;) {
+      issued = false;
+      let round: Round<LiveJob<Tag>> | undefined;
+      for (const [drive, pace] of this.paces.entries()) {
+        if (!this.hasRoom(drive, priority)) continue;
+        round ??= this.level(priority, now);
+        const piece = round.pull(drive) ?? (this.deservesProbe(pace, now) ? round.probe(drive) : undefined);
+        if (!piece) continue;
+        const order = { ...piece, drive };
+        piece.job.inFlight += 1;
+        pace.issue(piece.count * this.blockBytes, now);
+        this.inFlight[drive].push(order);
+        orders.push(order);
+        issued = true;
+      }
+    }
+  }
+
+  private level(priority: Priority, now: number): Round<LiveJob<Tag>> {
+    const rates = this.paces.map((pace) => pace.rate(now) / this.blockBytes);
+    const busy = this.paces.map((pace) => pace.busyFor(now));
+    this.backlogs[priority].level(rates, busy);
+    return new Round(this.backlogs[priority], rates, this.minBlocks, priority === 'prefetch');
+  }
+
+  private deservesProbe({ reads, lastActive, steadyRate }: Pace, now: number): boolean {
+    const patience = Math.max(MIN_PROBE_MS, (PROBE_PATIENCE * this.minBlocks * this.blockBytes) / steadyRate);
+    return reads === 0 && lastActive > -Infinity && now - lastActive >= patience;
+  }
+}

@@ -1,0 +1,63 @@
+// The typed boundary of native/io.
+import { loadAddon } from '../../support/addons.js';
+
+/** Bytes of a file, and where they go in the memory that the read is given. It may overwrite all of that memory. */
+export interface MemoryRange {
+  /** Empty when the bytes are in place already, and are only to be paced and checked. */
+  readonly file: string;
+  readonly offset: number;
+  readonly length: number;
+  readonly at: number;
+}
+
+export interface BlockExtent extends MemoryRange {
+  readonly blockBytes: number;
+  readonly checksums: readonly number[] | undefined;
+  /** From 0 up, the last block is stored as scale4, and `length` counts half of it. */
+  readonly scaleBase: number;
+}
+
+export const END_OF_FILE = -1;
+export const WRONG_CHECKSUM = -2;
+
+export interface NativeResult {
+  readonly id: number;
+  /** 0, an errno value, END_OF_FILE or WRONG_CHECKSUM. */
+  readonly error: number;
+  readonly direct: boolean;
+  /** Milliseconds since it ended. */
+  readonly age: number;
+}
+
+export interface NativeReader {
+  submit(id: number, extent: MemoryRange | BlockExtent, room: Uint8Array): void;
+  takeResults(): NativeResult[];
+  /** For how many milliseconds the slowest call now in the kernel has been there. */
+  longestCall(): number;
+  /** Whether it keeps the event loop alive. */
+  hold(held: boolean): void;
+  cancel(): void;
+  close(): void;
+}
+
+interface IoAddon {
+  readonly Reader: new (bytesPerSecond: number, latencySeconds: number, onResults: () => void) => NativeReader;
+  /** What a direct read's offset and address are multiples of. */
+  readonly pageBytes: number;
+  /** The calls that a reader has in the kernel at once. */
+  readonly lanes: number;
+  crc32c(bytes: Uint8Array): number;
+  crc32cPortable(bytes: Uint8Array): number;
+  encodeScale4(block: Uint8Array, into: Uint8Array): number;
+  decodeScale4(block: Uint8Array, base: number): void;
+  bytesToAlignment(bytes: Uint8Array, alignment: number): number;
+  preferHugePages(bytes: Uint8Array): void;
+  /** Gives whole pages back to the system now, not when they are collected. Their content is lost. */
+  dropPages(bytes: Uint8Array): void;
+  /** Lets a thread that is waiting for this core run. */
+  yieldCore(): void;
+}
+
+let addon: IoAddon | undefined;
+
+export const ioAddon = (): IoAddon => (addon ??= loadAddon('io') as IoAddon);

@@ -1,0 +1,201 @@
+// The typed boundary of a compute addon. native/backend.h is its twin.
+//
+// Exactness: what an operation writes for a row depends, to the bit, only on that row's inputs and the other
+// dimensions. It never depends on the number of rows, a row's place among them, addresses, strides or thread count.
+// The addon checks every handle, shape, offset and length, and throws before it touches memory.
+
+export type BackendName = 'cpu' | 'cuda' | 'metal';
+export type BufferHandle = number;
+
+/** Work runs in order within a stream. An operation that names none runs on `compute`. */
+export const Stream = { compute: 0, transfer: 1 } as const;
+export type Stream = (typeof Stream)[keyof typeof Stream];
+
+/** Bytes per element double as the type's code. `route` writes int32 ids into a tensor of type f32. */
+export const ElementType = { f32: 4, bf16: 2, i8: 1 } as const;
+export type ElementType = (typeof ElementType)[keyof typeof ElementType];
+
+/**
+ * A [rows, heads, cols] view; a plain matrix has one head. Element (r, h, c) lies at byte
+ * `offset + (r × rowStride + h × headStride + c) × type`. An input's stride may be 0. `offset` is a multiple of 4.
+ * All tensors are f32 except `matmul`'s weights. No dimension is 0.
+ */
+export interface Tensor {
+  readonly buffer: BufferHandle;
+  readonly offset: number;
+  readonly type: ElementType;
+  readonly rows: number;
+  readonly heads: number;
+  readonly cols: number;
+  readonly rowStride: number;
+  readonly headStride: number;
+}
+
+export const Elementwise = {
+  /** a + b */
+  add: 0,
+  /** a · b */
+  multiply: 1,
+  /** sigmoid(a) · b */
+  sigmoidGate: 2,
+  /** silu(a) · b */
+  siluGate: 3,
+  /** gateCap·tanh(a/gateCap)·sigmoid(a) · upCap·tanh(b/upCap) */
+  situ: 4,
+} as const;
+export type Elementwise = (typeof Elementwise)[keyof typeof Elementwise];
+
+/** A run of an expert's 51 blocks, lying together. */
+export interface ExpertPiece {
+  readonly buffer: BufferHandle;
+  readonly offset: number;
+  readonly blocks: number;
+}
+
+export interface ExpertJob {
+  /** In block order. A backend that does not share host memory takes one piece, at a multiple of 16 bytes. */
+  readonly pieces: readonly ExpertPiece[];
+  /** The outputs to compute, each `row × out.heads + choice`. */
+  readonly outputs: Int32Array;
+}
+
+export interface BackendInfo {
+  /** For people, such as "NVIDIA H200" or "CPU (avx2, 16 threads)". */
+  readonly description: string;
+  /** Whether operations read wrapped host memory in place. If not, only `copyBytes` takes wrapped buffers. */
+  readonly sharesHostMemory: boolean;
+  readonly maxBufferBytes: number;
+}
+
+export interface Backend {
+  info(): BackendInfo;
+  /** The device's own memory, or its recommended share of the host's. Both are 0 for the CPU. */
+  memory(): { readonly free: number; readonly total: number };
+  /** Frees every buffer. Later calls throw. */
+  close(): void;
+
+  /** Uninitialised, and aligned to 256 bytes. */
+  allocate(bytes: number): BufferHandle;
+  /** Pins or maps `memory` without copying and keeps it alive. Its address and length are multiples of 16 KiB. */
+  wrap(memory: Uint8Array): BufferHandle;
+  /** Safe while queued work still uses the buffer. */
+  free(buffer: BufferHandle): void;
+  /** Ordered on `compute`. `source` may be reused at once. */
+  write(buffer: BufferHandle, offset: number, source: ArrayBufferView): void;
+  /** Waits for `compute`. */
+  read(buffer: BufferHandle, offset: number, target: ArrayBufferView): void;
+  copyBytes(
+    stream: Stream,
+    target: BufferHandle,
+    targetOffset: number,
+    source: BufferHandle,
+    sourceOffset: number,
+    bytes: number,
+  ): void;
+
+  /** Submits what is queued on `stream` and names that point. A stream's marks count up from 1; 0 is always reached. */
+  mark(stream: Stream): number;
+  reached(stream: Stream, mark: number): boolean;
+  /** Blocks the calling thread. */
+  waitFor(stream: Stream, mark: number): void;
+  /** Holds later work on `stream` until the other stream reaches `mark`. */
+  holdUntil(stream: Stream, mark: number): void;
+
+  fill(out: Tensor, value: number): void;
+  /** The tensors do not overlap. */
+  copy(out: Tensor, x: Tensor): void;
+  /** `out` may be `a` or `b`. The caps matter to `situ` only. */
+  elementwise(kind: Elementwise, out: Tensor, a: Tensor, b: Tensor, gateCap: number, upCap: number): void;
+  /** out[r,h] = weight ⊙ x[r,h] / sqrt(mean(x[r,h]²) + epsilon), with weight [1, 1, cols]. `out` may be `x`. */
+  rmsNorm(out: Tensor, x: Tensor, weight: Tensor, epsilon: number): void;
+  /**
+   * out[r,h,o] = Σ_i x[r,h,i] · weights[o,h,i], times scales[o,h,0] for i8 weights (null for bf16). With `accumulate`
+   * the finished product is added to `out`. Columns are a multiple of 16. Where host memory is not shared, the rows
+   * of `x` and `weights` start at multiples of 16 bytes.
+   */
+  matmul(out: Tensor, x: Tensor, weights: Tensor, scales: Tensor | null, accumulate: boolean): void;
+  /** out[r,0] = Σ_h softmax_h(rms(sources[r,h]) · query) · sources[r,h], with query [1, 1, cols] and ≤ 128 heads. */
+  depthMix(out: Tensor, sources: Tensor, query: Tensor, epsilon: number): void;
+  /**
+   * A causal convolution over rows, then SiLU. `taps` is [cols, 1, width ≤ 8], oldest first. `history` is
+   * [width − 1, 1, cols], oldest first: the rows before `x` on entry, the last rows after. `out` is not `x`.
+   */
+  shortConv(out: Tensor, x: Tensor, taps: Tensor, history: Tensor): void;
+  /**
+   * KDA's recurrence, row after row. `out`, `q`, `k`, `v` and `forget` are [rows, heads, size], where size is 32, 64
+   * or 128. `q` and `k` are scaled here by 1/sqrt(Σx² + 1e-6), and `out` by 1/sqrt(size). `beta` [rows, heads, 1] is
+   * taken before its sigmoid. decay = exp(lowerBound · sigmoid(rate · (forget + bias))), with `bias` [1, heads, size]
+   * and `rate` [1, heads, 1]. `state` is [heads, size (key), size (value)], contiguous, and updated in place.
+   */
+  deltaScan(
+    out: Tensor,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    forget: Tensor,
+    beta: Tensor,
+    bias: Tensor,
+    rate: Tensor,
+    state: Tensor,
+    lowerBound: number,
+  ): void;
+  /**
+   * out[r,h] = softmax(scale · q[r,h] · keys[:,g]) · values[:,g], with g = floor(h / (q.heads / keys.heads)).
+   * With `causal` the queries stand at the last key positions, so row r sees keys.rows − q.rows + r + 1 keys.
+   * Columns are multiples of 16, at most 576 for keys and 512 for values, and rows start at multiples of 16 bytes.
+   */
+  attend(out: Tensor, q: Tensor, keys: Tensor, values: Tensor, scale: number, causal: boolean): void;
+  /**
+   * Turns pairs of x[r,h] in place: (2i, 2i + 1) if `adjacent`, else (i, i + cols/2).
+   * `turns` is [rows, 2, cols/2]: cosines, then sines.
+   */
+  rotate(x: Tensor, turns: Tensor, adjacent: boolean): void;
+  /**
+   * With score = sigmoid(logits), writes the ids of the `ids.cols` (≤ 64) largest of score + bias, best first and the
+   * lower id on a tie, and shares = score / (Σ chosen score + 1e-20) · scaling. `logits` is [rows, 1, experts ≤ 4096].
+   * The ids are distinct and in range even when the logits are NaN.
+   */
+  route(ids: Tensor, shares: Tensor, logits: Tensor, bias: Tensor, scaling: number): void;
+  /**
+   * For each slot of each job: out[row, choice] = w2 · situ(w1 · x[row], w3 · x[row]), on MXFP4 weights as stored.
+   * `x` is [rows, 1, latent]; `latent` and `inner` are multiples of 32. Other slots are left alone.
+   */
+  experts(out: Tensor, x: Tensor, jobs: readonly ExpertJob[], inner: number, gateCap: number, upCap: number): void;
+  /** out[r,0] = Σ_h shares[r,0,h] · slots[r,h], added in the order of h. */
+  combine(out: Tensor, outputs: Tensor, shares: Tensor): void;
+  /**
+   * out[r,0] = (c, x[r,0,c]) for the first column c, as a float, that has the row's largest value. NaN counts as
+   * −Infinity. `x` is [rows, 1, cols ≤ 2²⁴].
+   */
+  argmax(out: Tensor, x: Tensor): void;
+
+  /**
+   * Only where host memory is not shared. Sets `flag` [1, 1, 1] to 1 if a block's CRC32C is not the one given; a
+   * checksum of 0 skips its block. There are 1 to 64 blocks in a row, which start at multiples of 16 bytes.
+   */
+  checkBlocks(
+    stream: Stream,
+    flag: Tensor,
+    buffer: BufferHandle,
+    offset: number,
+    blockBytes: number,
+    checksums: Uint32Array,
+  ): void;
+}
+
+export interface BackendOptions {
+  /** CPU only; 0 takes every core. */
+  readonly threads: number;
+  /** Which GPU. */
+  readonly ordinal: number;
+  /** CPU only; empty takes the best of `instructionSets()`. */
+  readonly instructionSet: string;
+}
+
+/** What build/cpu.node, cuda.node and metal.node export. */
+export interface BackendAddon {
+  /** Throws one line that names the cause when there is no usable device. */
+  readonly Backend: new (options: BackendOptions) => Backend;
+  /** The CPU paths that this machine can run, best first. Empty for a GPU. */
+  instructionSets(): string[];
+}

@@ -1,0 +1,114 @@
+// Runs a layer's experts as they land, and says when their slabs are no longer needed.
+import type { ExpertGeometry } from '../../model/expert-geometry.js';
+import { Stream, type Backend, type BufferHandle, type ExpertJob } from '../backend/backend.js';
+import { DeviceExperts, UPLOAD_RING_SLOTS } from './device-experts.js';
+import type { Landing, LandingBoard } from './landing-board.js';
+
+export interface ExpertOrder {
+  /** The outputs that need this expert, each `row × perToken + choice`. */
+  readonly outputs: Int32Array;
+  /** Where the VRAM cache holds it, or is to hold it. */
+  readonly cacheSlot?: number;
+}
+
+type Compute = (jobs: readonly ExpertJob[]) => void;
+
+export interface RunListeners {
+  /** The slabs of these jobs are free. */
+  readonly onConsumed?: (jobs: number[]) => void;
+  /** Nothing has landed that is not queued, and the thread is about to wait. */
+  readonly onIdle?: () => void;
+}
+
+/** Landings whose slabs are free once `stream` reaches `mark`. */
+interface Batch {
+  readonly jobs: number[];
+  readonly stream: Stream;
+  readonly mark: number;
+}
+
+// Half the ring, so that one batch uploads while the one before it is computed.
+const BATCH_LIMIT = UPLOAD_RING_SLOTS / 2;
+
+// Experts land about half a millisecond apart, and waking takes a tenth. Beside a GPU this thread has a core to spare.
+const SPIN_MS = 1;
+
+export class ExpertRunner {
+  /** Absent when the backend reads the slabs in place. */
+  readonly device: DeviceExperts | undefined;
+  private readonly slabs: readonly BufferHandle[];
+
+  constructor(
+    private readonly backend: Backend,
+    geometry: ExpertGeometry,
+    private readonly board: LandingBoard,
+    slabs: readonly Uint8Array[],
+  ) {
+    this.slabs = slabs.map((slab) => backend.wrap(slab));
+    if (!backend.info().sharesHostMemory) this.device = new DeviceExperts(backend, geometry, this.slabs);
+  }
+
+  /**
+   * Returns once the last expert is queued, so that what follows is queued while it uploads.
+   * The last few therefore never reach `onConsumed`; they are done when the next result has been read.
+   */
+  run(orders: readonly ExpertOrder[], compute: Compute, { onConsumed, onIdle }: RunListeners = {}): void {
+    const { backend, board } = this;
+    const unreported: Batch[] = [];
+    this.device?.startLayer();
+    for (let seen = 0, left = orders.length; left > 0;) {
+      while (unreported.length > 0 && backend.reached(unreported[0].stream, unreported[0].mark)) {
+        onConsumed?.(unreported.splice(0, 1)[0].jobs);
+      }
+      const landings = board.take(seen, BATCH_LIMIT);
+      seen += landings.length;
+      const whole = this.upload(landings, orders);
+      left -= whole.length;
+      if (whole.length > 0) {
+        const batch = this.queue(whole, orders, compute, left === 0);
+        if (onConsumed) unreported.push(batch);
+      } else if (unreported.length > 0) backend.waitFor(unreported[0].stream, unreported[0].mark);
+      else {
+        onIdle?.();
+        board.waitBeyond(seen, this.device ? SPIN_MS : 0);
+      }
+    }
+  }
+
+  /** Returns the landings that complete an expert. */
+  private upload(landings: readonly Landing[], orders: readonly ExpertOrder[]): Landing[] {
+    const { device } = this;
+    for (const { job, pieces, partFrom } of landings) {
+      if (pieces.length > 0) device?.upload(device.slotFor(job, orders[job].cacheSlot), pieces, partFrom);
+    }
+    return landings.filter(({ partFrom }) => partFrom === undefined);
+  }
+
+  private queue(
+    landings: readonly Landing[],
+    orders: readonly ExpertOrder[],
+    compute: Compute,
+    isLast: boolean,
+  ): Batch {
+    const { backend, device } = this;
+    const jobs = landings.map(({ job }) => job);
+    const outputs = jobs.map((job) => orders[job].outputs);
+    if (!device) {
+      const inSlabs = ({ pieces }: Landing): ExpertJob['pieces'] =>
+        pieces.map(({ slab, offset, blocks }) => ({ buffer: this.slabs[slab], offset, blocks }));
+      compute(landings.map((landing, index) => ({ pieces: inSlabs(landing), outputs: outputs[index] })));
+      return { jobs, stream: Stream.compute, mark: backend.mark(Stream.compute) };
+    }
+
+    const slots = jobs.map((job) => device.slotFor(job, orders[job].cacheSlot));
+    const mark = backend.mark(Stream.transfer);
+    backend.holdUntil(Stream.compute, mark);
+    compute(slots.map((slot, index) => ({ pieces: [device.locate(slot)], outputs: outputs[index] })));
+    // A check keeps clear of whichever stream the layer is waiting for: the uploads, and after the last one the compute.
+    const stream = isLast ? Stream.transfer : Stream.compute;
+    for (const [index, { checksums }] of landings.entries())
+      if (checksums) device.check(stream, slots[index], checksums);
+    device.noteUse(slots);
+    return { jobs, stream: Stream.transfer, mark };
+  }
+}

@@ -1,0 +1,60 @@
+// How much device memory K3 takes, for the memory plan and for sizing a pass's arena.
+import type { K3Config, Spine } from '../../../model/types.js';
+import { sum } from '../../../support/units.js';
+import { TENSOR_ALIGNMENT } from '../../backend/arena.js';
+import { weightBufferBytes } from '../../weights/buffers.js';
+import { HEAD, LATENT_UP, tensorNamed, type LayerLayout } from './spine-layout.js';
+import { kdaInputFloats, stateShape } from './state-shape.js';
+
+/** The most rows that one sequence can put on trial. A chunk is never smaller. */
+export const MAX_SPECULATIVE_ROWS = 64;
+
+const MAX_TENSORS_AT_ONCE = 64;
+
+/** The banked blocks and the running sum. */
+export const depthEntries = ({ attention, blockSize }: K3Config): number => Math.ceil(attention.length / blockSize) + 1;
+
+/** What a pass keeps for each of its rows. */
+export function passRowBytes(config: K3Config): number {
+  const { hidden, moe } = config;
+  return 4 * ((depthEntries(config) + 2) * hidden + (moe.perToken + 1) * moe.latent + 2 * moe.perToken);
+}
+
+/** The most that any step takes for each row of its chunk. */
+export function chunkRowBytes(config: K3Config): number {
+  const { hidden, kda, mla, moe, denseInner } = config;
+  const entry = mla.latentRank + mla.sharedSize;
+  const perHead = mla.nopeSize + mla.sharedSize + entry + mla.latentRank + 2 * mla.valueSize;
+  const steps = [
+    kdaInputFloats(config) + kda.headSize + 4 * kda.heads * kda.headSize,
+    mla.queryRank + entry + mla.heads * perHead,
+    2 * Math.max(denseInner, moe.sharedInner),
+    moe.experts + 2 * moe.perToken,
+  ];
+  return 4 * (hidden + Math.max(...steps));
+}
+
+export interface PassSize {
+  readonly rows: number;
+  readonly chunkRows: number;
+  /** Rows whose logits are computed. */
+  readonly outputRows: number;
+}
+
+export function workspaceBytes(config: K3Config, { rows, chunkRows, outputRows }: PassSize): number {
+  const chunk = Math.min(rows, chunkRows) * chunkRowBytes(config) + 4 * stateShape(config).kdaFloats;
+  const output = 4 * outputRows * (config.hidden + config.vocabulary);
+  return rows * passRowBytes(config) + Math.max(chunk, output) + MAX_TENSORS_AT_ONCE * TENSOR_ALIGNMENT;
+}
+
+/** The part of the spine that is on the device under any plan. */
+export function coreBytes(layouts: readonly LayerLayout[], spine: Spine): number {
+  const perLayer = layouts.map(({ attention, vectors, router }) => {
+    const keyFold = attention.get(LATENT_UP)?.bytes ?? 0;
+    return (
+      keyFold + weightBufferBytes(router ? [router] : []) + sum([...vectors.values()].map(({ bytes }) => 2 * bytes))
+    );
+  });
+  const scales = sum([...spine.values()].map((tensor) => 2 * (tensor.scales?.bytes ?? 0)));
+  return weightBufferBytes([tensorNamed(spine, HEAD)]) + sum(perLayer) + scales;
+}

@@ -1,0 +1,106 @@
+// K3 on a device: its weights, the sequences it remembers, and the memory of the pass in progress.
+import type { K3Config } from '../../../model/types.js';
+import { sum } from '../../../support/units.js';
+import { Arena } from '../../backend/arena.js';
+import type { Backend } from '../../backend/backend.js';
+import { Operations } from '../../backend/operations.js';
+import type { PagePool } from './paged-memory.js';
+import type { HiddenStateDrafter } from './hidden-state-drafter.js';
+import { workspaceBytes } from './footprint.js';
+import { replayJournal } from './kda.js';
+import type { Layer } from './layer.js';
+import { Pass } from './pass.js';
+import type { SegmentOrder } from './rows.js';
+import { SequenceState } from './sequence-state.js';
+import { kdaInputFloats, stateShape, type StateShape } from './state-shape.js';
+import type { K3Weights } from './weights.js';
+
+export interface ModelLimits {
+  readonly context: number;
+  readonly chunkRows: number;
+  /** Held at all times. A wider pass has more only while it runs. */
+  readonly workspaceBytes: number;
+}
+
+export class K3Model {
+  /** Set before the first sequence opens. */
+  drafter: HiddenStateDrafter | undefined;
+  private readonly sequences = new Map<number, SequenceState>();
+  private ops: Operations | undefined;
+
+  constructor(
+    readonly backend: Backend,
+    readonly config: K3Config,
+    readonly weights: K3Weights,
+    private readonly limits: ModelLimits,
+  ) {}
+
+  stateShape(): StateShape {
+    return stateShape(this.config, this.drafter?.cacheWidths);
+  }
+
+  openSequence(id: number, pool: PagePool): SequenceState {
+    const state = new SequenceState(this.backend, this.stateShape(), this.limits.context, pool);
+    this.sequences.set(id, state);
+    return state;
+  }
+
+  sequence(id: number): SequenceState {
+    const state = this.sequences.get(id);
+    if (!state) throw new Error(`sequence ${id} is not open`);
+    return state;
+  }
+
+  closeSequence(id: number): void {
+    this.sequences.get(id)?.free();
+    this.sequences.delete(id);
+  }
+
+  beginPass(orders: readonly SegmentOrder[]): Pass {
+    const { config, weights, drafter } = this;
+    let rows = 0;
+    const segments = orders.map((order) => {
+      const state = this.sequence(order.sequence);
+      state.reserve(state.length + order.ids.length);
+      if (order.drafts > 0) state.openJournal(order.ids.length, kdaInputFloats(config));
+      rows += order.ids.length;
+      return { ...order, state, firstRow: rows - order.ids.length };
+    });
+    const { chunkRows } = this.limits;
+    const outputRows = sum(orders.map(({ drafts }) => drafts + 1));
+    const ops = this.workspace(workspaceBytes(config, { rows, chunkRows, outputRows }));
+    return new Pass({ ops, config, weights, drafter, chunkRows, layers: this.layers(ops) }, segments);
+  }
+
+  /** Makes the first `rows` rows of a sequence's last trial part of its state. No expert is read again. */
+  commit(id: number, rows: number): void {
+    const state = this.sequence(id);
+    for (const [index, layer] of this.layers(this.workspace()).entries()) {
+      if (this.config.attention[index] === 'kda') replayJournal(layer, state, rows);
+    }
+    state.length += rows;
+  }
+
+  /** An empty arena of the usual size, or of `bytes` if that is more. Ends the pass in progress. */
+  workspace(bytes = 0): Operations {
+    const size = Math.max(bytes, this.limits.workspaceBytes);
+    if (this.ops?.arena.bytes !== size) {
+      this.ops?.arena.free();
+      this.ops = undefined; // In case the allocation fails.
+      this.ops = new Operations(this.backend, new Arena(this.backend, size));
+    }
+    this.ops.arena.reset();
+    return this.ops;
+  }
+
+  private layers(ops: Operations): Layer[] {
+    const { config } = this;
+    const counts = { kda: 0, mla: 0 };
+    return this.weights.layers.map((core, index) => ({
+      ops,
+      config,
+      core,
+      stateIndex: counts[config.attention[index]]++,
+    }));
+  }
+}

@@ -1,0 +1,281 @@
+// One forward pass of K3 over any rows, a step at a time. The coordinator calls the steps in order.
+import type { K3Config } from '../../../model/types.js';
+import { sum } from '../../../support/units.js';
+import { Elementwise, type ExpertJob, type Tensor } from '../../backend/backend.js';
+import type { Operations } from '../../backend/operations.js';
+import type { SampledToken } from '../../sampling/sample.js';
+import { sliceHeads, sliceRows, splitHeads } from '../../backend/tensor.js';
+import type { HiddenStateDrafter } from './hidden-state-drafter.js';
+import { depthEntries } from './footprint.js';
+import { deltaAttention } from './kda.js';
+import type { Layer } from './layer.js';
+import { latentAttention } from './mla.js';
+import { divideRows, type Chunk, type Segment } from './rows.js';
+import type { Stage } from './spine-layout.js';
+import { verify } from './verify.js';
+import type { K3Weights, StageMatrices } from './weights.js';
+
+/** Per row, the chosen experts, best first, and their shares. A dropped segment's rows hold nothing of meaning. */
+export interface Routes {
+  readonly ids: Int32Array;
+  readonly shares: Float32Array;
+}
+
+export interface PassSetting {
+  readonly ops: Operations;
+  readonly config: K3Config;
+  readonly weights: K3Weights;
+  readonly layers: readonly Layer[];
+  readonly drafter: HiddenStateDrafter | undefined;
+  readonly chunkRows: number;
+}
+
+const rowsOf = (tensor: Tensor, { firstRow, rows }: Chunk): Tensor => sliceRows(tensor, firstRow, rows);
+
+export class Pass {
+  private readonly ops: Operations;
+  private readonly config: K3Config;
+  private chunks: Chunk[];
+  /** [rows, slots, hidden]: the banked blocks, then the running sum. */
+  private readonly depth: Tensor;
+  private blocks = 0;
+  private readonly mlpInput: Tensor;
+  /** Every row's ids, then every row's shares, so that one download fetches both. */
+  private readonly routes: Tensor;
+  private readonly latent: Tensor;
+  private readonly expertOutputs: Tensor;
+  private readonly features: Tensor;
+  private mlp: StageMatrices | undefined;
+  private recorded: (() => void) | undefined;
+
+  constructor(
+    private readonly setting: PassSetting,
+    private segments: readonly Segment[],
+  ) {
+    const { ops, config, weights, chunkRows } = setting;
+    const rows = sum(segments.map(({ ids }) => ids.length));
+    this.ops = ops;
+    this.config = config;
+    this.chunks = divideRows(segments, chunkRows);
+    this.depth = splitHeads(ops.arena.take(rows, depthEntries(config) * config.hidden), depthEntries(config));
+    this.mlpInput = ops.arena.take(rows, config.hidden);
+    this.routes = ops.arena.take(2 * rows, config.moe.perToken);
+    this.latent = ops.arena.take(rows, config.moe.latent);
+    this.expertOutputs = splitHeads(ops.arena.take(rows, config.moe.perToken * config.moe.latent), config.moe.perToken);
+    this.features = ops.arena.take(rows, config.hidden);
+
+    const ids = segments.flatMap((segment) => segment.ids);
+    this.eachChunk((chunk) => {
+      const embeddings = weights.embed(ids.slice(chunk.firstRow, chunk.firstRow + chunk.rows));
+      ops.backend.copy(this.running(chunk), ops.upload(embeddings, chunk.rows));
+      if (setting.drafter) ops.backend.fill(rowsOf(this.features, chunk), 0);
+    });
+  }
+
+  /** No later step works on that sequence's rows. */
+  drop(sequence: number): void {
+    this.segments = this.segments.filter((segment) => segment.sequence !== sequence);
+    this.chunks = divideRows(this.segments, this.setting.chunkRows);
+  }
+
+  async runDenseLayer(index: number): Promise<void> {
+    this.attend(index, await this.setting.weights.acquire(index, 'attention'));
+    const weight = await this.setting.weights.acquire(index, 'mlp');
+    this.eachChunk((chunk) => this.addMlp(chunk, weight, 'mlp'));
+    this.showHiddenStates(index);
+  }
+
+  async attendAndRoute(index: number): Promise<void> {
+    const isQueued = this.recorded !== undefined;
+    this.recorded = undefined;
+    if (isQueued) return;
+    this.attend(index, await this.setting.weights.acquire(index, 'attention'));
+    this.route(index);
+  }
+
+  downloadRoutes(): Routes {
+    const values = this.ops.download(this.routes);
+    return { ids: new Int32Array(values.buffer, 0, values.length / 2), shares: values.subarray(values.length / 2) };
+  }
+
+  /** All of the routed half that needs no routed expert. It runs while they are being read. */
+  async prepareExperts(index: number): Promise<void> {
+    const weight = (this.mlp = await this.setting.weights.acquire(index, 'mlp'));
+    this.eachChunk((chunk) => {
+      const x = rowsOf(this.mlpInput, chunk);
+      this.ops.projectInto(rowsOf(this.latent, chunk), x, weight('block_sparse_moe.routed_expert_down_proj'));
+      this.addMlp(chunk, weight, 'block_sparse_moe.shared_experts');
+    });
+  }
+
+  /** What layer `index` would choose for the first chunk's rows, were the state so far its input. */
+  guessRoutes(index: number): Int32Array {
+    const { ops, config } = this;
+    const chunk = this.chunks[0];
+    return ops.arena.scoped(() => {
+      const x = this.stageInput(ops.arena.take(chunk.rows, config.hidden), chunk, index, 'mlp');
+      const ids = ops.arena.take(chunk.rows, config.moe.perToken);
+      this.routeRows(index, x, ids, ops.arena.take(chunk.rows, config.moe.perToken));
+      return new Int32Array(ops.download(ids).buffer);
+    });
+  }
+
+  applyExperts(jobs: readonly ExpertJob[]): void {
+    const { moe, situ } = this.config;
+    this.ops.backend.experts(this.expertOutputs, this.latent, jobs, moe.inner, situ.gateCap, situ.upCap);
+  }
+
+  /**
+   * Works out the calls from `index`'s last expert to the next layer's routes while there is time, since the drives will
+   * be waiting for them. Saving a state and streaming weights cannot be held back, so such passes go without.
+   */
+  recordWhatFollows(index: number): void {
+    if (this.recorded || this.segments.some(({ snapshots }) => snapshots.length > 0)) return;
+    const weight = this.setting.weights.resident(index + 1, 'attention');
+    if (!weight) return;
+    this.recorded = this.ops.record(() => {
+      this.sumExperts(index);
+      this.attend(index + 1, weight);
+      this.route(index + 1);
+    });
+  }
+
+  finishExperts(index: number): void {
+    if (this.recorded) this.recorded();
+    else this.sumExperts(index);
+  }
+
+  /**
+   * Per sequence, K3's token after its last certain row, and after each draft that it agrees with.
+   * No token means that the logits were not finite.
+   */
+  finish(): Map<number, SampledToken[]> {
+    this.appendDrafterEntries();
+    const logits = this.outputLogits();
+    const { vocabulary } = this.config;
+    let row = 0;
+    const choices = new Map<number, SampledToken[]>();
+    for (const segment of this.segments) {
+      choices.set(segment.sequence, verify(segment, logits.subarray(row * vocabulary), vocabulary));
+      row += segment.drafts + 1;
+      for (const snapshot of segment.snapshots) segment.state.saveCaches(snapshot);
+      if (segment.drafts === 0) segment.state.length += segment.ids.length;
+    }
+    return choices;
+  }
+
+  private attend(index: number, weight: StageMatrices): void {
+    const { ops, config } = this;
+    const layer = this.setting.layers[index];
+    const attention = config.attention[index] === 'kda' ? deltaAttention : latentAttention;
+    const blocksBefore = this.blocks;
+    if (index % config.blockSize === 0) this.blocks++;
+    this.eachChunk((chunk) => {
+      const x = this.stageInput(ops.arena.take(chunk.rows, config.hidden), chunk, index, 'attention', blocksBefore);
+      if (this.blocks > blocksBefore) ops.backend.fill(this.running(chunk), 0);
+      const heads = attention(layer, weight, x, chunk.runs);
+      ops.gate(Elementwise.sigmoidGate, ops.project(x, weight('self_attn.g_proj')), heads);
+      ops.addProjection(this.running(chunk), heads, weight('self_attn.o_proj'));
+      this.stageInput(rowsOf(this.mlpInput, chunk), chunk, index, 'mlp');
+    });
+  }
+
+  private route(index: number): void {
+    const rows = this.mlpInput.rows;
+    const [ids, shares] = [sliceRows(this.routes, 0, rows), sliceRows(this.routes, rows, rows)];
+    this.eachChunk((chunk) =>
+      this.routeRows(index, rowsOf(this.mlpInput, chunk), rowsOf(ids, chunk), rowsOf(shares, chunk)),
+    );
+  }
+
+  /** Sums the experts' outputs in route order, whatever order they were computed in. */
+  private sumExperts(index: number): void {
+    const { ops, config, mlp } = this;
+    if (!mlp) throw new Error('the experts were not prepared');
+    const norm = this.setting.layers[index].core.vector('block_sparse_moe.routed_expert_norm.weight');
+    const shares = sliceRows(this.routes, this.latent.rows, this.latent.rows);
+    this.eachChunk((chunk) => {
+      const mixed = rowsOf(this.latent, chunk);
+      ops.backend.combine(mixed, rowsOf(this.expertOutputs, chunk), rowsOf(shares, chunk));
+      ops.normalize(mixed, norm, config.normEpsilon);
+      ops.addProjection(this.running(chunk), mixed, mlp('block_sparse_moe.routed_expert_up_proj'));
+    });
+    this.showHiddenStates(index);
+  }
+
+  private eachChunk(work: (chunk: Chunk) => void): void {
+    for (const chunk of this.chunks) this.ops.arena.scoped(() => work(chunk));
+  }
+
+  private running(chunk: Chunk): Tensor {
+    return sliceHeads(rowsOf(this.depth, chunk), this.blocks, 1);
+  }
+
+  private stageInput(out: Tensor, chunk: Chunk, index: number, stage: Stage, blocks = this.blocks): Tensor {
+    const { core } = this.setting.layers[index];
+    const { normEpsilon } = this.config;
+    this.ops.backend.depthMix(
+      out,
+      sliceHeads(rowsOf(this.depth, chunk), 0, blocks + 1),
+      core.mixQuery[stage],
+      normEpsilon,
+    );
+    const norm = stage === 'attention' ? 'input_layernorm.weight' : 'post_attention_layernorm.weight';
+    return this.ops.normalize(out, core.vector(norm), normEpsilon);
+  }
+
+  private addMlp(chunk: Chunk, weight: StageMatrices, name: string): void {
+    const { ops } = this;
+    const x = rowsOf(this.mlpInput, chunk);
+    const [gate, up] = [ops.project(x, weight(`${name}.gate_proj`)), ops.project(x, weight(`${name}.up_proj`))];
+    ops.addProjection(
+      this.running(chunk),
+      ops.gate(Elementwise.situ, gate, up, this.config.situ),
+      weight(`${name}.down_proj`),
+    );
+  }
+
+  private routeRows(index: number, x: Tensor, ids: Tensor, shares: Tensor): void {
+    const { router, vector } = this.setting.layers[index].core;
+    if (!router) throw new Error(`layer ${index} has no router`);
+    const bias = vector('block_sparse_moe.gate.e_score_correction_bias');
+    this.ops.backend.route(ids, shares, this.ops.project(x, router), bias, this.config.moe.scaling);
+  }
+
+  private showHiddenStates(index: number): void {
+    const { drafter } = this.setting;
+    if (drafter)
+      this.eachChunk((chunk) => drafter.observe(this.ops, index, this.running(chunk), rowsOf(this.features, chunk)));
+  }
+
+  private appendDrafterEntries(): void {
+    const { drafter } = this.setting;
+    if (!drafter) return;
+    this.eachChunk((chunk) => {
+      for (const { segment, row, rows, position } of chunk.runs) {
+        const caches = segment.state.lastCaches(drafter.cacheWidths.length, position + rows);
+        const entries = caches.map((cache) => sliceRows(cache, position, rows));
+        const features = sliceRows(this.features, chunk.firstRow + row, rows);
+        this.ops.arena.scoped(() => drafter.append(this.ops, features, position, entries));
+      }
+    });
+  }
+
+  /** For each segment's last certain row and its drafts. */
+  private outputLogits(): Float32Array {
+    const { ops, config } = this;
+    const { mixQuery, norm, head } = this.setting.weights.output;
+    const x = ops.arena.take(sum(this.segments.map(({ drafts }) => drafts + 1)), config.hidden);
+    let row = 0;
+    for (const { firstRow, ids, drafts } of this.segments) {
+      const sources = sliceHeads(
+        sliceRows(this.depth, firstRow + ids.length - drafts - 1, drafts + 1),
+        0,
+        this.blocks + 1,
+      );
+      ops.backend.depthMix(sliceRows(x, row, drafts + 1), sources, mixQuery, config.normEpsilon);
+      row += drafts + 1;
+    }
+    return ops.download(ops.project(ops.normalize(x, norm, config.normEpsilon), head));
+  }
+}

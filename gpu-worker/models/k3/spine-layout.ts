@@ -1,0 +1,44 @@
+// Sorts the spine's tensors by how they are kept: the matrices of each layer's two stages, and the core.
+import type { K3Config, Spine, TensorLocation } from '../../../model/types.js';
+
+export const HEAD = 'lm_head.weight';
+export const ROUTER = 'block_sparse_moe.gate.weight';
+export const LATENT_UP = 'self_attn.kv_b_proj.weight';
+
+export type Stage = 'attention' | 'mlp';
+
+/** By name within the layer. */
+export type Tensors = Map<string, TensorLocation>;
+
+export interface LayerLayout extends Record<Stage, Tensors> {
+  /** Small, and always on the device as float32. */
+  readonly vectors: Tensors;
+  /** Always on the device, since the layer before uses it to look ahead. */
+  router?: TensorLocation;
+}
+
+export function tensorNamed<Value>(tensors: ReadonlyMap<string, Value>, name: string): Value {
+  const tensor = tensors.get(name);
+  if (tensor === undefined) throw new Error(`the model has no tensor ${name}`);
+  return tensor;
+}
+
+export function layerLayouts(config: K3Config, spine: Spine): LayerLayout[] {
+  const layers = config.attention.map((): LayerLayout => ({
+    attention: new Map(),
+    mlp: new Map(),
+    vectors: new Map(),
+  }));
+  for (const [fullName, tensor] of spine) {
+    const match = /^model\.layers\.(\d+)\.(.+)$/.exec(fullName);
+    if (!match) continue;
+    const [layer, name] = [layers[Number(match[1])], match[2]];
+    if (name === ROUTER) layer.router = tensor;
+    else if (tensor.shape.length !== 2 || name.endsWith('_res_proj.weight')) layer.vectors.set(name, tensor);
+    else layer[name.startsWith('self_attn.') ? 'attention' : 'mlp'].set(name, tensor);
+  }
+  return layers;
+}
+
+export const stageGroups = (layers: readonly LayerLayout[], stage: Stage): TensorLocation[][] =>
+  layers.map((layer) => [...layer[stage].values()]);

@@ -1,0 +1,33 @@
+// The sizes of what a sequence remembers. A saved state is its KDA layers' memories, then each cache's entries.
+import type { K3Config } from '../../../model/types.js';
+import { sum } from '../../../support/units.js';
+
+export interface StateShape {
+  readonly kdaLayers: number;
+  /** Per KDA layer: the recurrent state, then the convolution's last rows of q, k and v side by side. */
+  readonly kdaFloats: number;
+  /** Floats per position: one cache per MLA layer, then those of a drafter that follows K3. */
+  readonly cacheWidths: readonly number[];
+}
+
+export function stateShape({ attention, kda, mla }: K3Config, drafterCacheWidths: readonly number[] = []): StateShape {
+  const latents = attention.filter((kind) => kind === 'mla').map(() => mla.latentRank + mla.sharedSize);
+  return {
+    kdaLayers: attention.length - latents.length,
+    kdaFloats: kda.heads * kda.headSize * (kda.headSize + 3 * (kda.convWidth - 1)),
+    cacheWidths: [...latents, ...drafterCacheWidths],
+  };
+}
+
+export const stateBytes = ({ kdaLayers, kdaFloats, cacheWidths }: StateShape, positions: number): number =>
+  4 * (kdaLayers * kdaFloats + positions * sum(cacheWidths));
+
+const LEAST_CAPACITY = 256;
+
+/** The positions that caches get room for when they grow to hold `positions`. */
+export const cacheCapacity = (positions: number, context: number): number =>
+  Math.max(positions, Math.min(context, Math.max(LEAST_CAPACITY, Math.ceil(positions * 1.25))));
+
+/** What one row feeds one KDA layer: q, k, v and forget, and beta padded to keep rows aligned. */
+export const kdaInputFloats = ({ kda }: K3Config): number =>
+  4 * kda.heads * kda.headSize + 4 * Math.ceil(kda.heads / 4);

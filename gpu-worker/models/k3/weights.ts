@@ -1,0 +1,192 @@
+// K3's spine on a device: loaded once, or streamed, as the memory plan says.
+import type { RangeReader } from '../../../drive-workers/sources/range-reader.js';
+import { EMBEDDING } from '../../../model/spine-tensors.js';
+import type { K3Config, Spine, TensorLocation } from '../../../model/types.js';
+import { ElementType, type Backend, type Tensor } from '../../backend/backend.js';
+import { matrix, perHeadWeights } from '../../backend/tensor.js';
+import { readFloats, readRows, readStored } from '../../weights/host-tensors.js';
+import type { Matrix, WeightLoader } from '../../weights/loader.js';
+import { StageStream, type Tier } from '../../weights/stage-stream.js';
+import {
+  HEAD,
+  LATENT_UP,
+  layerLayouts,
+  stageGroups,
+  tensorNamed,
+  type LayerLayout,
+  type Stage,
+} from './spine-layout.js';
+
+/** KDA: the taps of q, k and v as one vector, so that one operation convolves all three. */
+export const CONV_TAPS = 'self_attn.conv1d';
+
+/** What is always on the device for a layer. */
+export interface LayerCore {
+  /** By name within the layer, as [1, 1, length]. */
+  readonly vector: (name: string) => Tensor;
+  readonly mixQuery: Readonly<Record<Stage, Tensor>>;
+  readonly router?: Matrix;
+  /** MLA: the key half of `kv_b_proj`, transposed per head so that it folds into the query. */
+  readonly keyFold?: Matrix;
+}
+
+/** A stage's matrices, by name within the layer less `.weight`. */
+export type StageMatrices = (name: string) => Matrix;
+
+export interface OutputWeights {
+  readonly mixQuery: Tensor;
+  readonly norm: Tensor;
+  readonly head: Matrix;
+}
+
+interface Sources {
+  readonly backend: Backend;
+  readonly reader: RangeReader;
+  readonly loader: WeightLoader;
+  readonly config: K3Config;
+  readonly spine: Spine;
+}
+
+function concatenate(parts: readonly Float32Array[]): Float32Array {
+  const whole = new Float32Array(parts.length * parts[0].length);
+  for (const [index, part] of parts.entries()) whole.set(part, index * part.length);
+  return whole;
+}
+
+/** The product of two BF16 values is exact in float32. */
+function loadMixQuery(loader: WeightLoader, tensors: Spine, prefix: string): Tensor {
+  const norm = readFloats(tensorNamed(tensors, `${prefix}_norm.weight`));
+  return loader.vector(readFloats(tensorNamed(tensors, `${prefix}_proj.weight`)).map((value, i) => value * norm[i]));
+}
+
+async function loadMatrix(loader: WeightLoader, location: TensorLocation): Promise<Matrix> {
+  return { weights: (await loader.onDevice([location]))[0], scales: loader.scales(location) };
+}
+
+export function loadKeyFold(
+  backend: Backend,
+  loader: WeightLoader,
+  { heads, latentRank, nopeSize, valueSize }: Pick<K3Config['mla'], 'heads' | 'latentRank' | 'nopeSize' | 'valueSize'>,
+  location: TensorLocation,
+): Matrix {
+  const isInt8 = location.dtype === 'I8';
+  const stored = isInt8 ? new Int8Array(readStored(location)) : new Uint16Array(readStored(location));
+  const folded = stored.slice(0, heads * latentRank * nopeSize);
+  for (let head = 0; head < heads; head++) {
+    for (let channel = 0; channel < nopeSize; channel++) {
+      const from = (head * (nopeSize + valueSize) + channel) * latentRank;
+      for (let i = 0; i < latentRank; i++) folded[(head * latentRank + i) * nopeSize + channel] = stored[from + i];
+    }
+  }
+  const buffer = backend.allocate(folded.byteLength);
+  backend.write(buffer, 0, folded);
+  const weights = matrix(buffer, 0, heads * latentRank, nopeSize, isInt8 ? ElementType.i8 : ElementType.bf16);
+  // Transposed, an int8 row's scale belongs to an input, so the attention applies it and these are ones.
+  const ones = isInt8
+    ? { ...loader.vector(Float32Array.of(1)), rows: latentRank, heads, rowStride: 0, headStride: 0 }
+    : null;
+  return { weights: perHeadWeights(weights, heads), scales: ones };
+}
+
+async function loadCore({ backend, loader, config }: Sources, layout: LayerLayout): Promise<LayerCore> {
+  const vectors = new Map<string, Tensor>();
+  for (const [name, location] of layout.vectors) {
+    if (/_res_|_conv1d/.test(name)) continue;
+    vectors.set(
+      name,
+      loader.vector(name.endsWith('A_log') ? readFloats(location).map(Math.exp) : readFloats(location)),
+    );
+  }
+  const taps = ['q', 'k', 'v']
+    .flatMap((name) => layout.vectors.get(`self_attn.${name}_conv1d.weight`) ?? [])
+    .map(readFloats);
+  if (taps.length > 0) vectors.set(CONV_TAPS, loader.vector(concatenate(taps)));
+  const latentUp = layout.attention.get(LATENT_UP);
+  return {
+    vector: (name) => tensorNamed(vectors, name),
+    mixQuery: {
+      attention: loadMixQuery(loader, layout.vectors, 'self_attention_res'),
+      mlp: loadMixQuery(loader, layout.vectors, 'mlp_res'),
+    },
+    router: layout.router && (await loadMatrix(loader, layout.router)),
+    keyFold: latentUp && loadKeyFold(backend, loader, config.mla, latentUp),
+  };
+}
+
+/** For each matrix of a stage: its place among the stream's tensors, and its scales, which are always on the device. */
+type Directory = ReadonlyMap<string, { readonly index: number; readonly scales: Tensor | null }>;
+
+function directoryOf(loader: WeightLoader, tensors: Spine): Directory {
+  return new Map(
+    [...tensors].map(([name, location], index) => [
+      name.replace(/\.weight$/, ''),
+      { index, scales: loader.scales(location) },
+    ]),
+  );
+}
+
+export class K3Weights {
+  private constructor(
+    readonly layers: readonly LayerCore[],
+    readonly output: OutputWeights,
+    private readonly embedding: TensorLocation,
+    private readonly streams: Readonly<Record<Stage, StageStream>>,
+    private readonly directories: readonly Record<Stage, Directory>[],
+  ) {}
+
+  static async load(sources: Sources, tiers: readonly Tier[]): Promise<K3Weights> {
+    const { backend, reader, loader, config, spine } = sources;
+    const layouts = layerLayouts(config, spine);
+    const streamOf = (stage: Stage): StageStream =>
+      new StageStream(backend, reader, stageGroups(layouts, stage), tiers);
+    const streams = { attention: streamOf('attention'), mlp: streamOf('mlp') };
+    const output = {
+      mixQuery: loadMixQuery(loader, spine, 'model.output_attn_res'),
+      norm: loader.vector(readFloats(tensorNamed(spine, 'model.norm.weight'))),
+      head: await loadMatrix(loader, tensorNamed(spine, HEAD)),
+    };
+    const layers: LayerCore[] = [];
+    for (const layout of layouts) layers.push(await loadCore(sources, layout));
+    await streams.attention.load(loader);
+    await streams.mlp.load(loader);
+    const directories = layouts.map(({ attention, mlp }) => ({
+      attention: directoryOf(loader, attention),
+      mlp: directoryOf(loader, mlp),
+    }));
+    return new K3Weights(layers, output, tensorNamed(spine, EMBEDDING), streams, directories);
+  }
+
+  /** Read on demand: the table is as large as the head, and a pass needs one row per token. */
+  embed(ids: readonly number[]): Float32Array {
+    return readRows(this.embedding, ids);
+  }
+
+  /** Call once all work of the stage before is queued: its room goes to the next stage of its kind. */
+  async acquire(layer: number, stage: Stage): Promise<StageMatrices> {
+    const acquiring = this.streams[stage].acquire(layer);
+    if (stage === 'attention') this.streams.mlp.prefetchFrom(layer);
+    else this.streams.attention.prefetchFrom(layer + 1);
+    return this.matrices(layer, stage, await acquiring);
+  }
+
+  get isResident(): boolean {
+    return this.streams.attention.resident !== undefined;
+  }
+
+  /** As `acquire`, at any time and without a wait, if no layer is streamed. */
+  resident(layer: number, stage: Stage): StageMatrices | undefined {
+    const tensors = this.streams[stage].resident?.at(layer);
+    return tensors && this.matrices(layer, stage, tensors);
+  }
+
+  async settle(): Promise<void> {
+    await Promise.all([this.streams.attention.settle(), this.streams.mlp.settle()]);
+  }
+
+  private matrices(layer: number, stage: Stage, tensors: readonly Tensor[]): StageMatrices {
+    return (name) => {
+      const { index, scales } = tensorNamed(this.directories[layer][stage], name);
+      return { weights: tensors[index], scales };
+    };
+  }
+}

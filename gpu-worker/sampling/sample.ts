@@ -1,0 +1,93 @@
+// Chooses a token from one row of logits.
+import { createHash } from 'node:crypto';
+
+export interface ChoiceRule {
+  /** 0 is greedy. */
+  readonly temperature: number;
+  readonly topP: number;
+  readonly seed: number;
+  /** How many of the likeliest tokens to report, if log-probabilities are wanted at all. */
+  readonly logprobs?: number;
+}
+
+export interface TokenLogprobs {
+  /** K3's own, before temperature and top-p. */
+  readonly logprob: number;
+  readonly topIds: readonly number[];
+  readonly topLogprobs: readonly number[];
+}
+
+export interface SampledToken {
+  readonly id: number;
+  readonly logprobs?: TokenLogprobs;
+}
+
+/** The lowest id with the highest logit, or undefined if any logit is not finite. */
+function argmax(logits: Float32Array): number | undefined {
+  let best = 0;
+  let total = 0;
+  for (let id = 0; id < logits.length; id++) {
+    total += logits[id];
+    if (logits[id] > logits[best]) best = id;
+  }
+  return Number.isFinite(total) ? best : undefined;
+}
+
+/** A draw depends only on the seed and the position, so batching and drafts cannot change it. */
+function uniform(seed: number, position: number): number {
+  return createHash('sha256').update(`${seed}/${position}`).digest().readUIntBE(0, 6) / 2 ** 48;
+}
+
+function exponentials(logits: Float32Array, peak: number, temperature: number): [Float64Array, total: number] {
+  const weights = new Float64Array(logits.length);
+  let total = 0;
+  for (let id = 0; id < logits.length; id++) total += weights[id] = Math.exp((logits[id] - peak) / temperature);
+  return [weights, total];
+}
+
+/** Best first. Sorting only those that pass spares sorting the whole vocabulary. */
+function rankAtLeast(values: Float32Array | Float64Array, least: number): number[] {
+  const ids: number[] = [];
+  for (let id = 0; id < values.length; id++) if (values[id] >= least) ids.push(id);
+  return ids.sort((a, b) => values[b] - values[a] || a - b);
+}
+
+/** The fewest of the likeliest tokens that weigh `topP` of the total, and their weight. */
+function nucleus(weights: Float64Array, total: number, topP: number): [number[], total: number] {
+  // All tokens lighter than this weigh less together than the share that is cut.
+  const ids = rankAtLeast(weights, ((1 - topP) * total) / (2 * weights.length));
+  let kept = 0;
+  let count = 0;
+  do kept += weights[ids[count++]];
+  while (count < ids.length && kept < topP * total);
+  return [ids.slice(0, count), kept];
+}
+
+function sample(logits: Float32Array, best: number, rule: ChoiceRule, position: number): number {
+  const [weights, total] = exponentials(logits, logits[best], rule.temperature);
+  const [ids, kept] = rule.topP < 1 ? nucleus(weights, total, rule.topP) : [weights.keys(), total];
+  let remaining = uniform(rule.seed, position) * kept;
+  for (const id of ids) if ((remaining -= weights[id]) < 0) return id;
+  return best;
+}
+
+function topIds(logits: Float32Array, count: number): number[] {
+  if (count === 0) return [];
+  // The lowest of `count` stripes' maxima cannot exceed the count-th best logit.
+  const maxima = new Float32Array(Math.min(count, logits.length)).fill(-Infinity);
+  for (let id = 0; id < logits.length; id++) maxima[id % count] = Math.max(maxima[id % count], logits[id]);
+  return rankAtLeast(logits, maxima.sort()[0]).slice(0, count);
+}
+
+/** `position` is where the chosen token will stand. Undefined if the logits are not finite. */
+export function choose(logits: Float32Array, rule: ChoiceRule, position: number): SampledToken | undefined {
+  const best = argmax(logits);
+  if (best === undefined) return undefined;
+  const id = rule.temperature > 0 ? sample(logits, best, rule, position) : best;
+  if (rule.logprobs === undefined) return { id };
+
+  const logTotal = Math.log(exponentials(logits, logits[best], 1)[1]);
+  const logprobOf = (token: number): number => logits[token] - logits[best] - logTotal;
+  const top = topIds(logits, rule.logprobs);
+  return { id, logprobs: { logprob: logprobOf(id), topIds: top, topLogprobs: top.map(logprobOf) } };
+}

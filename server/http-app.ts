@@ -1,0 +1,72 @@
+// The fastify instance before its routes: who gets in, and how every refusal is worded and counted.
+import { fastify, type FastifyInstance, type FastifyReply, type FastifyRequest } from 'fastify';
+import { messageOf } from '../support/errors.js';
+import type { RequestOutcome, RequestMetrics } from '../observability/request-metrics.js';
+import { checkOrigin, holdsKey, missingKey, type AccessPolicy } from './access.js';
+import { ApiError, errorBody, type Refusal } from './api-error.js';
+
+export interface AppParts {
+  readonly policy: AccessPolicy;
+  readonly metrics: RequestMetrics;
+  readonly isDraining: () => boolean;
+  readonly onWarning: (message: string) => void;
+}
+
+// For receiving a request. An answer has no time limit.
+const REQUEST_TIMEOUT_MS = 300_000;
+const KEYLESS_ROUTES = ['/healthz', '/'];
+const OUTCOMES: Partial<Record<number, RequestOutcome>> = {
+  401: 'denied',
+  403: 'denied',
+  429: 'busy',
+  500: 'failed',
+  503: 'busy',
+};
+
+function refusalOf(error: unknown): Refusal {
+  if (error instanceof ApiError) return error.refusal;
+  const status = error instanceof Error && 'statusCode' in error ? Number(error.statusCode) : 500;
+  return { status, message: messageOf(error) };
+}
+
+export function createApp({ policy, metrics, isDraining, onWarning }: AppParts): FastifyInstance {
+  function refuse(error: unknown, request: FastifyRequest, reply: FastifyReply): void {
+    const refusal = refusalOf(error);
+    if (refusal.status === 500) onWarning(`a request failed: ${refusal.message}`);
+    if (request.method === 'POST') metrics.count(OUTCOMES[refusal.status] ?? 'invalid');
+    reply
+      .code(refusal.status)
+      .headers(refusal.headers ?? {})
+      .send(errorBody(refusal));
+  }
+
+  function letIn(request: FastifyRequest): void {
+    checkOrigin(request.headers, policy);
+    if (!KEYLESS_ROUTES.includes(request.routeOptions.url ?? '') && !holdsKey(request.headers, policy))
+      throw missingKey();
+    if (isDraining() && request.method === 'POST') {
+      throw new ApiError({ status: 503, message: 'The server is shutting down.', code: 'shutting_down' });
+    }
+  }
+
+  const app = fastify({
+    requestTimeout: REQUEST_TIMEOUT_MS,
+    forceCloseConnections: true,
+    frameworkErrors: refuse,
+    routerOptions: { ignoreTrailingSlash: true, ignoreDuplicateSlashes: true },
+  });
+  // The routes read bodies themselves, as JSON whatever their type is said to be.
+  app.removeAllContentTypeParsers();
+  app.addContentTypeParser('*', (_request, _body, done) => done(null));
+  app.addHook('onRequest', (request, reply, done) => {
+    reply.raw.setHeader('x-content-type-options', 'nosniff');
+    letIn(request);
+    done();
+  });
+  app.setErrorHandler(refuse);
+  app.setNotFoundHandler(({ method, url }) => {
+    const message = `There is no ${method} ${url.slice(0, 200)}. The routes that generate are POST /v1/chat/completions and /v1/completions.`;
+    throw new ApiError({ status: 404, message, code: 'unknown_url' });
+  });
+  return app;
+}

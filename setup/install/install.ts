@@ -1,0 +1,95 @@
+// Carries out a setup plan. Every step can be repeated, so that running it again after any fault resumes it.
+import { join } from 'node:path';
+import { openCheckpoint } from '../../model/checkpoint.js';
+import { expertGeometry } from '../../model/expert-geometry.js';
+import { mkdirWithParents } from '../../support/files.js';
+import { METADATA_FOLDER } from '../../model/layout.js';
+import { savePlan } from '../../placement/planner/plan-file.js';
+import { PlacementWriter } from '../../placement/store/placement-writer.js';
+import { scatteredShards, wholeFiles, type Destination, type ExpertHome } from './destinations.js';
+import { installDrafters, type DrafterOptions } from './drafters.js';
+import { folderHome, storeHome } from './expert-homes.js';
+import { fetchRelease } from './fetch-release.js';
+import { planPath } from './layout.js';
+import { withInstallLock } from '../../support/lock.js';
+import { isShard, writeManifest, type InstallManifest, type ReleaseFile } from './manifest.js';
+import { recordRoot } from './record.js';
+import { wantedFiles } from '../releases/kimi-k3.js';
+import { explainWriteFault } from '../../support/disk-space.js';
+import type { DownloadPlan, SetupPlan } from './setup-plan.js';
+
+export type InstallOptions = Omit<DrafterOptions, 'hub'>;
+
+function manifestOf(
+  { release, earlier, layout, keepBytes }: DownloadPlan,
+  endpoint: string,
+  repair = false,
+): InstallManifest {
+  const { repo, ref, revision, files } = release;
+  const verified = earlier?.layout === layout && !repair ? earlier.verified : [];
+  const { installed } = earlier ?? {};
+  keepBytes ??= earlier?.keepBytes;
+  return { version: 1, endpoint, repo, ref, revision, layout, installed, keepBytes, files, verified };
+}
+
+async function fetchModel(
+  plan: SetupPlan,
+  download: DownloadPlan,
+  manifest: InstallManifest,
+  options: InstallOptions,
+  home?: ExpertHome,
+) {
+  const { root, config, hub } = plan;
+  const destinationOf = (file: ReleaseFile): Destination => {
+    if (manifest.layout === 'shards') return wholeFiles(root);
+    return isShard(file) ? scatteredShards(root, config, home) : wholeFiles(join(root, METADATA_FOLDER));
+  };
+  let done = 0;
+  const onStored = (bytes: number): void => {
+    done += bytes;
+    options.onProgress(manifest.repo, done, Math.max(done, download.wantedBytes));
+  };
+  const files = wantedFiles(manifest.files, manifest.layout);
+  if (files.some((file) => isShard(file) && !file.hash)) {
+    hub.onWarning(`${hub.endpoint} publishes no hashes, so the shards are checked only for their size and layout`);
+  }
+  await fetchRelease(root, manifest, files, destinationOf, { hub, workers: options.workers, onStored });
+  return openCheckpoint(root);
+}
+
+async function installModel(plan: SetupPlan, download: DownloadPlan, options: InstallOptions): Promise<void> {
+  const { root, config, hub } = plan;
+  const geometry = expertGeometry(config);
+  const manifest = manifestOf(download, hub.endpoint, options.repair);
+  if (download.placement) await savePlan(planPath(root), download.placement);
+  await writeManifest(root, manifest);
+  if (download.placement) {
+    const writer = await PlacementWriter.open(download.placement, { origin: `${manifest.repo}@${manifest.revision}` });
+    try {
+      const checkpoint = await fetchModel(plan, download, manifest, options, storeHome(root, geometry, writer));
+      await writer.finish(checkpoint.identity);
+    } finally {
+      await writer.close();
+    }
+  } else {
+    const home = manifest.layout === 'experts' ? folderHome(root, geometry) : undefined;
+    await fetchModel(plan, download, manifest, options, home);
+  }
+  await writeManifest(root, { ...manifest, installed: manifest.layout });
+}
+
+export async function install(plan: SetupPlan, options: InstallOptions): Promise<void> {
+  const { root, download, hub } = plan;
+  try {
+    if (download) {
+      mkdirWithParents(root);
+      await withInstallLock(root, () => installModel(plan, download, options));
+    }
+    await recordRoot(root);
+  } catch (error) {
+    throw explainWriteFault(error, download?.placement ? `${root}, or one given with --drive,` : root);
+  }
+  for (const fault of await installDrafters(plan.drafters, root, plan.config, { ...options, hub })) {
+    hub.onWarning(`${fault}; the model runs without it`);
+  }
+}

@@ -1,0 +1,92 @@
+// Words a setup plan: what goes where, the room there, and the speed to expect.
+import { join } from 'node:path';
+import { expertGeometry } from '../../model/expert-geometry.js';
+import { RESIDENT_FOLDER } from '../../model/layout.js';
+import type { K3Config } from '../../model/types.js';
+import { formatBytes, sum } from '../../support/units.js';
+import { describePlan } from '../../placement/planner/describe.js';
+import { drafterFolder } from './drafters.js';
+import { isKimiK3, isVisionShard } from '../releases/kimi-k3.js';
+import { isShard, type ReleaseFile } from './manifest.js';
+import type { DownloadPlan, SetupPlan } from './setup-plan.js';
+import { expertsFolder } from '../stream/install.js';
+
+const GIGABIT = 1e9 / 8;
+const TYPICAL_SSD = 7e9;
+
+type Row = readonly [what: string, bytes: number, where: string];
+
+const exactly = (bytes: number): string => `${formatBytes(bytes)} (${bytes.toLocaleString('en')} bytes)`;
+const bytesOf = (files: readonly ReleaseFile[]): number => sum(files.map((file) => file.bytes));
+const round = (value: number): string =>
+  Number(value.toPrecision(2)).toLocaleString('en', { maximumFractionDigits: 6 });
+
+function formatDuration(seconds: number): string {
+  if (seconds < 120) return `${round(seconds)} s`;
+  return seconds < 7200 ? `${round(seconds / 60)} minutes` : `${round(seconds / 3600)} hours`;
+}
+
+function describeRelease({ release: { repo, revision, files } }: DownloadPlan): string[] {
+  const [shards, vision] = [files.filter(isShard), files.filter(isVisionShard)];
+  return [
+    `${repo} at ${revision.replace(/^([\da-f]{8})[\da-f]{32}$/, '$1')}: ${shards.length} shards, ${exactly(bytesOf(shards))}.`,
+    ...(vision.length > 0
+      ? [`Text does not need its ${vision.length} vision shards, ${exactly(bytesOf(vision))}.`]
+      : []),
+  ];
+}
+
+function modelRows(root: string, { layout, wantedBytes, expertBytes, keepBytes = 0 }: DownloadPlan): Row[] {
+  if (layout === 'shards') return [['shards', wantedBytes, root]];
+  const spine: Row = [
+    'spine',
+    layout === 'stream' ? wantedBytes : wantedBytes - expertBytes,
+    join(root, RESIDENT_FOLDER),
+  ];
+  if (layout === 'stream')
+    return [spine, ['experts', Math.min(keepBytes, expertBytes), `${expertsFolder(root)} (at most, on demand)`]];
+  return [spine, ['experts', expertBytes, layout === 'drives' ? 'the drives below' : expertsFolder(root)]];
+}
+
+function describeSpeed(config: K3Config, download: DownloadPlan | undefined): string {
+  if (download?.placement) return `\n${describePlan(download.placement).trimEnd()}`;
+  const { layers, perToken, expertBytes } = expertGeometry(config);
+  const tokenBytes = layers * perToken * expertBytes;
+  const speed =
+    download?.layout === 'stream'
+      ? `${formatDuration(tokenBytes / GIGABIT)} a token at 1 Gbit/s, until they are on disk`
+      : `${round(TYPICAL_SSD / tokenBytes)} tokens/s from one SSD of 7 GB/s, before caching and drafts`;
+  return `A token reads ${formatBytes(tokenBytes)} of experts: expect ${speed}.`;
+}
+
+export function describeSetup({ root, config, drafters, download }: SetupPlan): string {
+  const rows: Row[] = [
+    ...(download ? modelRows(root, download) : []),
+    // Another model's drafters are of a size that only the hub knows.
+    ...(isKimiK3(config) ? drafters : []).map((drafter): Row => [
+      drafter.name,
+      drafter.weights.bytes,
+      drafterFolder(drafter, root, download !== undefined),
+    ]),
+  ];
+  const table = rows.map(([what, bytes, where]) => `  ${what.padEnd(11)}${formatBytes(bytes).padStart(8)}  ${where}`);
+  const room = download && [
+    `${root} needs ${formatBytes(download.neededBytes)} more, and has ${formatBytes(download.freeBytes)} free.`,
+    `The model's ${formatBytes(download.wantedBytes)} take ${formatDuration(download.wantedBytes / GIGABIT)} at 1 Gbit/s.`,
+  ];
+  return [
+    ...(download ? describeRelease(download) : [`${root} holds the whole model, which is used as it is.`]),
+    ...(table.length > 0 ? ['', ...table, ''] : []),
+    ...(room ?? []),
+    describeSpeed(config, download),
+  ].join('\n');
+}
+
+export function describeShortage({ root, download }: SetupPlan): string | undefined {
+  if (!download || download.neededBytes <= download.freeBytes) return undefined;
+  const isWhole = download.layout === 'shards' || download.layout === 'experts';
+  const fix = isWhole
+    ? 'give another --model-root, add drives with --drive, or use --stream'
+    : 'give another --model-root';
+  return `${root} lacks ${formatBytes(download.neededBytes - download.freeBytes)} of room; ${fix}`;
+}

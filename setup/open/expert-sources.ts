@@ -1,0 +1,97 @@
+// Decides which drives a run reads its experts from, and checks that together they hold every one.
+import { join } from 'node:path';
+import { MAX_DRIVES } from '../../drive-workers/dispatch/dispatcher.js';
+import type { ExpertSources } from '../../drive-workers/expert-supply.js';
+import type { Drive } from '../../drive-workers/holder.js';
+import { Unreachable } from '../../drive-workers/sources/read-location.js';
+import { driveSources } from '../../drive-workers/supply.js';
+import { UserError } from '../../support/errors.js';
+import { BLOCKS_PER_EXPERT, expertGeometry } from '../../model/expert-geometry.js';
+import type { Checkpoint } from '../../model/types.js';
+import { EXPERTS_FOLDER } from '../../placement/store/bin-folder.js';
+import { hasShards, isSamePlace, openCopy, originalDrives, variableDrives } from '../../placement/store/copies.js';
+import { parseDriveSpecs } from '../../placement/planner/drive-spec.js';
+import { streamDrives } from '../stream/drives.js';
+import { everyExpert } from '../../placement/planner/plan.js';
+import { openPlacement } from '../../placement/store/open.js';
+
+export interface ExpertSourceOptions {
+  readonly checkpoint: Checkpoint;
+  /** The file of an applied plan. */
+  readonly placement?: string;
+  /** As typed after --drive. */
+  readonly drives?: readonly string[];
+  readonly onWarning: (message: string) => void;
+}
+
+/** A drive that is both planned and given keeps the plan's holdings, and takes the given rate and limit. */
+async function listedDrives({ checkpoint, placement, drives = [], onWarning }: ExpertSourceOptions): Promise<Drive[]> {
+  const specs = parseDriveSpecs(drives);
+  const listed =
+    placement === undefined
+      ? []
+      : [...(await openPlacement(placement, checkpoint, onWarning, (spec) => openCopy(spec, checkpoint, onWarning)))];
+  for (const spec of specs) {
+    const at = listed.findIndex(({ path }) => isSamePlace(path, spec.location));
+    try {
+      if (at < 0) listed.push(await openCopy(spec, checkpoint, onWarning));
+      else listed[at] = { ...listed[at], rate: spec.rate ?? listed[at].rate, limit: spec.limit ?? listed[at].limit };
+    } catch (error) {
+      if (!(error instanceof Unreachable)) throw error;
+      onWarning(`leaving out drive ${spec.location}: ${error.message}`);
+    }
+  }
+  return listed;
+}
+
+async function unlistedDrives({ checkpoint, onWarning }: ExpertSourceOptions): Promise<Drive[]> {
+  const streamed = hasShards(checkpoint) ? [] : await streamDrives(checkpoint);
+  if (streamed.length === 0) return originalDrives(checkpoint, onWarning);
+  return [...streamed, ...(await variableDrives(checkpoint, onWarning))];
+}
+
+/** A store may share a folder with the shards, and then it does not stand for them. */
+const isListed = (drive: Drive, listed: readonly Drive[]): boolean =>
+  listed.some(
+    ({ path, holder }) =>
+      !holder.verified && [path, join(path, EXPERTS_FOLDER)].some((place) => isSamePlace(place, drive.path)),
+  );
+
+function isHeld(layer: number, expert: number, drives: readonly Drive[]): boolean {
+  const runs = drives.flatMap(({ holder }) => holder.locate(layer, expert)).sort((a, b) => a.firstBlock - b.firstBlock);
+  const reach = runs.reduce((end, run) => (run.firstBlock > end ? end : Math.max(end, run.firstBlock + run.blocks)), 0);
+  return reach === BLOCKS_PER_EXPERT;
+}
+
+function checkComplete(checkpoint: Checkpoint, drives: readonly Drive[]): void {
+  const experts = [...everyExpert(expertGeometry(checkpoint.config))];
+  const missing = experts.filter((id) => !isHeld(...id, drives));
+  if (missing.length === 0) return;
+  const [[layer, expert]] = missing;
+  const places = drives.length > 0 ? drives.map(({ path }) => `drive ${path}`).join(', ') : checkpoint.root;
+  throw new UserError(
+    `${missing.length} of ${experts.length} experts, such as expert ${expert} of layer ${layer}, are missing from ` +
+      `${places}; add their folder with --drive, or run "deltafin setup" to complete the model`,
+  );
+}
+
+/** Once drives are listed, whatever came with the checkpoint serves only as the last good copy. */
+export async function openExpertDrives(options: ExpertSourceOptions): Promise<Drive[]> {
+  const { checkpoint, placement, drives: specs = [], onWarning } = options;
+  const listed = await listedDrives(options);
+  const others = (await unlistedDrives(options)).filter((drive) => !isListed(drive, listed));
+  // A stream install has its reserve already: the hub, which must not compete with the experts kept from it.
+  const isDemoted = (placement !== undefined || specs.length > 0) && !others.some(({ reserve }) => reserve);
+  const drives = [...listed, ...others.map((drive) => (isDemoted ? { ...drive, reserve: true } : drive))];
+  if (drives.length > MAX_DRIVES) throw new UserError(`at most ${MAX_DRIVES} drives can be used, the model’s included`);
+  if (!hasShards(checkpoint)) checkComplete(checkpoint, drives);
+  const unverified = listed.flatMap(({ path, holder }) => (holder.verified ? [] : path));
+  if (unverified.length > 0) {
+    onWarning(`reads from ${unverified.join(', ')} are unverified: only a store ("deltafin placement") has checksums`);
+  }
+  return drives;
+}
+
+export async function openExpertSources(options: ExpertSourceOptions): Promise<ExpertSources> {
+  return driveSources(expertGeometry(options.checkpoint.config), await openExpertDrives(options));
+}

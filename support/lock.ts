@@ -1,0 +1,38 @@
+// Keeps two downloads out of one folder. It goes by process id, so that a resume after a kill never has to wait.
+import { readFileSync, rmSync, statSync, writeFileSync } from 'node:fs';
+import { uptime } from 'node:os';
+import { join } from 'node:path';
+import { codeOf, UserError } from './errors.js';
+
+function isRunning(pid: number): boolean {
+  try {
+    return pid > 0 && pid !== process.pid && process.kill(pid, 0);
+  } catch (error) {
+    return codeOf(error) === 'EPERM';
+  }
+}
+
+function take(lock: string): void {
+  try {
+    writeFileSync(lock, String(process.pid), { flag: 'wx' });
+  } catch (error) {
+    if (codeOf(error) !== 'EEXIST') throw error;
+    const holder = Number(readFileSync(lock, 'utf8'));
+    const isFromThisBoot = statSync(lock).mtimeMs > Date.now() - uptime() * 1000;
+    if (isFromThisBoot && isRunning(holder)) {
+      throw new UserError(`process ${holder} is already writing there; let it finish, or if it is not, delete ${lock}`);
+    }
+    rmSync(lock, { force: true });
+    take(lock);
+  }
+}
+
+export async function withInstallLock<Result>(folder: string, action: () => Result | Promise<Result>): Promise<Result> {
+  const lock = join(folder, '.deltafin-lock');
+  take(lock);
+  try {
+    return await action();
+  } finally {
+    rmSync(lock, { force: true });
+  }
+}

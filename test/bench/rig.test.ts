@@ -1,0 +1,69 @@
+import { writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { expect, test } from '@jest/globals';
+import { shareableBlock } from '../../bench/harness/describe.js';
+import { figuresOf } from '../../bench/harness/figures.js';
+import { loadRun } from '../../bench/harness/record.js';
+import { inProduct } from '../helpers/engine.js';
+import { scratchFolder } from '../helpers/product.js';
+
+/** A prompt of five rows and seven more steps, in which each row takes the next 16 of 48 experts. */
+function writeTrace() {
+  const row = (at) => Array.from({ length: 16 }, (_, choice) => (16 * at + choice) % 48);
+  const steps = [[0, 1, 2, 3, 4], [5], [6], [7], [8], [9], [10], [11]];
+  const lines = steps.flatMap((rows, step) =>
+    Array.from({ length: 92 }, (_, index) => JSON.stringify({ step, layer: index + 1, ids: rows.flatMap(row) })),
+  );
+  const file = join(scratchFolder(), 'trace.jsonl');
+  writeFileSync(file, lines.join('\n'));
+  return file;
+}
+
+test('the rig runs every scenario through the engine, saves the run, and never beats its drives', async () => {
+  const file = join(scratchFolder(), 'run.json');
+  await inProduct(
+    async ({ input, load }) => {
+      const ballast = (await load('drive-workers/slabs/aligned-memory.js')).allocateAligned(1.5e9).fill(1);
+      (await load('drive-workers/sources/io-addon.js')).ioAddon().dropPages(ballast);
+      const overrides = { routed_expert_hidden_size: 512, moe_intermediate_size: 512 };
+      await (
+        await load('bench/rig/run.js')
+      ).runRigScenarios({
+        ...input,
+        shape: { layers: 3, experts: 48, vocab: 512, narrow: true, overrides },
+        scenarios: (await load('bench/rig/names.js')).SCENARIO_NAMES,
+        options: { device: 'cpu', ramGb: 8 },
+        flags: {},
+        maxTokens: 3,
+        onArm: () => {},
+      });
+      return null;
+    },
+    { file, trace: writeTrace() },
+  );
+  const run = loadRun(file);
+  const phases = run.arms.map(({ name, trials: [{ prefill, decode }] }) => [
+    name,
+    prefill.tokens,
+    decode.tokens,
+    decode.cache_misses,
+  ]);
+  expect(phases).toEqual([
+    ['no cache', 1, 3, 96],
+    ['real bytes at a third of the rate', 1, 3, 96],
+    ['24 GB of VRAM, int8 spine', 1, 3, 96],
+    ['3-token prompt, uniform routes', 3, 0, 0],
+    ['131,072 positions, synthetic state', 1, 3, 96],
+    ['simulated acceptance length 2', 1, 6, 192],
+    ['simulated acceptance length 4', 1, 12, 288],
+    ['simulated acceptance length 8', 1, 24, 288],
+    ['defaults, recorded routes', 5, 3, 0],
+    ['defaults, synthetic routes', 1, 3, expect.any(Number)],
+  ]);
+  const decodes = figuresOf(run).filter(({ figure }) => figure === 'decode');
+  expect(decodes[0].floors.drives).toBeCloseTo((32 * 51 * 8192) / 33.5e9, 9);
+  expect(decodes[1].floors.drives).toBeCloseTo(3 * decodes[0].floors.drives, 9);
+  for (const { seconds, floors } of decodes) expect(seconds.median).toBeGreaterThan(floors.drives);
+  if (process.platform === 'linux') expect(run.arms[0].trials[0].peak_ram_bytes).toBeLessThan(1.5e9);
+  expect(shareableBlock(run)).toContain('not measurements of Kimi K3');
+});

@@ -1,0 +1,113 @@
+// A row's logits are the same to the bit however the engine comes by them.
+import { beforeAll, describe, expect, test } from '@jest/globals';
+import { copyModel, hasCuda, inProduct, randomIds } from '../helpers/engine.js';
+import { deltafin, K3_ODD } from '../helpers/product.js';
+
+const request = (length, seed) => ({ promptIds: randomIds(length, seed), maxNew: 6, logprobs: 8, ignoreStop: true });
+const REQUESTS = [request(300, 1), request(1, 2), { ...request(37, 3), temperature: 0.9, topP: 0.8, seed: 5 }];
+
+const COMMON = { modelRoot: K3_ODD, context: 320, draft: 'off' };
+
+const generateAll = (options) =>
+  inProduct(
+    ({ input, withEngine, collect }) =>
+      withEngine(input.options, async (engine) => {
+        const answers = await Promise.all(input.requests.map((request) => collect(engine.generate(request))));
+        return { answers, ...engine.status() };
+      }),
+    { options: { ...COMMON, ...options }, requests: REQUESTS },
+  );
+
+/** Sweeps the budgets, and returns options for each way in which they split the spine or narrow a pass. */
+const tightBudgets = (options) =>
+  inProduct(
+    async ({ input, load }) => {
+      const { Gpu } = await load('coordinator/gpu.js');
+      const { setUpDevice } = await load('coordinator/device-setup.js');
+      const { planMemory, NO_DRAFTS } = await load('coordinator/memory/plan.js');
+      const source = await (await load('setup/open/model-source.js')).openModelSource(input, () => {});
+      const gpu = new Gpu();
+      const { device } = await setUpDevice(gpu, source, input, () => {}).finally(() => gpu.close());
+      const { spine, checkpoint, experts } = source;
+      const fixed = {
+        config: checkpoint.config,
+        spine,
+        device,
+        host: { resident: 0 },
+        slotBytes: experts.slotBytes,
+        drafts: NO_DRAFTS,
+      };
+      const sweep = (from) => Array.from({ length: 50 }, (_, step) => from + step * 0.0006);
+      const budgets = device.sharesHostMemory
+        ? sweep(0.35).map((ramGb) => ({ ramGb }))
+        : sweep(0.05).flatMap((vramGb) => sweep(1.2).map((ramGb) => ({ vramGb, ramGb })));
+      const found = {};
+      for (const budget of budgets) {
+        try {
+          const { tiers, passRows } = planMemory({ ...fixed, options: { ...input, ...budget } });
+          found[[...new Set(tiers)].sort().join('+') + (passRows < 200 ? ', narrow' : '')] ??= budget;
+        } catch (error) {
+          if (error.name !== 'UserError') throw error;
+        }
+      }
+      return found;
+    },
+    { ...COMMON, ...options },
+  );
+
+describe.each(hasCuda() ? ['cpu', 'cuda'] : ['cpu'])('on %s', (device) => {
+  const plain = { device, cacheGb: 0, prefetch: false };
+  let alone;
+  beforeAll(async () => (alone = await generateAll(plain)), 120_000);
+
+  async function expectSameBits(options) {
+    const result = await generateAll({ ...plain, ...options });
+    expect(result.answers).toEqual(alone.answers);
+    expect(result.slots.busy).toBe(0);
+    return result.counters;
+  }
+
+  test('requests that share passes get the bits they get alone, for fewer reads', async () => {
+    const { passes, expertReads } = await expectSameBits({ parallel: 3 });
+    expect([alone.counters.passes, passes]).toEqual([18, 6]);
+    expect(expertReads).toBeLessThan(alone.counters.expertReads);
+  });
+
+  test.each([0.0001, 0.0004, 1])('a cache of %s GB', async (cacheGb) => {
+    const { vramHits, ramHits, cacheMisses, expertReads } = await expectSameBits({ cacheGb });
+    expect(vramHits + ramHits).toBeGreaterThan(0);
+    expect(vramHits + ramHits + cacheMisses).toBe(alone.counters.expertReads);
+    expect(expertReads).toBe(cacheMisses);
+  });
+
+  test.each([0, 0.0002])('prefetching, with a cache of %s GB', async (cacheGb) => {
+    expect((await expectSameBits({ prefetch: true, cacheGb })).prefetchHits).toBeGreaterThan(0);
+  });
+
+  test('one thread or three', async () => {
+    for (const threads of [1, 3]) await expectSameBits({ threads });
+  });
+
+  test('every split of the spine among tiers, and a prompt cut into several passes', async () => {
+    const budgets = await tightBudgets(plain);
+    const splits = device === 'cuda' ? ['disk+ram+vram', 'ram+vram'] : ['disk+ram'];
+    expect(Object.keys(budgets)).toEqual(expect.arrayContaining([...splits, 'disk, narrow']));
+    for (const [name, budget] of Object.entries(budgets)) {
+      const { passes } = await expectSameBits(budget);
+      if (name.endsWith('narrow')) expect(passes).toBeGreaterThan(18);
+    }
+  });
+
+  test('an int8 spine is close, and the same when streamed', async () => {
+    const modelRoot = copyModel(K3_ODD);
+    expect((await deltafin(['convert-spine-int8', '--model-root', modelRoot])).code).toBe(0);
+    const options = { ...plain, modelRoot, spine: 'int8' };
+    const { answers } = await generateAll(options);
+    const streamed = (await tightBudgets(options))['disk, narrow'];
+    expect((await generateAll({ ...options, ...streamed })).answers).toEqual(answers);
+    const [approximate, exact] = [answers, alone.answers].map((all) => all[1][0].logprobs);
+    expect(approximate.topIds[0]).toBe(exact.topIds[0]);
+    expect(approximate.logprob).not.toBe(exact.logprob);
+    expect(approximate.logprob).toBeCloseTo(exact.logprob, 0);
+  });
+});

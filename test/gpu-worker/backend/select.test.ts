@@ -1,0 +1,121 @@
+import { copyFileSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { describe, expect, test } from '@jest/globals';
+import { cpuInstructionSets } from '../../../gpu-worker/backend/select.js';
+import { packageRoot } from '../../../support/package-root.js';
+import { GPU, packageWith, packageWithFaultyGpu } from '../../helpers/metal.js';
+import { deltafin, K3_ODD, scratchFolder, testIf } from '../../helpers/product.js';
+
+const RUN = ['run', '--model-root', K3_ODD, '--prompt-ids', '101', '--max-new', '2'];
+
+async function select(copy, device, env = {}) {
+  const source = `
+    import { selectBackend } from './dist/gpu-worker/backend/select.js';
+    const warnings = [];
+    const choice = await selectBackend({ device: '${device}', onWarning: (line) => warnings.push(line) }).catch(
+      (error) => ({ error: error.name + ': ' + error.message }),
+    );
+    console.log(JSON.stringify({ ...choice, warnings }));`;
+  const result = await copy.node(source, env);
+  expect(result).toMatchObject({ code: 0, stderr: '' });
+  return JSON.parse(result.stdout);
+}
+
+const passesIn = (home) => JSON.parse(readFileSync(join(home, 'checked-backends.json'), 'utf8')).passes;
+
+describe('with no GPU addon', () => {
+  test('auto takes the CPU and says why, and cpu says nothing', async () => {
+    const copy = packageWith();
+    const warnings = [expect.stringMatching(/^running on the CPU: the \w+ backend is not built/)];
+    expect(await select(copy, 'auto')).toMatchObject({ name: 'cpu', warnings });
+    expect(await select(copy, 'cpu')).toMatchObject({ name: 'cpu', warnings: [] });
+  });
+
+  test.each(['cuda', 'cuda:1', 'metal'])('--device %s is one line and a failure', async (device) => {
+    const { code, stdout, stderr } = await packageWith().deltafin([...RUN, '--device', device]);
+    expect([code, stdout]).toEqual([1, '']);
+    expect(stderr).toMatch(new RegExp(`^deltafin: cannot use --device ${device}: .* not built.*\n$`));
+  });
+});
+
+describe('the check of a new GPU', () => {
+  test('a pass is remembered for that build and that card only', async () => {
+    const copy = packageWithFaultyGpu('none');
+    copyFileSync(join(packageRoot, 'test/fixtures/checked-backends-v1.json'), join(copy.home, 'checked-backends.json'));
+    const devices = () => passesIn(copy.home).map(({ device }) => device);
+    expect(await select(copy, 'auto')).toMatchObject({ name: GPU, warnings: [] });
+    expect(devices()).toEqual(['Example GPU', 'Test GPU 0']);
+
+    // Were the cases run again, this would crash them.
+    expect(await select(copy, 'auto', { FAULT_TODAY: 'crash' })).toMatchObject({ name: GPU });
+    expect(await select(copy, 'auto', { FAULT_TODAY: 'no device' })).toMatchObject({
+      name: 'cpu',
+      warnings: ['running on the CPU: no GPU was found'],
+    });
+    expect(await select(copy, 'auto', { FAULT_TODAY: 'another card' })).toMatchObject({ name: GPU });
+    expect(devices()).toEqual(['Example GPU', 'Test GPU 0', 'Another GPU']);
+
+    copy.rebuild('crash');
+    expect(await select(copy, 'auto')).toMatchObject({ name: 'cpu' });
+  });
+
+  testIf(GPU === 'cuda', 'CUDA needs Linux')('cuda:N checks that card, and replaces a torn record', async () => {
+    const copy = packageWithFaultyGpu('none');
+    writeFileSync(join(copy.home, 'checked-backends.json'), '{"version": 1, "pas');
+    expect(await select(copy, 'cuda:2')).toMatchObject({ name: 'cuda', options: { ordinal: 2 } });
+    expect(passesIn(copy.home)).toMatchObject([{ backend: 'cuda', device: 'Test GPU 2' }]);
+  });
+
+  test('a home that cannot be written is harmless', async () => {
+    const file = join(scratchFolder(), 'file');
+    writeFileSync(file, '');
+    const choice = await select(packageWithFaultyGpu('none'), 'auto', { DELTAFIN_HOME: join(file, 'home') });
+    expect(choice).toMatchObject({ name: GPU, warnings: [] });
+  });
+
+  test.each([
+    ['no device', /no GPU was found/],
+    ['compiler error', /the shaders did not compile: line 3: unknown name(\)|$)/],
+    ['wrong sums', /failed its check \(Test GPU 0 got \d+ of \d+ known answers wrong\)/],
+    ['crash', /failed its check \(it crashed \(SIGKILL\) while running "matmul/],
+  ])('%s: auto falls back, and naming the device is an error', async (fault, reason) => {
+    const copy = packageWithFaultyGpu(fault);
+    expect(await select(copy, 'auto')).toMatchObject({ name: 'cpu', warnings: [expect.stringMatching(reason)] });
+    const { error } = await select(copy, GPU);
+    expect(error).toMatch(new RegExp(`^UserError: cannot use --device ${GPU}: [^\n]*$`));
+    expect(error).toMatch(reason);
+    expect(readdirSync(copy.home)).toEqual([]);
+  });
+
+  test('a hang ends the check, and lets the process exit', async () => {
+    const { code, stdout } = await packageWithFaultyGpu('hang').node(`
+      import { probeBackend } from './dist/gpu-worker/backend/probe/probe.js';
+      console.log((await probeBackend({ name: '${GPU}', ordinal: 0, instructionSet: '' }, 2)).reason);`);
+    expect(code).toBe(0);
+    expect(stdout).toMatch(/^it hung for 2 s while /);
+  });
+
+  test('run still answers when the addon is not even a library', async () => {
+    const copy = packageWith({ [GPU]: join(packageRoot, 'LICENSE') });
+    const { code, stdout, stderr } = await copy.deltafin([...RUN, '--json']);
+    expect(code).toBe(0);
+    expect(JSON.parse(stdout).ids).toEqual([57, 110]);
+    expect(stderr).toContain('deltafin: running on the CPU: ');
+  });
+});
+
+describe('DELTAFIN_CPU_ISA', () => {
+  test.each(cpuInstructionSets())('%s is used, in any letter case', async (set) => {
+    const env = { DELTAFIN_CPU_ISA: ` ${set.toUpperCase()}` };
+    const { stderr } = await deltafin([...RUN, '--device', 'cpu', '--stats'], { env });
+    expect(stderr).toContain(`CPU (${set}, `);
+  });
+
+  test.each([process.arch === 'arm64' ? 'avx2' : 'neon', 'sse9'])('%s is refused', async (set) => {
+    const { code, stderr } = await deltafin(RUN, { env: { DELTAFIN_CPU_ISA: set } });
+    expect(code).toBe(1);
+    expect(stderr).toMatch(
+      new RegExp(`^deltafin: DELTAFIN_CPU_ISA is "${set}", but this machine runs only .*portable.*\n$`),
+    );
+  });
+});

@@ -1,0 +1,159 @@
+// Copies of experts in every form that a drive can hold, and servers to put them behind.
+import { execFileSync } from 'node:child_process';
+import { once } from 'node:events';
+import {
+  closeSync,
+  cpSync,
+  createReadStream,
+  mkdirSync,
+  openSync,
+  readdirSync,
+  readSync,
+  readFileSync,
+  rmSync,
+  statSync,
+  writeFileSync,
+} from 'node:fs';
+import { createServer } from 'node:http';
+import { join } from 'node:path';
+import { afterEach } from '@jest/globals';
+import { expertGeometry } from '../../model/expert-geometry.js';
+import { RESIDENT_FOLDER } from '../../model/layout.js';
+import { TEXT_PREFIX } from '../../model/spine-tensors.js';
+import { openExpertSources } from '../../setup/open/expert-sources.js';
+import { everyExpert, modelBytes } from '../../placement/planner/plan.js';
+import { storeOverhead } from '../../placement/store/store.js';
+import { deltafin, scratchFolder } from './product.js';
+
+const cleanups = [];
+afterEach(() => Promise.all(cleanups.splice(0).map((cleanup) => cleanup())));
+
+/** Starts a supply that is closed when the test ends, and records what it reports. */
+export async function startSupply(sources, options = {}) {
+  const [warnings, reads] = [[], []];
+  const supply = await sources.start({
+    slots: 32,
+    maxSlabBytes: 2 ** 30,
+    onWarning: (message) => warnings.push(message),
+    onRead: (read) => reads.push(read),
+    ...options,
+  });
+  cleanups.push(() => supply.close());
+  return { supply, warnings, reads };
+}
+
+export const bytesOf = (supply, pieces, blockBytes) =>
+  Buffer.concat(
+    pieces.map(({ slab, offset, blocks }) => supply.slabs[slab].subarray(offset, offset + blocks * blockBytes)),
+  );
+
+export async function readExpert(supply, layer, expert, blockBytes) {
+  const read = supply.read(layer, expert, 'demand');
+  try {
+    return bytesOf(supply, await read.landed, blockBytes);
+  } finally {
+    read.release();
+  }
+}
+
+/** Each expert's bytes in the checkpoint's shards. */
+export function* originalExperts(checkpoint) {
+  const geometry = expertGeometry(checkpoint.config);
+  let shard = { file: '', bytes: Buffer.alloc(0) };
+  for (const [layer, expert] of everyExpert(geometry)) {
+    const { file, offset } = checkpoint.locateExpert(layer, expert);
+    if (file !== shard.file) shard = { file, bytes: readFileSync(file) };
+    yield { layer, expert, bytes: shard.bytes.subarray(offset, offset + geometry.expertBytes) };
+  }
+}
+
+/** A folder of upstream's expert files. */
+export function writeBinFolder(checkpoint, wanted = () => true, folder = scratchFolder()) {
+  mkdirSync(folder, { recursive: true });
+  for (const { layer, expert, bytes } of originalExperts(checkpoint)) {
+    if (wanted(layer, expert)) writeFileSync(join(folder, `L${layer}-E${expert}.bin`), bytes);
+  }
+  return folder;
+}
+
+/** Opening a named pipe blocks in the kernel until it has a writer, as opening a file on a hung drive does. */
+export function blockForever(file) {
+  rmSync(file);
+  execFileSync('mkfifo', [file]);
+}
+
+export async function until(holds) {
+  while (!holds()) await new Promise((resolve) => setTimeout(resolve, 10));
+}
+
+/** Serves a folder with Range on loopback. `intercept(request, response)` returns true once it has taken a request. */
+export async function serveFolder(folder, intercept = () => false) {
+  const server = createServer((request, response) => {
+    if (intercept(request, response)) return;
+    const file = join(folder, decodeURIComponent(request.url));
+    const size = statSync(file, { throwIfNoEntry: false })?.size;
+    if (size === undefined) return response.writeHead(404).end('not found');
+    const [, start, last] = (/^bytes=(\d+)-(\d+)$/.exec(request.headers.range ?? '') ?? []).map(Number);
+    if (start === undefined) return createReadStream(file).pipe(response);
+    if (start >= size) return response.writeHead(416).end();
+    const end = Math.min(last, size - 1);
+    response.writeHead(206, { 'content-range': `bytes ${start}-${end}/${size}`, 'content-length': end - start + 1 });
+    createReadStream(file, { start, end, highWaterMark: 2 ** 20 }).pipe(response);
+  }).listen(0, '127.0.0.1');
+  await once(server, 'listening');
+  const stop = () => server.close().closeAllConnections();
+  cleanups.push(stop);
+  return { url: `http://127.0.0.1:${server.address().port}`, stop };
+}
+
+/** Plans and writes stores in `count` new folders. Each has room for `share` of the experts. */
+export async function applyPlan(checkpoint, { count, share = 1.2, flags = [] }) {
+  const geometry = expertGeometry(checkpoint.config);
+  const capacity = Math.ceil(share * modelBytes(geometry) + storeOverhead(geometry));
+  const folders = Array.from({ length: count }, scratchFolder);
+  const plan = join(scratchFolder(), 'plan.json');
+  const drives = folders.flatMap((folder) => ['--drive', `${folder},rate=1GB/s,capacity=${capacity}B`]);
+  for (const args of [
+    ['plan', '--model-root', checkpoint.root, ...drives, ...flags, '--out', plan],
+    ['apply', plan],
+  ]) {
+    const { code, stderr } = await deltafin(['placement', ...args]);
+    if (code !== 0) throw new Error(stderr);
+  }
+  return { plan, folders };
+}
+
+export const dataFilesOf = (folder) =>
+  readdirSync(folder, { recursive: true })
+    .filter((name) => name.endsWith('.blocks'))
+    .map((name) => join(folder, name));
+
+/** The checkpoint as upstream installs it, without any expert. */
+export function writeSpineOnly(checkpoint) {
+  const root = scratchFolder();
+  cpSync(checkpoint.root, join(root, 'k3-meta'), { recursive: true, filter: (path) => !path.includes('.safetensors') });
+  mkdirSync(join(root, RESIDENT_FOLDER), { recursive: true });
+  for (const [name, { file, offset, bytes }] of checkpoint.spine) {
+    const [tensor, descriptor] = [Buffer.alloc(bytes), openSync(file)];
+    readSync(descriptor, tensor, 0, bytes, offset);
+    closeSync(descriptor);
+    writeFileSync(join(root, RESIDENT_FOLDER, TEXT_PREFIX + name), tensor);
+  }
+  return root;
+}
+
+/** Reads every expert through `openExpertSources`, and throws if one differs from `original`'s. */
+export async function readEverything(original, options) {
+  const warnings = [];
+  const onWarning = (message) => message.includes('direct I/O') || warnings.push(message);
+  const sources = await openExpertSources({ checkpoint: original, onWarning, ...options });
+  const { supply, reads } = await startSupply(sources, { onWarning });
+  const { blockBytes } = expertGeometry(original.config);
+  await Promise.all(
+    [...originalExperts(original)].map(async ({ layer, expert, bytes }) => {
+      if (!bytes.equals(await readExpert(supply, layer, expert, blockBytes))) throw new Error(`L${layer}-E${expert}`);
+    }),
+  );
+  const served = supply.drives().flatMap(({ path, bytes }) => (bytes > 0 ? path : []));
+  return { warnings, reads, served, drives: supply.drives() };
+}

@@ -1,0 +1,60 @@
+// Cases for the seams of the Metal backend's own batches, which the conformance suite does not know of.
+import { expect } from '@jest/globals';
+import { Stream } from '../../../gpu-worker/backend/backend.js';
+import { GATE_CAP, UP_CAP } from '../../../gpu-worker/conformance/formulas.js';
+import { Grid } from '../../../gpu-worker/conformance/grid.js';
+import { Mxfp4Expert } from '../../../gpu-worker/conformance/mxfp4-expert.js';
+import { matrix, sliceRows, splitHeads } from '../../../gpu-worker/backend/tensor.js';
+
+function writesWaitTheirTurn({ backend, random }) {
+  const sizes = [...Array(40).fill(150_001), 5_000_001, 3];
+  const total = sizes.reduce((a, b) => a + b);
+  const [source, got] = [Buffer.from(random.bytes(total)), Buffer.alloc(total)];
+  const [reused, results] = [backend.allocate(Math.max(...sizes)), backend.allocate(total)];
+  let done = 0;
+  for (const size of sizes) {
+    backend.write(reused, 0, source.subarray(done, done + size));
+    backend.copyBytes(Stream.compute, results, done, reused, 0, size);
+    done += size;
+  }
+  backend.read(results, 0, got);
+  expect(got.equals(source)).toBe(true);
+}
+
+function expertsInSeveralRounds(trial) {
+  const rows = 600;
+  const [expert, x] = [new Mxfp4Expert(trial, 32, 32), trial.random.grid([rows, 1, 32])];
+  const out = trial.blank([rows, 1, 32]);
+  const job = { pieces: expert.scatter(9), outputs: Int32Array.from({ length: rows }, (_, slot) => slot) };
+  trial.backend.experts(out, trial.upload(x), [job], 32, GATE_CAP, UP_CAP);
+  trial.expectClose(
+    out,
+    Grid.ofLines([rows, 1, 32], (row) => expert.apply(x.line(row))),
+    1e-4,
+  );
+}
+
+function attentionInSeveralBatches({ backend, random }) {
+  const [rows, heads] = [3, 5500];
+  const blank = (count, cols) => matrix(backend.allocate(count * cols * 4), 0, count, cols);
+  const filled = (count, cols) => {
+    const tensor = blank(count, cols);
+    backend.write(tensor.buffer, 0, new Float32Array(random.grid([count, 1, cols]).values));
+    return tensor;
+  };
+  const [q, keys, values] = [splitHeads(filled(rows, heads * 16), heads), filled(5, 16), filled(5, 512)];
+  const [all, last] = [rows, 1].map((count) => splitHeads(blank(count, heads * 512), heads));
+  backend.attend(all, q, keys, values, 0.25, true);
+  backend.attend(last, sliceRows(q, rows - 1, 1), keys, values, 0.25, true);
+  const [got, wanted] = [Buffer.alloc(heads * 2048), Buffer.alloc(heads * 2048)];
+  backend.read(all.buffer, sliceRows(all, rows - 1, 1).offset, got);
+  backend.read(last.buffer, last.offset, wanted);
+  expect(wanted.readFloatLE(0)).not.toBeNaN();
+  expect(got.equals(wanted)).toBe(true);
+}
+
+export const batchingCases = {
+  'keep each write behind the work that reads the old bytes': writesWaitTheirTurn,
+  'compute more expert outputs than one round holds': expertsInSeveralRounds,
+  'attend over more rows than one batch holds': attentionInSeveralBatches,
+};

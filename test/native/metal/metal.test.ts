@@ -1,0 +1,124 @@
+import { existsSync, readdirSync, readFileSync } from 'node:fs';
+import { createRequire } from 'node:module';
+import { join } from 'node:path';
+import { beforeAll, describe, expect, test } from '@jest/globals';
+import { CaseRun } from '../../../gpu-worker/conformance/case-run.js';
+import { matrix } from '../../../gpu-worker/backend/tensor.js';
+import { packageRoot } from '../../../support/package-root.js';
+import { builtFile, conformanceOf, make, packageWith } from '../../helpers/metal.js';
+import { deltafin, K3_ODD, readVectors, scratchFolder, testIf } from '../../helpers/product.js';
+import { batchingCases } from './batching.js';
+
+/** Runs k3-odd on Metal with a package's `deltafin`. Its runs share a home, so only the first checks the device. */
+function metalRunner(command) {
+  const env = { DELTAFIN_HOME: scratchFolder() };
+  return async (promptIds, maxNew, ...flags) => {
+    const request = ['--prompt-ids', promptIds.join(), '--max-new', `${maxNew}`, '--json', '--logprobs', '5'];
+    const result = await command(['run', '--device', 'metal', '--model-root', K3_ODD, ...request, ...flags], { env });
+    expect(result).toMatchObject({ code: 0 });
+    return { ...JSON.parse(result.stdout), stderr: result.stderr };
+  };
+}
+
+function expectVector(answer, vector) {
+  expect(answer).toMatchObject({ ids: vector.greedy_ids, top_ids: vector.top_ids });
+  const errors = answer.top_logprobs.flat().map((value, at) => Math.abs(value - vector.top_logprobs.flat()[at]));
+  expect(Math.max(...errors)).toBeLessThan(1e-3);
+}
+
+const VECTORS = readVectors('k3-odd');
+
+describe('the shipped shaders, emulated', () => {
+  const addon = builtFile('test/native/metal/metal.node');
+  const isLinux = process.platform === 'linux';
+  const onLinux = testIf(isLinux, 'the emulation needs Linux');
+  const open = (ordinal) =>
+    new (createRequire(import.meta.url)(addon).Backend)({ threads: 0, ordinal, instructionSet: '' });
+  let run;
+  beforeAll(async () => {
+    if (!isLinux) return;
+    await make('native/metal/emulation/build.mk', '../build/test/native/metal/metal.node');
+    run = metalRunner(packageWith({ metal: addon }).deltafin);
+  }, 600_000);
+
+  onLinux('pass the conformance suite', async () => {
+    expect(await conformanceOf(addon, 'standard')).toEqual([expect.stringMatching(/^Emulated Metal: /)]);
+  });
+
+  for (const [name, body] of Object.entries(batchingCases)) {
+    onLinux(name, () => {
+      const backend = open(0);
+      try {
+        body(new CaseRun(backend, name));
+      } finally {
+        backend.close();
+      }
+    });
+  }
+
+  onLinux('report failed command buffers once, and then work again', () => {
+    const backend = open(2);
+    const [tensor, got] = [matrix(backend.allocate(8), 0, 1, 2), new Float32Array(2)];
+    // Enough launches for two command buffers.
+    for (let launch = 0; launch < 200; launch++) backend.fill(tensor, 1);
+    expect(() => backend.read(tensor.buffer, 0, got)).toThrow('the GPU failed: emulated fault');
+    backend.fill(tensor, 2);
+    backend.read(tensor.buffer, 0, got);
+    expect([...got]).toEqual([2, 2]);
+    backend.close();
+  });
+
+  for (const vector of VECTORS) {
+    onLinux(`reproduce k3-odd on ${vector.name}`, async () => {
+      const answer = await run(vector.prompt_ids, vector.greedy_ids.length, '--draft', 'off');
+      expect(answer.stderr).toContain('Emulated Metal');
+      expectVector(answer, vector);
+    });
+  }
+
+  onLinux('give the same bits whatever the drafts and the cache', async () => {
+    const promptIds = [57, 110, 152, 53, 57, 110, 152, 53, 101];
+    const plain = await run(promptIds, 8, '--draft', 'off', '--cache-gb', '0');
+    const drafted = await run(promptIds, 8, '--draft', 'ngram', '--draft-width', '5');
+    expect(plain.top_logprobs.flat()).toHaveLength(40);
+    expect(drafted.top_logprobs).toEqual(plain.top_logprobs);
+  });
+});
+
+// C++ drops Metal's attributes and address spaces, so the emulation cannot see these mistakes.
+describe('the shader source', () => {
+  const folder = join(packageRoot, 'native/metal/shaders');
+  const source = readdirSync(folder)
+    .map((name) => readFileSync(join(folder, name), 'utf8'))
+    .join('\n')
+    .replace(/\/\/.*|\\$/gm, '');
+
+  test('numbers each kernel’s buffers in the order that the host binds them', () => {
+    const signatures = [...source.matchAll(/kernel void \w+\(([^{]*),\s*PLACE\)/g)];
+    expect(signatures).toHaveLength(source.split('kernel void').length - 1);
+    for (const [, list] of signatures) {
+      const parameters = list.split(',').map((text) => text.trim());
+      if (parameters.at(-1).startsWith('threadgroup ')) expect(parameters.pop()).toMatch(/\[\[threadgroup\(0\)]]$/);
+      parameters.forEach((text, index) => expect(text).toContain(`[[buffer(${index})]]`));
+    }
+  });
+
+  test('gives every pointer and reference an address space', () => {
+    const declarations = source.match(/(\w+\s+){0,2}\w+[*&](?=[ )])/g);
+    expect(declarations.length).toBeGreaterThan(100);
+    expect(declarations.filter((text) => !/\b(device|constant|thread|threadgroup)\s/.test(text))).toEqual([]);
+  });
+});
+
+describe('the real Metal backend', () => {
+  const onMac = testIf(existsSync(builtFile('metal.node')), 'it needs Apple silicon');
+
+  onMac('passes the conformance suite', async () => {
+    expect(await conformanceOf('metal', 'standard')).toHaveLength(1);
+  });
+
+  onMac('reproduces k3-odd', async () => {
+    const run = metalRunner(deltafin);
+    for (const vector of VECTORS) expectVector(await run(vector.prompt_ids, vector.greedy_ids.length), vector);
+  });
+});
