@@ -16,7 +16,7 @@ if (!existsSync(at('dist/cli/main.js'))) {
   if (!run(process.execPath, ['scripts/build.js', 'dependencies', 'js'])) process.exit(1);
 }
 if (!hasAddons && needsAddons) {
-  const { ensureAddonsBuilt } = await import(at('dist/placement/install/first-run.js').href);
+  const { ensureAddonsBuilt } = await import(at('dist/setup/first-build.js').href);
   await ensureAddonsBuilt().catch((/** @type {Error} */ error) => {
     console.error(`deltafin: ${error.message}`);
     process.exit(1);

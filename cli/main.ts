@@ -1,3 +1,4 @@
+// The command line: registers every command, and turns any failure into one line on stderr.
 import { Command, CommanderError } from 'commander';
 import { codeOf, messageOf } from '../support/errors.js';
 import { readPackageFacts } from '../support/package-root.js';

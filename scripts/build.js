@@ -1,4 +1,4 @@
-// The build. With no argument it does all that is needed to run: dependencies, dist/ and the addons.
+// The build. With no argument it does all that is needed to run: dependencies, dist/ with the library's types, and the addons.
 // Name parts to build only those: `js`, `types`, `addons`, or one addon such as `cpu`.
 import { buildAddons, buildAllAddons } from './addons.js';
 import { installDependencies } from './dependencies.js';
@@ -15,7 +15,7 @@ const STEPS = {
   install: () => (isCheckout && process.env._PACOTE_NO_PREPARE_ ? undefined : buildAllAddons()),
 };
 
-const everything = isCheckout ? ['dependencies', 'js', 'addons'] : ['addons'];
+const everything = isCheckout ? ['dependencies', 'js', 'types', 'addons'] : ['addons'];
 try {
   for (const part of process.argv.length > 2 ? process.argv.slice(2) : everything) {
     await (Object.hasOwn(STEPS, part) ? STEPS[part]() : buildAddons([part]));

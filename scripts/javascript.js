@@ -1,7 +1,8 @@
-// Builds dist/ from the TypeScript sources, file for file.
-import { existsSync, mkdirSync, readdirSync, readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs';
+// Builds dist/ from the TypeScript sources: JavaScript file for file, and the library's types.
+import { existsSync, mkdirSync, readdirSync, readFileSync, renameSync, rmSync, statSync, writeFileSync } from 'node:fs';
 import { createRequire } from 'node:module';
 import { dirname, join, relative } from 'node:path';
+import { bundle, isBundle } from './bundles.js';
 import { BuildError, root, run } from './tools.js';
 
 const dist = join(root, 'dist');
@@ -40,16 +41,23 @@ function removeStaleOutput() {
 
 export async function buildJavaScript() {
   const { build } = await import('esbuild');
-  const options = { entryPoints: sourceFiles(), outbase: root, outdir: dist, target: 'node20' };
-  const { outputFiles } = await build({ ...options, write: false }).catch((/** @type {unknown} */ cause) => {
+  const sources = sourceFiles();
+  const options = { outbase: root, outdir: dist, target: 'node20' };
+  const entryPoints = sources.filter((path) => !isBundle(path));
+  const outputs = await Promise.all([
+    build({ ...options, entryPoints, write: false }).then(({ outputFiles }) => outputFiles),
+    ...sources.filter(isBundle).map((path) => bundle(path, options)),
+  ]).catch((/** @type {unknown} */ cause) => {
     throw new BuildError('the TypeScript sources did not build', { cause });
   });
-  outputFiles.forEach(writeIfChanged);
+  outputs.flat().forEach(writeIfChanged);
   removeStaleOutput();
 }
 
 /** The library's types: those of index.ts and of what it imports. */
 export function buildDeclarations() {
+  const builtAt = statSync(join(dist, 'index.d.ts'), { throwIfNoEntry: false })?.mtimeMs ?? 0;
+  if (sourceFiles().every((path) => statSync(path).mtimeMs < builtAt)) return;
   const tsc = createRequire(import.meta.url).resolve('typescript/bin/tsc');
   if (!run(process.execPath, [tsc, '-p', 'scripts/tsconfig.types.json'])) {
     throw new BuildError('the type declarations did not build');

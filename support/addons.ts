@@ -1,3 +1,4 @@
+// Finds and loads the native addons in build/.
 import { existsSync } from 'node:fs';
 import { createRequire } from 'node:module';
 import { join } from 'node:path';

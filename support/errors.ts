@@ -1,3 +1,5 @@
+// The error that users see, and the parts of any thrown value.
+
 /** A fault that the user can mend. Its message is one line that names the cause, and is shown with no stack. */
 export class UserError extends Error {
   override readonly name: string = 'UserError';

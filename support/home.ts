@@ -1,3 +1,4 @@
+// The location of deltafin's home folder.
 import { homedir } from 'node:os';
 import { join } from 'node:path';
 

@@ -1,3 +1,4 @@
+// Where this package lies, and what its package.json says.
 import { existsSync, readFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { fileURLToPath } from 'node:url';

@@ -1,3 +1,4 @@
+// Starts worker threads from the built code.
 import { join } from 'node:path';
 import { Piscina } from 'piscina';
 import { packageRoot } from './package-root.js';

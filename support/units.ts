@@ -1,3 +1,5 @@
+// Byte counts and rates as text, and small arithmetic.
+
 const BYTE_UNITS = ['B', 'kB', 'MB', 'GB', 'TB', 'PB'];
 
 /** Decimal units and three significant digits, as drive makers write them. */

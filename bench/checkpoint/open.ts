@@ -1,26 +1,27 @@
 // Times opening a checkpoint of K3's full size, on sparse files that hold the release's headers and no data.
-// Usage: node dist/bench/open-checkpoint.js
 import { execFileSync } from 'node:child_process';
 import { mkdtemp, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { openCheckpoint } from '../../model/checkpoint.js';
+import { builtModule } from '../../support/threads.js';
+import { formatBytes } from '../../support/units.js';
+import { spreadOf } from '../harness/spread.js';
+import { formatRange, formatSeconds } from '../harness/text.js';
+import { writeSparseRelease } from '../synth/sparse.js';
+import type { OpeningCost } from './open-child.js';
 
-const RUNS = 5;
-const root = process.argv.at(2);
-
-if (root) {
-  const start = performance.now();
-  await openCheckpoint(root);
-  const seconds = (performance.now() - start) / 1000;
-  console.log(`${seconds.toFixed(2)} s, peak memory ${Math.round(process.resourceUsage().maxRSS * 1.024e-3)} MB`);
-} else {
-  const { writeSparseRelease } = await import('../synth/sparse.js');
+export async function benchOpen(reps: number): Promise<string> {
   const folder = await mkdtemp(join(tmpdir(), 'deltafin-open-'));
   try {
     await writeSparseRelease(folder);
-    for (let run = 0; run < RUNS; run++)
-      execFileSync(process.execPath, [process.argv[1], folder], { stdio: 'inherit' });
+    const args = [builtModule('bench/checkpoint/open-child.js'), folder];
+    const costs = Array.from(
+      { length: reps },
+      () => JSON.parse(execFileSync(process.execPath, args, { encoding: 'utf8' })) as OpeningCost,
+    );
+    const seconds = spreadOf(costs.map((cost) => cost.seconds));
+    const peak = Math.max(...costs.map((cost) => cost.peakBytes));
+    return `${formatSeconds(seconds.median)} (${formatRange(seconds)}), peak memory ${formatBytes(peak)}`;
   } finally {
     await rm(folder, { recursive: true });
   }

@@ -1,9 +1,6 @@
 // Times DSpark's proposals at the released shapes, on random weights, beside a K3 of the real width and vocabulary.
-// Usage: node dist/bench/drafting-dspark.js [--device auto] [--positions 4096] [--scratch DIR]   (writes 10 GB)
 import { mkdir, mkdtemp, rm, writeFile } from 'node:fs/promises';
-import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { parseArgs } from 'node:util';
 import { openModelSource } from '../../setup/open/model-source.js';
 import type { DeviceChoice, EngineOptions } from '../../coordinator/types.js';
 import { BLOCK_ROWS, dsparkSchema, dsparkTensors } from '../../gpu-worker/models/dspark/config.js';
@@ -62,7 +59,7 @@ async function writeDSpark(folder: string, k3: K3Config): Promise<void> {
   await writeChunks(join(folder, 'model.safetensors'), content());
 }
 
-/** From the coordinator's asking to its having the seven drafts. */
+/** A proposal is timed on the coordinator, from its request until it has the seven drafts. */
 async function timeProposals(options: EngineOptions, positions: number): Promise<string> {
   return withPipeline(
     await openModelSource(options, console.error),
@@ -89,32 +86,28 @@ async function timeProposals(options: EngineOptions, positions: number): Promise
   );
 }
 
-const { values: flags } = parseArgs({
-  options: {
-    device: { type: 'string', default: 'auto' },
-    positions: { type: 'string', default: '4096' },
-    scratch: { type: 'string', default: tmpdir() },
-  },
-});
-const folder = await mkdtemp(join(flags.scratch, 'deltafin-dspark-'));
-try {
-  const [modelRoot, draftModel] = [join(folder, 'k3'), join(folder, 'dspark')];
-  const overrides = { hidden_size: 7168, routed_expert_hidden_size: 64, moe_intermediate_size: 64 };
-  const { config } = await writeSyntheticCheckpoint({
-    out: modelRoot,
-    layers: 5,
-    experts: 16,
-    narrow: true,
-    overrides,
-  });
-  await writeDSpark(draftModel, config);
-  const device = flags.device as DeviceChoice;
-  console.log(
-    await timeProposals(
-      { modelRoot, draftModel, device, draft: 'dspark', draftWidth: BLOCK_ROWS },
-      Number(flags.positions),
-    ),
-  );
-} finally {
-  await rm(folder, { recursive: true });
+export interface DSparkBenchOptions {
+  readonly device?: DeviceChoice;
+  readonly positions: number;
+  /** A folder with 10 GB free. */
+  readonly scratch: string;
+}
+
+export async function benchDSpark({ device, positions, scratch }: DSparkBenchOptions): Promise<string> {
+  const folder = await mkdtemp(join(scratch, 'deltafin-dspark-'));
+  try {
+    const [modelRoot, draftModel] = [join(folder, 'k3'), join(folder, 'dspark')];
+    const overrides = { hidden_size: 7168, routed_expert_hidden_size: 64, moe_intermediate_size: 64 };
+    const { config } = await writeSyntheticCheckpoint({
+      out: modelRoot,
+      layers: 5,
+      experts: 16,
+      narrow: true,
+      overrides,
+    });
+    await writeDSpark(draftModel, config);
+    return await timeProposals({ modelRoot, draftModel, device, draft: 'dspark', draftWidth: BLOCK_ROWS }, positions);
+  } finally {
+    await rm(folder, { recursive: true });
+  }
 }

@@ -1,8 +1,7 @@
 // What drafts gain when reads dominate: k3-mini with no cache behind a paced drive. `auto` starts cold on each task,
 // and is set against no drafts and against fixed widths.
-// Usage: node dist/bench/drafting.js [--task NAME]... [--drafter ngram|dspark|qwen]... [--mbps 10] [--threads N]
+import { existsSync } from 'node:fs';
 import { join } from 'node:path';
-import { parseArgs } from 'node:util';
 import { openEngine } from '../../setup/open/engine.js';
 import { chatPrompt } from '../../coordinator/prompt.js';
 import type { EngineOptions } from '../../coordinator/types.js';
@@ -11,6 +10,9 @@ import { readConfig } from '../../model/config.js';
 import { expertGeometry } from '../../model/expert-geometry.js';
 import { packageRoot } from '../../support/package-root.js';
 import { Tokenizer } from '../../model/tokenizer.js';
+import { UserError } from '../../support/errors.js';
+import { markdownTable } from '../../support/text-table.js';
+import type { DrafterName, TaskName } from './names.js';
 
 const WEATHER_TOOL = {
   type: 'function',
@@ -23,7 +25,7 @@ const WEATHER_TOOL = {
 
 const ask = (content: string, tools?: object[]): object => ({ messages: [{ role: 'user', content }], tools });
 
-const TASKS: Record<string, object[]> = {
+const TASKS: Record<TaskName, object[]> = {
   stories: [ask('Tell me a story about a whale.')],
   facts: [ask('What are the three largest moons of Saturn?'), ask('What is 47 + 38?')],
   tools: [ask("What's the weather in Oslo and Lima?", [WEATHER_TOOL])],
@@ -33,36 +35,41 @@ const TASKS: Record<string, object[]> = {
 };
 
 const WIDTHS = [1, 2, 4, 7];
-const DRAFTERS = {
+const DRAFTERS: Record<DrafterName, string | undefined> = {
   ngram: undefined,
   dspark: join(packageRoot, 'test/models/dspark-mini'),
   qwen: join(packageRoot, 'test/models/qwen3-mini'),
 };
 
-const { values: flags } = parseArgs({
-  options: {
-    task: { type: 'string', multiple: true, default: Object.keys(TASKS) },
-    drafter: { type: 'string', multiple: true, default: Object.keys(DRAFTERS) },
-    mbps: { type: 'string', default: '10' },
-    threads: { type: 'string', default: '1' },
-  },
-});
-const tokenizer = Tokenizer.open(bundledModelRoot);
-const PACED = [`${bundledModelRoot},limit=${flags.mbps}MB/s`];
-const { layers, perToken, expertBytes } = expertGeometry(readConfig(bundledModelRoot));
-const readSecondsPerToken = (layers * perToken * expertBytes) / (1e6 * Number(flags.mbps));
+export interface DraftingBenchOptions {
+  readonly tasks: readonly TaskName[];
+  readonly drafters: readonly DrafterName[];
+  /** The paced drive's rate, in MB a second. */
+  readonly mbps: number;
+  readonly threads: number;
+}
 
 /** Decoding only: drafts do not touch the prefill. */
-async function measure(task: string, arm: EngineOptions): Promise<{ rate: number; text: string; accepted: string }> {
+async function measure(
+  { mbps, threads }: DraftingBenchOptions,
+  task: TaskName,
+  arm: EngineOptions,
+): Promise<{ rate: number; text: string; accepted: string }> {
   const common = {
     modelRoot: bundledModelRoot,
     device: 'cpu',
-    threads: Number(flags.threads),
+    threads,
     cacheGb: 0,
     prefetch: false,
   } as const;
-  const engine = await openEngine({ ...common, drives: PACED, onWarning: () => undefined, ...arm });
+  const engine = await openEngine({
+    ...common,
+    drives: [`${bundledModelRoot},limit=${mbps}MB/s`],
+    onWarning: () => undefined,
+    ...arm,
+  });
   try {
+    const tokenizer = Tokenizer.open(bundledModelRoot);
     const ids: number[] = [];
     let seconds = 0;
     for (const request of TASKS[task]) {
@@ -81,13 +88,15 @@ async function measure(task: string, arm: EngineOptions): Promise<{ rate: number
   }
 }
 
-async function compare(task: string, draft: keyof typeof DRAFTERS): Promise<string[]> {
+async function compare(options: DraftingBenchOptions, task: TaskName, draft: DrafterName): Promise<string[]> {
+  const { layers, perToken, expertBytes } = expertGeometry(readConfig(bundledModelRoot));
+  const readSecondsPerToken = (layers * perToken * expertBytes) / (1e6 * options.mbps);
   const draftModel = DRAFTERS[draft];
-  const off = await measure(task, { draft: 'off' });
-  const auto = await measure(task, { draft: 'auto', draftModel });
+  const off = await measure(options, task, { draft: 'off' });
+  const auto = await measure(options, task, { draft: 'auto', draftModel });
   const fixed = [];
   for (const draftWidth of WIDTHS)
-    fixed.push({ draftWidth, ...(await measure(task, { draft, draftModel, draftWidth })) });
+    fixed.push({ draftWidth, ...(await measure(options, task, { draft, draftModel, draftWidth })) });
   if ([auto, ...fixed].some(({ text }) => text !== off.text)) throw new Error(`${draft} changed the tokens of ${task}`);
   const percent = (share: number): string => `${(100 * share).toFixed(0)}%`;
   return [
@@ -112,9 +121,12 @@ const HEADINGS = [
   'Fixed widths ÷ off',
   'Auto ÷ best fixed',
 ];
-const printRow = (cells: readonly string[]): void => console.log(`| ${cells.join(' | ')} |`);
-printRow(HEADINGS);
-printRow(HEADINGS.map(() => '---'));
-for (const task of flags.task) {
-  for (const draft of flags.drafter) printRow(await compare(task, draft as keyof typeof DRAFTERS));
+
+export async function benchDrafting(options: DraftingBenchOptions): Promise<string> {
+  const missing = options.drafters.find((name) => DRAFTERS[name] !== undefined && !existsSync(DRAFTERS[name]));
+  if (missing) throw new UserError(`the miniature ${missing} comes only with a git checkout; give --drafter ngram`);
+  const rows: string[][] = [];
+  for (const task of options.tasks)
+    for (const draft of options.drafters) rows.push(await compare(options, task, draft));
+  return markdownTable(HEADINGS, rows);
 }

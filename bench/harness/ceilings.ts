@@ -22,7 +22,7 @@ export interface CeilingsOrder {
 const [ROWS, COLS] = [32_768, 8192];
 const BYTES = ROWS * COLS * ElementType.bf16;
 
-const ignoreWarning = (): void => undefined; // The arm's trial has given them all.
+const ignoreWarning = (): void => undefined; // The arm's first trial has already shown these warnings.
 
 /** The faster of a copy and a product that only reads, since a CPU reads faster than it copies. */
 function measureMemory(choice: BackendChoice): number {

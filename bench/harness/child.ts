@@ -1,4 +1,4 @@
-// The process in which one measurement runs. It takes a job as JSON on stdin, and answers as JSON on stdout.
+// The process in which one measurement runs. It takes the measurement as JSON on stdin, and answers as JSON on stdout.
 import { json } from 'node:stream/consumers';
 import { messageOf } from '../../support/errors.js';
 import type { CeilingsOrder } from './ceilings.js';
@@ -12,9 +12,9 @@ export type ChildReply<Result> = { readonly warnings: readonly string[] } & ({ r
 
 const warnings: string[] = [];
 
-async function work(job: Measurement): Promise<ResultOf<Measurement>> {
-  if ('ceilings' in job) return (await import('./ceilings.js')).measureCeilings(job.ceilings);
-  return (await import('./trial.js')).runTrial(job.trial, (message) => warnings.push(message));
+async function work(order: Measurement): Promise<ResultOf<Measurement>> {
+  if ('ceilings' in order) return (await import('./ceilings.js')).measureCeilings(order.ceilings);
+  return (await import('./trial.js')).runTrial(order.trial, (message) => warnings.push(message));
 }
 
 const answer: ChildReply<unknown> = await work((await json(process.stdin)) as Measurement).then(

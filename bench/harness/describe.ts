@@ -1,8 +1,8 @@
 // A run in words and table cells, for the terminal and the report. No path, address, command or prompt appears in them.
-import { percent } from '../../support/text-table.js';
+import { markdownTable, percent, threeDigits } from '../../support/text-table.js';
 import { formatBytes, formatRate, sum } from '../../support/units.js';
 import { spreadOf } from './spread.js';
-import { formatRange, formatSeconds, textTable, threeDigits } from './text.js';
+import { formatRange, formatSeconds } from './text.js';
 import { figuresOf, type Figure, type FigureName } from './figures.js';
 import { idDifference } from './oracle.js';
 import type { Arm, BenchRun } from './record.js';
@@ -34,11 +34,12 @@ function floorCells({ seconds, floor_seconds: floor, floors }: Figure): string[]
 
 export function figureRows(run: BenchRun): string[][] {
   return figuresOf(run).map((row) => {
-    const { of, figure, seconds } = row;
+    const { of, figure, seconds, simulated } = row;
     const tokens =
       figure === 'prefill' ? run.arms.find(({ name }) => name === of)?.trials[0].prefill.tokens : undefined;
     const speed = figure === 'decode' || tokens ? threeDigits((tokens ?? 1) / seconds.median) : '';
-    return [of, FIGURE_TITLES[figure], formatSeconds(seconds.median), formatRange(seconds), speed, ...floorCells(row)];
+    const title = simulated ? 'decode, per simulated token' : FIGURE_TITLES[figure];
+    return [of, title, formatSeconds(seconds.median), formatRange(seconds), speed, ...floorCells(row)];
   });
 }
 
@@ -94,5 +95,5 @@ export function armLines(arm: Arm, run: BenchRun): string[] {
 /** Markdown that reads well on a terminal too. */
 export function shareableBlock(run: BenchRun): string {
   const arms = run.arms.flatMap((arm) => [`- ${arm.name}`, ...armLines(arm, run).map((line) => `  - ${line}`)]);
-  return [...runLines(run), '', textTable(FIGURE_COLUMNS, figureRows(run)), '', ...arms].join('\n');
+  return [...runLines(run), '', markdownTable(FIGURE_COLUMNS, figureRows(run)), '', ...arms].join('\n');
 }

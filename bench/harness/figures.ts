@@ -15,6 +15,8 @@ export interface Figure {
   /** The slowest of `floors`, or for several phases the sum of theirs. A peer's bytes are unknown, so it has none. */
   readonly floor_seconds?: number;
   readonly floors?: Floors;
+  /** Set when `decode` is divided by simulated tokens, not real ones. */
+  readonly simulated?: true;
 }
 
 const median = (values: readonly number[]): number => spreadOf(values).median;
@@ -32,11 +34,12 @@ function phaseFigure({ name, trials, ceilings }: Arm, figure: 'load' | 'prefill'
   const phases = trials.map((trial) => trial[figure]).filter(({ tokens }) => figure !== 'decode' || tokens > 0);
   if (phases.length === 0) return [];
   const each = (seconds: (phase: Phase) => number): number[] =>
-    phases.map((phase) => seconds(phase) / (figure === 'decode' ? phase.tokens : 1));
+    phases.map((phase) => seconds(phase) / (figure === 'decode' ? (phase.simulated_tokens ?? phase.tokens) : 1));
   const floor = (part: keyof Floors): number => median(each((phase) => floorsOf(phase, ceilings)[part]));
   const floors = { drives: floor('drives'), memory: floor('memory'), uploads: floor('uploads') };
   const seconds = spreadOf(each((phase) => phase.seconds));
-  return [{ of: name, figure, seconds, floor_seconds: Math.max(...Object.values(floors)), floors }];
+  const simulated = phases.some((phase) => phase.simulated_tokens !== undefined) || undefined;
+  return [{ of: name, figure, seconds, floor_seconds: Math.max(...Object.values(floors)), floors, simulated }];
 }
 
 /** The times that a peer has too. */

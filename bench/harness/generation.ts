@@ -57,6 +57,8 @@ class PhaseCounter {
     return {
       seconds,
       tokens,
+      passes: since('passes'),
+      drafts: since('draftsProposed'),
       // A store with recoded scales reads less than an expert's size.
       expert_read_bytes: Math.min(misses * expertBytes, since('read')),
       spine_read_bytes: since('passes') * spine.disk,
@@ -84,7 +86,7 @@ function settingOf(engine: Engine, { checkpoint }: ModelSource, promptIds: reado
   };
 }
 
-/** Leaves `text` empty. With `maxTokens` it leaves early, while the engine still expects to go on. */
+/** The trial's `text` is left empty. After `maxTokens` the request is cancelled, so its last pass is like any other. */
 export async function timeGeneration(
   engine: Engine,
   source: ModelSource,

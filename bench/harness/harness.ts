@@ -35,8 +35,8 @@ class Harness {
 
   async runArm({ options, ...labels }: ArmOrder): Promise<void> {
     const { question, expected } = this.order;
-    const job = { trial: { options, monitoring: labels.monitoring, question } };
-    const { result, seconds } = await this.inChild(job);
+    const measurement = { trial: { options, monitoring: labels.monitoring, question } };
+    const { result, seconds } = await this.inChild(measurement);
     const trial = { ...result.trial, process_seconds: seconds };
     let arm = this.run.arms.find(({ name }) => name === labels.name);
     if (!arm) {
@@ -58,8 +58,14 @@ class Harness {
     else this.run.peers.push({ name, command, trials: [trial] });
   }
 
-  private async inChild<Kind extends Measurement>(job: Kind): Promise<{ result: ResultOf<Kind>; seconds: number }> {
-    const child = { file: process.execPath, args: [builtModule('bench/harness/child.js')], input: JSON.stringify(job) };
+  private async inChild<Kind extends Measurement>(
+    measurement: Kind,
+  ): Promise<{ result: ResultOf<Kind>; seconds: number }> {
+    const child = {
+      file: process.execPath,
+      args: [builtModule('bench/harness/child.js')],
+      input: JSON.stringify(measurement),
+    };
     const { stdout, seconds } = await timeProcess(child, this.order);
     const answer = JSON.parse(stdout) as ChildReply<ResultOf<Kind>>;
     if ('error' in answer) throw new UserError(answer.error);
@@ -82,7 +88,7 @@ export async function runBench(order: BenchOrder): Promise<BenchRun> {
       return { name, take: () => harness.runPeer(name, command) };
     }),
   ];
-  // Each round starts one turn later, so that drift over a round falls on everyone alike.
+  // Each round starts one arm or peer later, so that drift over a round falls on everyone alike.
   const schedule = Array.from({ length: order.reps }, (_, round) =>
     turns.map((__, at) => turns[(round + at) % turns.length]),
   ).flat();

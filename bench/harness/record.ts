@@ -21,7 +21,13 @@ const ids = z.array(z.int().nonnegative());
 /** The bytes are the fewest that the phase had to move, given what its caches held. */
 const phase = z.object({
   seconds: amount,
+  /** Tokens that the model really read or wrote. */
   tokens: amount,
+  /** Where the acceptance of drafts is simulated: the tokens that the phase would have given if all had held. */
+  simulated_tokens: amount.optional(),
+  passes: amount.optional(),
+  /** The drafts that those passes checked. */
+  drafts: amount.optional(),
   expert_read_bytes: amount,
   spine_read_bytes: amount,
   memory_bytes: amount,

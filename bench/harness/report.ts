@@ -1,5 +1,5 @@
 // Draws saved runs as one HTML page: their figures side by side, then each run's settings and its drives over time.
-import * as Plot from '@observablehq/plot';
+import { Plot } from '../../support/report/libraries.bundle.js';
 import { chart, heading, page, PALETTE, paragraph, table, type Html } from '../../support/report/page.js';
 import { formatSeconds } from './text.js';
 import { armLines, FIGURE_COLUMNS, FIGURE_TITLES, figureRows, runLines } from './describe.js';
@@ -61,7 +61,7 @@ function comparison(runs: readonly NamedRun[]): Html[] {
   });
 }
 
-/** Of the trial with the median time. */
+/** Each drive's reads over time, in the trial with the median time. */
 function timelineChart({ trials, ceilings }: Arm): Html[] {
   const ranked = [...trials].sort((a, b) => a.process_seconds - b.process_seconds);
   const { timeline, prefill } = ranked[Math.floor(ranked.length / 2)];

@@ -1,9 +1,8 @@
-// Numbers and tables as benchmarks print them.
-import Table from 'cli-table3';
-import { NO_RULES } from '../../support/text-table.js';
+// Times as benchmarks print them.
+import { threeDigits } from '../../support/text-table.js';
 import type { Spread } from './spread.js';
 
-export const threeDigits = (value: number): string => String(Number(value.toPrecision(3)));
+export { markdownTable as textTable, threeDigits } from '../../support/text-table.js';
 
 export function formatSeconds(seconds: number): string {
   if (seconds >= 0.9995) return `${threeDigits(seconds)} s`;
@@ -11,12 +10,3 @@ export function formatSeconds(seconds: number): string {
 }
 
 export const formatRange = ({ min, max }: Spread): string => `${formatSeconds(min)} to ${formatSeconds(max)}`;
-
-/** Aligned on a terminal, and a table when pasted into Markdown. */
-export function textTable(head: readonly string[], rows: readonly (readonly string[])[]): string {
-  const table = new Table({ chars: { ...NO_RULES, left: '|', middle: '|', right: '|' }, style: { border: [] } });
-  for (const row of [head, ...rows])
-    table.push(row.map((cell) => cell.replaceAll('|', '\\|').replace(/\p{Cc}/gu, ' ')));
-  const [header = '', ...body] = table.toString().split('\n');
-  return [header, header.replace(/\\\||[^|]/g, (text) => '-'.repeat(text.length)), ...body].join('\n');
-}

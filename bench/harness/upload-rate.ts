@@ -1,3 +1,4 @@
+// Measures the link between host memory and a discrete GPU.
 import { allocateAligned } from '../../drive-workers/slabs/aligned-memory.js';
 import { Stream } from '../../gpu-worker/backend/backend.js';
 import { drain, openBackend, type BackendChoice } from '../../gpu-worker/backend/device.js';

@@ -13,11 +13,10 @@ import { parseConfig } from '../../model/config.js';
 import { expertGeometry, type ExpertGeometry } from '../../model/expert-geometry.js';
 import { mkdirWithParents } from '../../support/files.js';
 import type { K3Config } from '../../model/types.js';
-import { planLayout } from '../../placement/planner/planner.js';
+import { planLayout, type PlannerDrive } from '../../placement/planner/planner.js';
 import { randomNumbers } from '../../placement/simulator/workload.js';
 import { writeExpertFile, type ExpertFile } from '../drives/aliased-experts.js';
 import { pacedSources, timedSources } from '../drives/emulated-drives.js';
-import { REFERENCE_DRIVES } from '../drives/reference-drives.js';
 import { realConfigJson, type SyntheticShape } from '../synth/config.js';
 import { expertChunks } from '../synth/weights.js';
 import { AliasedSpine } from './spine.js';
@@ -32,9 +31,6 @@ const IDENTITY = 'reference-rig';
 const DISTINCT_EXPERTS = 32;
 const STATE_CHUNK_FLOATS = 1 << 20;
 
-export const ratesOf = (mode: DriveMode): number[] =>
-  REFERENCE_DRIVES.map(({ rate }) => (mode === 'real' ? rate / 3 : rate));
-
 export class RigMachine {
   readonly geometry: ExpertGeometry;
   /** Set between generations. */
@@ -44,6 +40,7 @@ export class RigMachine {
 
   private constructor(
     readonly config: K3Config,
+    private readonly drives: readonly PlannerDrive[],
     private readonly folder: string,
   ) {
     this.geometry = expertGeometry(config);
@@ -51,9 +48,13 @@ export class RigMachine {
   }
 
   /** Its files go in a new folder under `parent`, which should be in memory. */
-  static async create(shape: SyntheticShape, parent: string): Promise<RigMachine> {
+  static async create(shape: SyntheticShape, drives: readonly PlannerDrive[], parent: string): Promise<RigMachine> {
     mkdirWithParents(parent);
-    return new RigMachine(parseConfig(realConfigJson(shape)), await mkdtemp(join(parent, 'deltafin-rig-')));
+    return new RigMachine(parseConfig(realConfigJson(shape)), drives, await mkdtemp(join(parent, 'deltafin-rig-')));
+  }
+
+  ratesOf(mode: DriveMode): number[] {
+    return this.drives.map(({ rate }) => (mode === 'real' ? rate / 3 : rate));
   }
 
   async source(format: EngineOptions['spine'], mode: DriveMode): Promise<ModelSource> {
@@ -63,7 +64,7 @@ export class RigMachine {
       checkpoint: { root, config, spine, identity: IDENTITY, isMiniature: false, locateExpert: () => undefined },
       spine,
       stopIds: [],
-      experts: await this.drives(mode),
+      experts: await this.expertSources(mode),
       onRoutes: (layer, routes) => this.onRoutes?.(layer, routes),
     };
   }
@@ -98,9 +99,9 @@ export class RigMachine {
     await rm(this.folder, { recursive: true, force: true });
   }
 
-  private async drives(mode: DriveMode): Promise<ExpertSources> {
-    const { config, geometry } = this;
-    const rig = { geometry, layout: planLayout({ geometry, drives: REFERENCE_DRIVES }), rates: ratesOf(mode) };
+  private async expertSources(mode: DriveMode): Promise<ExpertSources> {
+    const { config, geometry, drives } = this;
+    const rig = { geometry, layout: planLayout({ geometry, drives }), rates: this.ratesOf(mode) };
     const expert = (id: number): Uint8Array => Buffer.concat([...expertChunks(config, geometry.firstLayer, id, 0)]);
     this.expertFile ??= writeExpertFile(
       join(this.folder, 'experts'),

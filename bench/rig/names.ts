@@ -1,3 +1,5 @@
+// The names of the rig's scenarios, apart from their code so that the command line loads quickly.
+
 export const SCENARIO_NAMES = [
   'decode',
   'real-bytes',

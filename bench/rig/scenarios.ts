@@ -16,16 +16,17 @@ export interface EngineSetting {
   readonly drafters?: DraftSetup;
 }
 
-export interface Measurement {
+export interface RigMeasurement {
   readonly name: string;
   readonly promptIds: readonly number[];
   /** Passes to time after the first token. */
   readonly passes: number;
-  /** The tokens that each of them is counted as. */
-  readonly simulatedAcceptance?: number;
+  /** Whether every row of those passes is counted as a simulated token. */
+  readonly simulatesAcceptance?: boolean;
 }
 
-export interface ScenarioContext {
+/** What a scenario runs on. */
+export interface Rig {
   readonly machine: RigMachine;
   readonly options: EngineOptions;
   /** A router trace of the full model. */
@@ -35,7 +36,7 @@ export interface ScenarioContext {
   /** Starts an engine with these options over the user's, and closes it after `use`. */
   withEngine(
     setting: EngineSetting,
-    use: (measure: (what: Measurement) => Promise<void>) => Promise<void>,
+    use: (measure: (what: RigMeasurement) => Promise<void>) => Promise<void>,
   ): Promise<void>;
 }
 
@@ -45,66 +46,62 @@ const LONG_CONTEXT = 131_072;
 const ACCEPTANCE_LENGTHS = [2, 4, 8];
 const DRAFTED_PASSES = 3;
 
-function prompt({ machine }: ScenarioContext, length: number): number[] {
+function prompt({ machine }: Rig, length: number): number[] {
   const random = randomNumbers(length);
   return Array.from({ length }, () => Math.floor(random() * machine.config.vocabulary));
 }
 
-function useRoutes({ machine }: ScenarioContext, rows: RouteRows): void {
+function useRoutes({ machine }: Rig, rows: RouteRows): void {
   machine.onRoutes = replay(rows, machine.geometry);
 }
 
-function recorded({ trace }: ScenarioContext): RecordedRoutes {
+function recorded({ trace }: Rig): RecordedRoutes {
   if (trace === undefined)
     throw new UserError('this scenario replays a router trace of Kimi K3; give one with --replay');
   return recordedRoutes(trace, expertGeometry(parseConfig(realConfigJson(FULL_SHAPE))));
 }
 
-async function longContext(context: ScenarioContext): Promise<void> {
-  const promptIds = prompt(context, LONG_CONTEXT + 1);
-  const stateDir = await context.machine.syntheticStateDir(promptIds.slice(0, -1), context.options);
+async function longContext(rig: Rig): Promise<void> {
+  const promptIds = prompt(rig, LONG_CONTEXT + 1);
+  const stateDir = await rig.machine.syntheticStateDir(promptIds.slice(0, -1), rig.options);
   const options = { ...UNAIDED, stateDir, context: LONG_CONTEXT + 1024 };
-  await context.withEngine({ options }, (measure) =>
+  await rig.withEngine({ options }, (measure) =>
     measure({ name: '131,072 positions, synthetic state', promptIds, passes: 16 }),
   );
-  await context.machine.dropStates();
+  await rig.machine.dropStates();
 }
 
-const prefill = (context: ScenarioContext): Promise<void> =>
-  context.withEngine({ options: { cacheGb: 0 } }, async (measure) => {
-    for (const length of new Set(PROMPT_LENGTHS.map((tokens) => Math.min(tokens, context.maxTokens)))) {
-      useRoutes(context, uniformRoutes(context.machine.geometry, length));
-      await measure({ name: `${length}-token prompt, uniform routes`, promptIds: prompt(context, length), passes: 0 });
+const prefill = (rig: Rig): Promise<void> =>
+  rig.withEngine({ options: { cacheGb: 0 } }, async (measure) => {
+    for (const length of new Set(PROMPT_LENGTHS.map((tokens) => Math.min(tokens, rig.maxTokens)))) {
+      useRoutes(rig, uniformRoutes(rig.machine.geometry, length));
+      await measure({ name: `${length}-token prompt, uniform routes`, promptIds: prompt(rig, length), passes: 0 });
     }
   });
 
-const replayWithDefaults = (
-  context: ScenarioContext,
-  name: string,
-  { layers, promptRows }: RecordedRoutes,
-): Promise<void> =>
-  context.withEngine({ options: {} }, (measure) => {
-    useRoutes(context, layers);
-    return measure({ name, promptIds: prompt(context, promptRows), passes: layers[0].length - promptRows });
+const replayWithDefaults = (rig: Rig, name: string, { layers, promptRows }: RecordedRoutes): Promise<void> =>
+  rig.withEngine({ options: {} }, (measure) => {
+    useRoutes(rig, layers);
+    return measure({ name, promptIds: prompt(rig, promptRows), passes: layers[0].length - promptRows });
   });
 
 /**
  * A pass costs the same whether its drafts stand or not. So this times passes of 2, 4 and 8 rows on recorded routes,
  * and counts each as if it had yielded that many tokens.
  */
-async function simulatedDrafts(context: ScenarioContext): Promise<void> {
-  const { layers } = recorded(context);
+async function simulatedDrafts(rig: Rig): Promise<void> {
+  const { layers } = recorded(rig);
   let width = 0;
   const ignore = (): void => undefined;
   const drafting = {
-    propose: () => Promise.resolve(prompt(context, width)),
+    propose: () => Promise.resolve(prompt(rig, width)),
     report: ignore,
     reportCost: ignore,
     forget: ignore,
   };
   const needs = { bytes: 0, drafterCacheWidths: [], maxWidth: Math.max(...ACCEPTANCE_LENGTHS) - 1 };
   const drafters: DraftSetup = { needs, withLess: () => drafters, start: () => Promise.resolve(drafting) };
-  await context.withEngine({ options: UNAIDED, drafters }, async (measure) => {
+  await rig.withEngine({ options: UNAIDED, drafters }, async (measure) => {
     for (const rows of ACCEPTANCE_LENGTHS) {
       width = rows - 1;
       // Each pass gets rows that really followed each other, spread over the recording.
@@ -112,29 +109,29 @@ async function simulatedDrafts(context: ScenarioContext): Promise<void> {
         Math.floor((pass * (layers[0].length - rows)) / (DRAFTED_PASSES - 1)),
       );
       useRoutes(
-        context,
+        rig,
         layers.map((all) => [all[0], ...starts.flatMap((start) => all.slice(start, start + rows))]),
       );
       const name = `simulated acceptance length ${rows}`;
-      await measure({ name, promptIds: prompt(context, 1), passes: DRAFTED_PASSES, simulatedAcceptance: rows });
+      await measure({ name, promptIds: prompt(rig, 1), passes: DRAFTED_PASSES, simulatesAcceptance: true });
     }
   });
 }
 
-const steadyDecode = (name: string, passes: number, setting: EngineSetting) => (context: ScenarioContext) =>
-  context.withEngine(setting, (measure) => measure({ name, promptIds: prompt(context, 1), passes }));
+const steadyDecode = (name: string, passes: number, setting: EngineSetting) => (rig: Rig) =>
+  rig.withEngine(setting, (measure) => measure({ name, promptIds: prompt(rig, 1), passes }));
 
-export const SCENARIOS: Record<ScenarioName, (context: ScenarioContext) => Promise<void>> = {
+export const SCENARIOS: Record<ScenarioName, (rig: Rig) => Promise<void>> = {
   decode: steadyDecode('no cache', 128, { options: UNAIDED }),
   'real-bytes': steadyDecode('real bytes at a third of the rate', 8, { options: UNAIDED, drives: 'real' }),
   'small-gpu': steadyDecode('24 GB of VRAM, int8 spine', 16, { options: { ...UNAIDED, vramGb: 24, spine: 'int8' } }),
   prefill,
   'long-context': longContext,
   drafts: simulatedDrafts,
-  replay: (context) => replayWithDefaults(context, 'defaults, recorded routes', recorded(context)),
-  'synthetic-trace': (context) =>
-    replayWithDefaults(context, 'defaults, synthetic routes', {
-      layers: fittedRoutes(context.machine.geometry, 513),
+  replay: (rig) => replayWithDefaults(rig, 'defaults, recorded routes', recorded(rig)),
+  'synthetic-trace': (rig) =>
+    replayWithDefaults(rig, 'defaults, synthetic routes', {
+      layers: fittedRoutes(rig.machine.geometry, 513),
       promptRows: 1,
     }),
 };

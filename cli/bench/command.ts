@@ -3,8 +3,10 @@ import { Command, Option } from 'commander';
 import { UserError } from '../../support/errors.js';
 import { collect, integerIn, numberIn } from '../common/arguments.js';
 import { addArmFlags } from './arms.js';
+import { registerBenchDrafting, registerBenchDSpark } from './drafting.js';
 import { registerBenchDrives } from './drives.js';
 import { registerBenchKernels } from './kernels.js';
+import { registerBenchOpen } from './open.js';
 import { runOption } from './options.js';
 import { registerBenchReport } from './report.js';
 import { addRigFlags, type RigFlags } from './rig.js';
@@ -18,6 +20,9 @@ const SUBCOMMANDS = [
   registerBenchSynth,
   registerBenchDrives,
   registerBenchServer,
+  registerBenchDrafting,
+  registerBenchDSpark,
+  registerBenchOpen,
 ];
 
 function addModelFlags(bench: Command): Command {

@@ -1,5 +1,6 @@
-// Lets `bench` take some of another command's flags, so that they mean and parse the same.
+// Flags that the bench commands share. Those taken from `run` mean and parse the same as there.
 import { Command, type Option } from 'commander';
+import { oneOf } from '../common/arguments.js';
 import { registerRun } from '../run/command.js';
 
 export function runOption(name: string): Option {
@@ -9,3 +10,9 @@ export function runOption(name: string): Option {
   if (!option) throw new Error(`run has no --${name}`);
   return option;
 }
+
+/** Parses a list of `choices`, with commas between them. */
+export const someOf =
+  <const Choice extends string>(choices: readonly Choice[]) =>
+  (text: string): Choice[] =>
+    text.split(',').map(oneOf(choices));

@@ -2,6 +2,7 @@
 import type { Command } from 'commander';
 import { REPLAYING, SCENARIO_NAMES, type ScenarioName } from '../../bench/rig/names.js';
 import { integerIn, oneOf } from '../common/arguments.js';
+import { someOf } from './options.js';
 
 export interface RigFlags {
   readonly rig?: 'reference';
@@ -12,14 +13,17 @@ export interface RigFlags {
 }
 
 export function addRigFlags(bench: Command): Command {
-  const parseScenarios = (text: string): ScenarioName[] => text.split(',').map(oneOf(SCENARIO_NAMES));
   return bench
     .option(
       '--rig <name>',
       'reference: K3’s shapes with synthetic weights, on four emulated drives',
       oneOf(['reference']),
     )
-    .option('--scenario <names>', `with --rig: some of ${SCENARIO_NAMES.join(',')} (default: all)`, parseScenarios)
+    .option(
+      '--scenario <names>',
+      `with --rig: some of ${SCENARIO_NAMES.join(',')} (default: all)`,
+      someOf(SCENARIO_NAMES),
+    )
     .option('--replay <trace>', `with --rig: a router trace of Kimi K3, which ${REPLAYING.join(' and ')} need`)
     .option('--rig-layers <n>', 'with --rig: fewer layers than 93, for a smaller machine', integerIn(2, 93))
     .option('--rig-tokens <n>', 'with --rig: at most this many tokens in a measurement', integerIn(1));

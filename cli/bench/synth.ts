@@ -1,3 +1,4 @@
+// `deltafin bench synth`.
 import type { Command } from 'commander';
 import { formatBytes } from '../../support/units.js';
 import { integerIn } from '../common/arguments.js';

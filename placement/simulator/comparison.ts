@@ -18,7 +18,7 @@ export interface Summary {
   readonly p95_ms: number;
   readonly p99_ms: number;
   readonly max_ms: number;
-  /** If reads were all that a token cost, and nothing were cached. */
+  /** The speed if reads were all that a token cost, and nothing were cached. */
   readonly tokens_per_second: number;
 }
 
@@ -31,7 +31,8 @@ export const STRATEGY_NAMES: Readonly<Record<Strategy, string>> = {
   round_robin: 'Round-robin',
 };
 
-export interface Rung extends Record<Strategy, Summary> {
+/** The strategies on the plan's first `drives` drives. */
+export interface LadderStep extends Record<Strategy, Summary> {
   readonly drives: number;
   /** False when these drives are too small for the model, and were simulated as if they were just large enough. */
   readonly fits: boolean;
@@ -42,13 +43,13 @@ export interface SimulationReport extends Summary {
   readonly layers: number;
   readonly slowdown: Slowdown | null;
   readonly drives: readonly { location: string; rate: number; bytes_held: number; read_share: number }[];
-  readonly ladder: readonly Rung[];
+  readonly ladder: readonly LadderStep[];
 }
 
 export interface Comparison {
   readonly report: SimulationReport;
-  /** On all the drives. */
-  readonly outcomes: Record<Strategy, SimulationResult>;
+  /** Each strategy's simulation on all the drives. */
+  readonly results: Record<Strategy, SimulationResult>;
 }
 
 export function summarize({ times, floors }: SimulationResult, { layers }: ExpertGeometry): Summary {
@@ -112,7 +113,7 @@ export function compareLayouts(
       ranked_replicas: rankedReplicaLayout(geometry, capacities, usage),
       round_robin: roundRobinLayout(geometry, drives.length),
     };
-    const outcomes = byStrategy((strategy) =>
+    const results = byStrategy((strategy) =>
       simulateLayers({
         geometry,
         rates,
@@ -122,12 +123,12 @@ export function compareLayouts(
         wholeExperts: strategy !== 'planned',
       }),
     );
-    return { drives: drives.length, fits, outcomes };
+    return { drives: drives.length, fits, results };
   });
-  const { outcomes } = rungs[rungs.length - 1];
-  const { bytesByDrive } = outcomes.planned;
+  const { results } = rungs[rungs.length - 1];
+  const { bytesByDrive } = results.planned;
   const report = {
-    ...summarize(outcomes.planned, geometry),
+    ...summarize(results.planned, geometry),
     workload,
     layers: layers.length,
     slowdown: slowdown ?? null,
@@ -137,11 +138,11 @@ export function compareLayouts(
       bytes_held: held[at],
       read_share: bytesByDrive[at] / sum(bytesByDrive),
     })),
-    ladder: rungs.map(({ drives, fits, outcomes: own }) => ({
+    ladder: rungs.map(({ drives, fits, results: own }) => ({
       drives,
       fits,
       ...byStrategy((strategy) => summarize(own[strategy], geometry)),
     })),
   };
-  return { report, outcomes };
+  return { report, results };
 }

@@ -1,5 +1,5 @@
 // Draws a simulation as one HTML page.
-import * as Plot from '@observablehq/plot';
+import { Plot } from '../../support/report/libraries.bundle.js';
 import { chart, heading, page, PALETTE, paragraph, table, type Html } from '../../support/report/page.js';
 import { threeDigits } from '../../support/text-table.js';
 import { STRATEGIES, STRATEGY_NAMES, type Comparison, type Strategy } from './comparison.js';
@@ -34,9 +34,9 @@ function ladderChart({ report }: Comparison): Html {
   );
 }
 
-function tailChart({ outcomes }: Comparison): Html {
+function tailChart({ results }: Comparison): Html {
   const points = STRATEGIES.flatMap((strategy) => {
-    const { times, floors } = outcomes[strategy];
+    const { times, floors } = results[strategy];
     const ratios = times.map((time, at) => time / floors[at]).sort((a, b) => a - b);
     return Array.from({ length: CURVE_POINTS + 1 }, (_, at) => ({
       layout: STRATEGY_NAMES[strategy],
@@ -57,11 +57,11 @@ function tailChart({ outcomes }: Comparison): Html {
   );
 }
 
-function timelineChart({ report, outcomes }: Comparison, strategy: Strategy): Html {
-  const { timeline, floors } = outcomes[strategy];
+function timelineChart({ report, results }: Comparison, strategy: Strategy): Html {
+  const { timeline, floors } = results[strategy];
   const names = report.drives.map((_, drive) => `Drive ${drive + 1}`);
   const reads = timeline.map((read) => ({ start: read.start, end: read.end, drive: names[read.drive] }));
-  const longest = Math.max(...STRATEGIES.map((other) => outcomes[other].times.at(-1) ?? 0));
+  const longest = Math.max(...STRATEGIES.map((other) => results[other].times.at(-1) ?? 0));
   const fill = PALETTE[STRATEGIES.indexOf(strategy)];
   return chart({
     height: 70 + 22 * names.length,

@@ -8,7 +8,7 @@ import { plannedBlocks, type Layout } from '../planner/plan.js';
 import { randomNumbers, type SimulatedLayer } from './workload.js';
 
 export const LATENCY_MS = 0.1;
-/** As the supply sets it for files of real-size experts. */
+/** The reads that a drive may have in flight, as the engine sets it for files of real-size experts. */
 const DEPTH = 16;
 
 export interface Slowdown {
@@ -46,7 +46,7 @@ export interface SimulationResult {
   readonly timeline: readonly SimulatedRead[];
 }
 
-interface Transfer extends SimulatedRead {
+interface OrderedRead extends SimulatedRead {
   readonly order: Order<undefined>;
 }
 
@@ -56,11 +56,11 @@ function runLayer(
   reads: SimulatedLayer,
   blockMs: number[],
   origin: number,
-): Transfer[] {
+): OrderedRead[] {
   for (const expert of reads.experts) dispatcher.add(reads.layer, expert, 'demand', undefined);
   const freeAt = blockMs.map(() => 0);
-  const pending: Transfer[] = [];
-  const done: Transfer[] = [];
+  const pending: OrderedRead[] = [];
+  const done: OrderedRead[] = [];
   for (let now = 0; ;) {
     for (const order of dispatcher.dispatch(origin + now)) {
       const { drive, count, job } = order;
@@ -98,7 +98,7 @@ export function simulateLayers({
   });
   const random = randomNumbers(2);
   const bytesByDrive = rates.map(() => 0);
-  let timeline: Transfer[] = [];
+  let timeline: OrderedRead[] = [];
   let [clock, readCount] = [0, 0];
   const times = layers.map((reads) => {
     const slowed = slowdown && random() < slowdown.share ? Math.floor(random() * rates.length) : -1;

@@ -1,6 +1,5 @@
 // One self-contained HTML page of tables and static charts, with no script. All text is escaped here.
-import * as Plot from '@observablehq/plot';
-import { parseHTML } from 'linkedom';
+import { parseHTML, Plot } from './libraries.bundle.js';
 
 /** Markup that is safe to embed. */
 export interface Html {

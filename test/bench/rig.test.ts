@@ -19,6 +19,10 @@ function writeTrace() {
   return file;
 }
 
+/** So slow that the drives, not this CPU, set the pace: an engine that skipped their waits would beat its floor. */
+const DRIVES = [0.1e9, 0.05e9].map((rate) => ({ rate, capacity: 1e9 }));
+const EXPERT_BYTES = 51 * 8192;
+
 test('the rig runs every scenario through the engine, saves the run, and never beats its drives', async () => {
   const file = join(scratchFolder(), 'run.json');
   await inProduct(
@@ -39,31 +43,45 @@ test('the rig runs every scenario through the engine, saves the run, and never b
       });
       return null;
     },
-    { file, trace: writeTrace() },
+    { file, drives: DRIVES, trace: writeTrace() },
   );
   const run = loadRun(file);
   const phases = run.arms.map(({ name, trials: [{ prefill, decode }] }) => [
     name,
     prefill.tokens,
     decode.tokens,
+    decode.simulated_tokens,
     decode.cache_misses,
   ]);
   expect(phases).toEqual([
-    ['no cache', 1, 3, 96],
-    ['real bytes at a third of the rate', 1, 3, 96],
-    ['24 GB of VRAM, int8 spine', 1, 3, 96],
-    ['3-token prompt, uniform routes', 3, 0, 0],
-    ['131,072 positions, synthetic state', 1, 3, 96],
-    ['simulated acceptance length 2', 1, 6, 192],
-    ['simulated acceptance length 4', 1, 12, 288],
-    ['simulated acceptance length 8', 1, 24, 288],
-    ['defaults, recorded routes', 5, 3, 0],
-    ['defaults, synthetic routes', 1, 3, expect.any(Number)],
+    ['no cache', 1, 3, undefined, 96],
+    ['real bytes at a third of the rate', 1, 3, undefined, 96],
+    ['24 GB of VRAM, int8 spine', 1, 3, undefined, 96],
+    ['3-token prompt, uniform routes', 3, 0, undefined, 0],
+    ['131,072 positions, synthetic state', 1, 3, undefined, 96],
+    ['simulated acceptance length 2', 1, 3, 6, 192],
+    ['simulated acceptance length 4', 1, 3, 12, 288],
+    ['simulated acceptance length 8', 1, 3, 24, 288],
+    ['defaults, recorded routes', 5, 3, undefined, 0],
+    ['defaults, synthetic routes', 1, 3, undefined, expect.any(Number)],
   ]);
+  // Simulated tokens are the rows that the engine says it ran, and the drives' own counts show the reads.
+  const drafted = run.arms.filter(({ name }) => name.startsWith('simulated')).map(({ trials }) => trials[0].decode);
+  expect(drafted.map(({ passes, drafts }) => [passes, drafts])).toEqual([
+    [3, 3],
+    [3, 9],
+    [3, 21],
+  ]);
+  const [fast, slow] = run.arms[0].drives.map(({ bytes }) => bytes);
+  expect(fast + slow).toBe(4 * 32 * EXPERT_BYTES);
+  expect(fast).toBeGreaterThan(slow);
+
   const decodes = figuresOf(run).filter(({ figure }) => figure === 'decode');
-  expect(decodes[0].floors.drives).toBeCloseTo((32 * 51 * 8192) / 33.5e9, 9);
+  expect(decodes[0].floors.drives).toBeCloseTo((32 * EXPERT_BYTES) / 0.15e9, 9);
   expect(decodes[1].floors.drives).toBeCloseTo(3 * decodes[0].floors.drives, 9);
+  expect(decodes.filter(({ simulated }) => simulated)).toHaveLength(3);
   for (const { seconds, floors } of decodes) expect(seconds.median).toBeGreaterThan(floors.drives);
   if (process.platform === 'linux') expect(run.arms[0].trials[0].peak_ram_bytes).toBeLessThan(1.5e9);
   expect(shareableBlock(run)).toContain('not measurements of Kimi K3');
+  expect(shareableBlock(run)).toMatch(/simulated acceptance length 4 *\| decode, per simulated token/);
 });

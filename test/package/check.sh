@@ -7,6 +7,8 @@ trap 'wait; rm -rf "$scratch"' EXIT
 # The GPU backends are built and tested from the checkout. Here they would only cost minutes.
 export DELTAFIN_BACKENDS=cpu DELTAFIN_HOME="$scratch/home" HF_HOME="$scratch/hf"
 export npm_config_audit=false npm_config_fund=false npm_config_prefer_offline=true npm_config_loglevel=error
+# Where the compiler is behind ccache, this lets the three installs share their objects.
+export CCACHE_BASEDIR="$scratch"
 unset DELTAFIN_ROOT
 
 step() { echo "[${SECONDS}s] $*"; }

@@ -1,0 +1,41 @@
+// `deltafin bench drafting` and `deltafin bench dspark`.
+import { tmpdir } from 'node:os';
+import type { Command } from 'commander';
+import type { DSparkBenchOptions } from '../../bench/drafting/dspark.js';
+import { DRAFTER_NAMES, TASK_NAMES, type DrafterName, type TaskName } from '../../bench/drafting/names.js';
+import { integerIn, numberIn } from '../common/arguments.js';
+import { runOption, someOf } from './options.js';
+
+interface DraftingFlags {
+  readonly task?: readonly TaskName[];
+  readonly drafter?: readonly DrafterName[];
+  readonly mbps: number;
+  readonly threads: number;
+}
+
+export function registerBenchDrafting(bench: Command): void {
+  bench
+    .command('drafting')
+    .description('compare --draft auto with no drafts and with fixed widths, on k3-mini behind a paced drive')
+    .option('--task <names>', `some of ${TASK_NAMES.join(',')} (default: all)`, someOf(TASK_NAMES))
+    .option('--drafter <names>', `some of ${DRAFTER_NAMES.join(',')} (default: all)`, someOf(DRAFTER_NAMES))
+    .option('--mbps <n>', 'the drive’s rate in MB/s', numberIn(0.1), 10)
+    .option('--threads <n>', 'CPU threads', integerIn(1, 1024), 1)
+    .action(async ({ task = TASK_NAMES, drafter = DRAFTER_NAMES, mbps, threads }: DraftingFlags) => {
+      const { benchDrafting } = await import('../../bench/drafting/gains.js');
+      console.log(await benchDrafting({ tasks: task, drafters: drafter, mbps, threads }));
+    });
+}
+
+export function registerBenchDSpark(bench: Command): void {
+  bench
+    .command('dspark')
+    .description('time DSpark’s proposals at the released shapes, on random weights')
+    .addOption(runOption('device'))
+    .option('--positions <n>', 'the length of the prompt', integerIn(1, 131_072), 4096)
+    .option('--scratch <dir>', 'a folder with 10 GB free', tmpdir())
+    .action(async (flags: DSparkBenchOptions) => {
+      const { benchDSpark } = await import('../../bench/drafting/dspark.js');
+      console.log(await benchDSpark(flags));
+    });
+}
