@@ -1,3 +1,4 @@
+// `deltafin tokenize`: prints the token ids of a text, or of a chat request's prompt.
 import { isUtf8 } from 'node:buffer';
 import type { Command } from 'commander';
 

@@ -1,4 +1,4 @@
-// `deltafin upgrade`.
+// `deltafin upgrade`: moves a git checkout to its newest version.
 import type { Command } from 'commander';
 import { packageRoot } from '../support/package-root.js';
 

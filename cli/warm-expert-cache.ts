@@ -1,4 +1,4 @@
-// `deltafin warm-expert-cache`.
+// `deltafin warm-expert-cache`: lists the experts that a streaming install lacks, and fetches the most used.
 import type { Command } from 'commander';
 import type { RankedExpert, WarmPlan } from '../setup/stream/warm.js';
 import { formatBytes, sum } from '../support/units.js';

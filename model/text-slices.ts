@@ -1,4 +1,5 @@
-// Moonshot's tokenizer cuts long text before it merges, and tokens never span a cut. Lengths count code points.
+// Cuts long text where Moonshot's tokenizer does, since no token spans such a cut: into blocks, and inside long runs of
+// spaces or of other characters. Lengths count code points.
 
 const BLOCK_LENGTH = 400_000;
 const RUN_LENGTH = 25_000;

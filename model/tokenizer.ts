@@ -18,7 +18,7 @@ const UPPER = String.raw`[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]`;
 const LOWER = String.raw`[\p{Ll}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]`;
 const LEAD = String.raw`[^\r\n\p{L}\p{N}]?`;
 const CONTRACTION = "(?i:'s|'t|'re|'ve|'m|'ll|'d)?";
-/** In the syntax of Rust's regex engines. */
+/** Splits text into the pieces that are merged separately, in the syntax of Rust's regex engines. */
 const SPLIT_PATTERN = [
   String.raw`[\p{Han}]+`,
   `${LEAD}${UPPER}*${LOWER}+${CONTRACTION}`,
@@ -106,7 +106,7 @@ export class Tokenizer {
     return ids;
   }
 
-  /** Empty for an id that has no token, as in a padded vocabulary. */
+  /** A token's bytes. They are empty for an id that has no token, as in a padded vocabulary. */
   tokenBytes(id: number): Uint8Array {
     if (id < 0 || id >= this.size) return new Uint8Array();
     return this.isSpecial(id)
@@ -123,7 +123,7 @@ export class Tokenizer {
     return { push: (id) => decoder.decode(this.tokenBytes(id), { stream: true }), flush: () => decoder.decode() };
   }
 
-  /** Put off until the first `encode`: it costs 80 MB, and a thread that only decodes never needs it. */
+  /** The encoder is built at the first `encode`: it costs 80 MB, and a thread that only decodes never needs it. */
   #buildEncoder(): tiktoken.Tiktoken {
     const { Tiktoken } = createRequire(import.meta.url)('tiktoken/lite') as typeof tiktoken;
     const rankFile = this.#ranks.map((token, id) => `${token} ${id}`).join('\n');

@@ -5,7 +5,7 @@ import type { EngineCounters, LayerReport } from '../coordinator/status.js';
 import { driveNames, type ObservedEngine } from './observed-engine.js';
 import { addPolledMetrics, type PolledMetric } from './polled-metrics.js';
 
-// From a page-cache hit to a prefill layer on one slow drive.
+// The buckets reach from a page-cache hit to a prefill layer on one slow drive.
 const IO_BUCKETS = exponentialBuckets(0.000125, 2, 18);
 
 const COUNTERS: readonly (readonly [string, keyof EngineCounters, string])[] = [
@@ -30,7 +30,7 @@ const PER_DRIVE: readonly (readonly [string, keyof Omit<DriveStatus, 'path'>, st
   ['rate_bytes_per_second', 'rate', 'The live estimate of the rate while reading.'],
 ];
 
-function totals(engine: ObservedEngine): PolledMetric[] {
+function counterMetrics(engine: ObservedEngine): PolledMetric[] {
   const names = driveNames(engine);
   return [
     ...COUNTERS.map(([name, counter, help]) => ({
@@ -59,7 +59,7 @@ function totals(engine: ObservedEngine): PolledMetric[] {
   ];
 }
 
-function levels(engine: ObservedEngine): PolledMetric[] {
+function gaugeMetrics(engine: ObservedEngine): PolledMetric[] {
   return [
     {
       name: 'deltafin_prefill_progress_ratio',
@@ -97,7 +97,7 @@ function levels(engine: ObservedEngine): PolledMetric[] {
 
 /** Adds the engine's metrics to `registry`. Calling the result stops listening to the engine's events. */
 export function addEngineMetrics(registry: Registry, engine: ObservedEngine): () => void {
-  addPolledMetrics(registry, [...totals(engine), ...levels(engine)]);
+  addPolledMetrics(registry, [...counterMetrics(engine), ...gaugeMetrics(engine)]);
 
   const registers = [registry];
   const seconds = (name: string, help: string, labelNames: string[] = []): Histogram =>

@@ -1,4 +1,4 @@
-// Keeps the totals that the live page draws.
+// Builds the snapshots that the live page polls, from the engine's status and running totals of its layer events.
 import type { LiveSnapshot, QueueStatus } from './live-snapshot.js';
 import { driveNames, type ObservedEngine } from './observed-engine.js';
 

@@ -5,7 +5,7 @@ import { join } from 'node:path';
 import { packageRoot } from '../support/package-root.js';
 import { builtModule } from '../support/threads.js';
 
-// Each after those it imports. They share one scope in the page, so their top-level names must differ.
+// Each module comes after those that it imports. They share one scope in the page, so their top-level names must differ.
 const MODULES = [
   'support/units.js',
   'observability/page/dom.js',

@@ -1,4 +1,5 @@
-// What the live page polls. Totals only: the page takes the differences. Browser code imports this, so it imports nothing.
+// The snapshot that the live page polls. It holds running totals, from which the page works out rates.
+// Browser code imports this file, so it imports nothing.
 
 export interface QueueStatus {
   readonly running: number;
@@ -8,7 +9,7 @@ export interface QueueStatus {
 export interface LiveDrive {
   readonly name: string;
   readonly healthy: boolean;
-  /** Bytes a second; 0 when unknown. */
+  /** The drive's top rate in bytes a second; 0 when unknown. */
   readonly ceiling: number;
   readonly bytes: number;
   readonly errors: number;
@@ -29,6 +30,7 @@ export interface LiveSnapshot extends QueueStatus {
   readonly residentBytes: number;
   readonly layers: number;
   readonly layerSeconds: number;
+  /** Time from each layer's routing to the end of its last expert read. */
   readonly barrierSeconds: number;
   readonly prefill?: { readonly tokens: number; readonly fraction: number };
   readonly drives: readonly LiveDrive[];

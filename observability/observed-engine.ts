@@ -7,14 +7,14 @@ export interface ObservedEngine {
   status(): EngineStatus;
 }
 
-/** A URL's password and query may be secrets. */
+/** Leaves out a URL's password and query, which may be secrets. */
 function publicName(path: string): string {
   if (!/^https?:/i.test(path) || !URL.canParse(path)) return path;
   const url = new URL(path);
   return url.origin + url.pathname;
 }
 
-/** One distinct name a drive, even where two share a path. */
+/** Gives each drive a distinct name, even where two share a path. */
 export function driveNames(engine: ObservedEngine): string[] {
   const names = engine.status().drives.map((drive) => publicName(drive.path));
   return names.map((name, index) => (names.indexOf(name) === index ? name : `${name} #${index + 1}`));

@@ -6,7 +6,7 @@ import { addPolledMetrics } from './polled-metrics.js';
 const OUTCOMES = ['completed', 'memo', 'cancelled', 'failed', 'invalid', 'busy', 'denied'] as const;
 export type RequestOutcome = (typeof OUTCOMES)[number];
 
-// From a cached prompt on the miniature to hours of prefill on one drive.
+// The buckets reach from a cached prompt on k3-mini to hours of prefill on one drive.
 const WAIT_BUCKETS = exponentialBuckets(0.0625, 2, 18);
 
 export class RequestMetrics {

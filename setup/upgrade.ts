@@ -28,36 +28,36 @@ function fetchTarget(root: string): string | undefined {
   return git(root, ['rev-parse', '@{upstream}']);
 }
 
-function buildAndTry(root: string, stage: string, commit: string): void {
-  git(root, ['clone', '--quiet', '--shared', '--no-checkout', '.', stage]);
-  git(stage, ['checkout', '--quiet', '--detach', commit]);
+function buildAndTry(root: string, staging: string, commit: string): void {
+  git(root, ['clone', '--quiet', '--shared', '--no-checkout', '.', staging]);
+  git(staging, ['checkout', '--quiet', '--detach', commit]);
   if (existsSync(join(root, 'node_modules'))) {
-    cpSync(join(root, 'node_modules'), join(stage, 'node_modules'), { recursive: true, verbatimSymlinks: true });
+    cpSync(join(root, 'node_modules'), join(staging, 'node_modules'), { recursive: true, verbatimSymlinks: true });
   }
   const backends = ['cpu', ...['cuda', 'metal'].filter((name) => existsSync(join(root, 'build', `${name}.node`)))];
-  const env = { ...process.env, DELTAFIN_BACKENDS: backends.join(), DELTAFIN_HOME: join(stage, '.home') };
+  const env = { ...process.env, DELTAFIN_BACKENDS: backends.join(), DELTAFIN_HOME: join(staging, '.home') };
   const succeeds = (...args: string[]): boolean =>
-    spawnSync(process.execPath, args, { cwd: stage, env, stdio: ['ignore', 'ignore', 2] }).status === 0;
-  const trial = ['run', '--model-root', 'model/k3-mini', '--device', 'cpu', '--prompt', 'Hello', '--max-new', '1'];
+    spawnSync(process.execPath, args, { cwd: staging, env, stdio: ['ignore', 'ignore', 2] }).status === 0;
+  const smokeTest = ['run', '--model-root', 'model/k3-mini', '--device', 'cpu', '--prompt', 'Hello', '--max-new', '1'];
   if (
     !succeeds('scripts/build.js', 'dependencies', 'js', 'types', 'addons') ||
-    !succeeds('bin/deltafin.js', ...trial)
+    !succeeds('bin/deltafin.js', ...smokeTest)
   ) {
     throw new UserError(`the new version (${commit.slice(0, 8)}) did not build and run; this one is unchanged`);
   }
-  // The list above was for this build alone; later ones go on by the user's own choice.
-  rmSync(join(stage, BACKEND_CHOICE), { force: true });
-  if (existsSync(join(root, BACKEND_CHOICE))) cpSync(join(root, BACKEND_CHOICE), join(stage, BACKEND_CHOICE));
+  // The build has remembered the backends given above, but later builds should follow the user's own choice.
+  rmSync(join(staging, BACKEND_CHOICE), { force: true });
+  if (existsSync(join(root, BACKEND_CHOICE))) cpSync(join(root, BACKEND_CHOICE), join(staging, BACKEND_CHOICE));
 }
 
-function adopt(root: string, stage: string, commit: string): void {
+function switchOver(root: string, staging: string, commit: string): void {
   git(root, ['merge', '--quiet', '--ff-only', commit]);
-  mkdirSync(join(stage, '.old'));
-  for (const folder of BUILT_FOLDERS.filter((name) => existsSync(join(stage, name)))) {
-    if (existsSync(join(root, folder))) renameSync(join(root, folder), join(stage, '.old', folder));
-    renameSync(join(stage, folder), join(root, folder));
+  mkdirSync(join(staging, '.old'));
+  for (const folder of BUILT_FOLDERS.filter((name) => existsSync(join(staging, name)))) {
+    if (existsSync(join(root, folder))) renameSync(join(root, folder), join(staging, '.old', folder));
+    renameSync(join(staging, folder), join(root, folder));
   }
-  // The merge has just made the sources newer than what was built from them.
+  // The merge has made the sources newer than the addons, which make would then build again.
   const now = new Date();
   for (const name of readdirSync(join(root, 'build'), { recursive: true, encoding: 'utf8' })) {
     utimesSync(join(root, 'build', name), now, now);
@@ -80,14 +80,14 @@ export async function upgrade(root: string): Promise<string> {
   if (!existsSync(join(root, '.git'))) return npmAdvice(root);
   const commit = fetchTarget(root);
   if (commit === undefined) return 'deltafin is up to date.';
-  const stage = join(root, '.upgrade');
+  const staging = join(root, '.upgrade');
   await withInstallLock(root, () => {
     try {
-      rmSync(stage, { recursive: true, force: true });
-      buildAndTry(root, stage, commit);
-      adopt(root, stage, commit);
+      rmSync(staging, { recursive: true, force: true });
+      buildAndTry(root, staging, commit);
+      switchOver(root, staging, commit);
     } finally {
-      rmSync(stage, { recursive: true, force: true });
+      rmSync(staging, { recursive: true, force: true });
     }
   });
   return `deltafin is upgraded to ${commit.slice(0, 8)}.`;

@@ -1,4 +1,4 @@
-// A loopback stand-in for the Hugging Face hub: two origins, signed addresses that expire, paging and rate limits.
+// A loopback stand-in for the Hugging Face hub: two origins, signed URLs that expire, paging and rate limits.
 import { createHash } from 'node:crypto';
 import { once } from 'node:events';
 import { createReadStream, readdirSync, statSync } from 'node:fs';
@@ -11,9 +11,9 @@ export const EMULATED_COMMIT = 'c0ffee'.padEnd(40, '0');
 const PAGE_ENTRIES = 5;
 
 export interface HubBehaviour {
-  /** Requests to the hub's own origin in a window of one second. */
+  /** How many requests the hub's own origin answers in a window of one second. */
   quota?: number;
-  /** A signed address answers this many requests, then 403. */
+  /** A signed URL answers this many requests, then 403. */
   signedUses?: number;
   token?: string;
   ignoresRange?: boolean;

@@ -20,7 +20,7 @@ interface Chunk {
 
 const transcript = find('#transcript', HTMLElement);
 const composer = find('#composer', HTMLFormElement);
-const draft = find('#draft', HTMLTextAreaElement);
+const messageBox = find('#message', HTMLTextAreaElement);
 const sendButton = find('#send', HTMLButtonElement);
 let conversation: Message[] = [];
 let answering: AbortController | undefined;
@@ -67,9 +67,9 @@ async function ask(question: string, signal: AbortSignal): Promise<void> {
 }
 
 async function send(): Promise<void> {
-  const question = draft.value;
+  const question = messageBox.value;
   if (question.trim() === '') return;
-  draft.value = '';
+  messageBox.value = '';
   answering = new AbortController();
   sendButton.textContent = 'Stop';
   await ask(question, answering.signal);
@@ -83,7 +83,7 @@ export function startChatBox(): void {
     if (answering) answering.abort();
     else void send();
   });
-  draft.addEventListener('keydown', (event) => {
+  messageBox.addEventListener('keydown', (event) => {
     if (event.key !== 'Enter' || event.shiftKey || event.isComposing) return;
     event.preventDefault();
     if (!answering) composer.requestSubmit();

@@ -1,4 +1,4 @@
-// Finding and making elements. All text goes in as text, never as markup.
+// Finds and makes the page's elements. All text goes in as text, never as markup.
 
 export function find<Found extends Element>(selector: string, kind: new () => Found): Found {
   const found = document.querySelector(selector);

@@ -4,19 +4,19 @@ import type { LiveDrive, LiveSnapshot } from '../live-snapshot.js';
 import { find, make, setText } from './dom.js';
 
 export const CHART_SECONDS = 60;
-// Long enough to be steady at a token a second.
+// Rates are averaged over this long, which keeps them steady at a token a second.
 const RATE_SECONDS = 5;
 const DRIVE_COLOURS = 6;
 
 /** Two snapshots, and what changed between them. */
-class Span {
+class Interval {
   constructor(
     readonly first: LiveSnapshot,
     readonly last: LiveSnapshot,
   ) {}
 
-  static endingAt(history: readonly LiveSnapshot[], last: LiveSnapshot): Span {
-    return new Span(history.find(({ time }) => time >= last.time - RATE_SECONDS) ?? last, last);
+  static endingAt(history: readonly LiveSnapshot[], last: LiveSnapshot): Interval {
+    return new Interval(history.find(({ time }) => time >= last.time - RATE_SECONDS) ?? last, last);
   }
 
   change(total: (snapshot: LiveSnapshot) => number): number {
@@ -30,7 +30,7 @@ class Span {
 
 const percent = (part: number, whole: number): string => (whole > 0 ? `${Math.round((100 * part) / whole)}%` : '–');
 const shortNumber = (value: number): string => value.toFixed(value < 10 ? 2 : value < 100 ? 1 : 0);
-const tokenRate = (span: Span): number => span.rate(({ generatedTokens }) => generatedTokens);
+const tokenRate = (interval: Interval): number => interval.rate(({ generatedTokens }) => generatedTokens);
 const driveColour = (index: number): string => `drive-${index % DRIVE_COLOURS}`;
 
 function bar(className: string, share: number): HTMLElement {
@@ -39,13 +39,13 @@ function bar(className: string, share: number): HTMLElement {
   return fill;
 }
 
-function drawFigures(span: Span): void {
-  const now = span.last;
+function drawFigures(interval: Interval): void {
+  const now = interval.last;
   setText('#model', now.model);
   setText('#description', now.description);
-  setText('#speed', shortNumber(tokenRate(span)));
+  setText('#speed', shortNumber(tokenRate(interval)));
   setText('#generated', `${now.generatedTokens.toLocaleString('en')} generated`);
-  setText('#reading', formatRate(span.rate(({ drives }) => sum(drives.map(({ bytes }) => bytes)))));
+  setText('#reading', formatRate(interval.rate(({ drives }) => sum(drives.map(({ bytes }) => bytes)))));
   setText('#requests', `${now.running} + ${now.waiting}`);
   setText('#cache', percent(now.cacheHits, now.cacheHits + now.cacheMisses));
   setText('#drafts', percent(now.draftsAccepted, now.draftsProposed));
@@ -53,7 +53,7 @@ function drawFigures(span: Span): void {
 }
 
 function drawChart(history: readonly LiveSnapshot[], now: LiveSnapshot): void {
-  const rates = history.map((snapshot) => tokenRate(Span.endingAt(history, snapshot)));
+  const rates = history.map((snapshot) => tokenRate(Interval.endingAt(history, snapshot)));
   const top = 1.1 * Math.max(...rates, 0.01);
   const xs = history.map(({ time }) => 100 - (100 * (now.time - time)) / CHART_SECONDS);
   const points = rates.map((rate, index) => `${xs[index]},${100 - (100 * rate) / top}`).join(' ');
@@ -70,8 +70,8 @@ function drawPrefill({ prefill, running }: LiveSnapshot): void {
   find('#prefill-bar', HTMLProgressElement).value = prefill?.fraction ?? 0;
 }
 
-function driveRow(drive: LiveDrive, index: number, span: Span): HTMLElement {
-  const rate = span.rate(({ drives }) => drives[index].bytes);
+function driveRow(drive: LiveDrive, index: number, interval: Interval): HTMLElement {
+  const rate = interval.rate(({ drives }) => drives[index].bytes);
   const ceiling = drive.ceiling > 0 ? ` of ${formatRate(drive.ceiling)}` : ', ceiling unknown';
   const name = make('span', 'name', drive.name);
   name.title = drive.name;
@@ -82,21 +82,21 @@ function driveRow(drive: LiveDrive, index: number, span: Span): HTMLElement {
   return make('li', '', heading, make('div', 'track', bar(driveColour(index), rate / (drive.ceiling || Infinity))));
 }
 
-/** Shows the recent layers while there are any, and all of them when idle. */
-function drawBarrier(span: Span): void {
-  const isRecent = span.change(({ layers }) => layers) > 0;
+/** Shows which drive finishes a layer's reads last: over the recent layers, or over all of them when idle. */
+function drawBarrier(interval: Interval): void {
+  const isRecent = interval.change(({ layers }) => layers) > 0;
   const amount = (total: (snapshot: LiveSnapshot) => number): number =>
-    isRecent ? span.change(total) : total(span.last);
-  const counts = span.last.drives.map((_, index) => amount(({ drives }) => drives[index].finishedLast));
+    isRecent ? interval.change(total) : total(interval.last);
+  const counts = interval.last.drives.map((_, index) => amount(({ drives }) => drives[index].finishedLast));
   const whole = sum(counts);
-  const segments = counts.map((count, index) => {
-    const segment = bar(driveColour(index), count / (whole || Infinity));
-    if (count > 0.08 * whole) segment.append(percent(count, whole));
-    return segment;
+  const shares = counts.map((count, index) => {
+    const share = bar(driveColour(index), count / (whole || Infinity));
+    if (count > 0.08 * whole) share.append(percent(count, whole));
+    return share;
   });
-  find('#barrier-bar', HTMLElement).replaceChildren(...segments);
+  find('#barrier-bar', HTMLElement).replaceChildren(...shares);
 
-  const slowest = span.last.drives[counts.indexOf(Math.max(...counts))];
+  const slowest = interval.last.drives[counts.indexOf(Math.max(...counts))];
   const layers = amount((snapshot) => snapshot.layers);
   const perLayer = (seconds: number): string => `${shortNumber((1000 * seconds) / layers)} ms`;
   const wait = perLayer(amount(({ barrierSeconds }) => barrierSeconds));
@@ -107,10 +107,10 @@ function drawBarrier(span: Span): void {
 
 export function drawGauges(history: readonly LiveSnapshot[]): void {
   const now = history[history.length - 1];
-  const span = Span.endingAt(history, now);
-  drawFigures(span);
+  const interval = Interval.endingAt(history, now);
+  drawFigures(interval);
   drawChart(history, now);
   drawPrefill(now);
-  find('#drives', HTMLElement).replaceChildren(...now.drives.map((drive, index) => driveRow(drive, index, span)));
-  drawBarrier(span);
+  find('#drives', HTMLElement).replaceChildren(...now.drives.map((drive, index) => driveRow(drive, index, interval)));
+  drawBarrier(interval);
 }

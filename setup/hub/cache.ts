@@ -13,7 +13,7 @@ export function hubHome(): string {
 const repositoryFolder = (repo: string): string =>
   join(process.env.HF_HUB_CACHE || join(hubHome(), 'hub'), `models--${repo.replace('/', '--')}`);
 
-/** The tools link a file into a snapshot only once it is whole, so presence is enough. */
+/** The Hugging Face tools link a file into a snapshot only once it is whole, so presence is enough. */
 function isComplete(snapshot: string): boolean {
   const names = readdirSync(snapshot).filter((name) => sizeOf(join(snapshot, name)));
   const shards = names.map((name) => SHARD_NAME.exec(name)).filter((match) => match !== null);
@@ -35,7 +35,7 @@ export function findCachedSnapshot(repo = K3_REPO): string | undefined {
     .find(isComplete);
 }
 
-/** A file's content, if the cache has it from any revision. */
+/** The path of a file's content, if the cache has it from any revision. */
 export function findCachedBlob(repo: string, { hash, bytes }: ReleaseFile): string | undefined {
   const blob = hash && join(repositoryFolder(repo), 'blobs', hash);
   return blob && sizeOf(blob) === bytes ? blob : undefined;

@@ -23,7 +23,7 @@ export interface HubRequest {
   readonly signal?: AbortSignal;
 }
 
-/** HF_ENDPOINT, else `recorded`, else the hub itself. */
+/** The hub's address: HF_ENDPOINT, else the one that an install has `recorded`, else huggingface.co. */
 export function hubEndpoint(recorded = DEFAULT_ENDPOINT): string {
   const text = process.env.HF_ENDPOINT?.trim() || recorded;
   const url = URL.canParse(text) ? new URL(text) : undefined;
@@ -44,7 +44,7 @@ function readToken(): string | undefined {
   return token || undefined;
 }
 
-/** How long the server asks to be left alone. */
+/** How long the rate-limit headers ask us to wait before the next request. */
 function pauseSeconds({ status, headers }: Response): number {
   const limit = headers.get('ratelimit') ?? '';
   if (status !== 429 && !/;\s*r=0\b/.test(limit)) return 0;
@@ -58,13 +58,13 @@ export const discard = (response: Response): Promise<void> | undefined =>
   response.body?.cancel().catch(() => undefined);
 
 export class HubClient {
-  /** Not `endpoint`: that may have been read from a model's folder, which anyone can have written. */
+  /** The only origin that gets the token. `endpoint` may come from a model's folder, which anyone can have written. */
   private readonly tokenOrigin = new URL(hubEndpoint()).origin;
   private readonly token = readToken();
   private readonly direct = new Agent(TIMEOUTS);
   private proxied?: Dispatcher;
   private readonly pausedUntil = new Map<string, number>();
-  private readonly targets = new Map<string, string>();
+  private readonly resolvedUrls = new Map<string, string>();
   private readonly resolving = new Map<string, Promise<unknown>>();
 
   constructor(
@@ -72,7 +72,7 @@ export class HubClient {
     readonly onWarning: (message: string) => void,
   ) {}
 
-  /** A HEAD request stops at the last answer of its own origin, which is the one that describes the file. */
+  /** Follows redirects. A HEAD request stops at the hub's own answer, since only that one describes the file. */
   async follow(url: string, request: HubRequest = {}): Promise<Response> {
     let current = new URL(url);
     for (let hop = 0; hop <= MAX_REDIRECTS; hop++) {
@@ -87,19 +87,19 @@ export class HubClient {
     throw new UserError(`${url} redirects without end`);
   }
 
-  /** Asks the hub where a file is only once, and again when that address expires: only those requests are rationed. */
+  /** Reuses the signed URL that the hub redirects to until it expires, since only the hub's answers are rate-limited. */
   async getFile(url: string, request: HubRequest): Promise<Response> {
     for (;;) {
       while (this.resolving.has(url)) await this.resolving.get(url);
-      const target = this.targets.get(url);
-      if (target === undefined) return this.resolve(url, request);
-      const response = await this.follow(target, request).catch((error: unknown) => {
-        this.forget(url, target);
+      const resolved = this.resolvedUrls.get(url);
+      if (resolved === undefined) return this.resolve(url, request);
+      const response = await this.follow(resolved, request).catch((error: unknown) => {
+        this.forget(url, resolved);
         throw error;
       });
-      if (target === url || !EXPIRED.includes(response.status)) return response;
+      if (resolved === url || !EXPIRED.includes(response.status)) return response;
       await discard(response);
-      this.forget(url, target);
+      this.forget(url, resolved);
     }
   }
 
@@ -107,14 +107,14 @@ export class HubClient {
     await Promise.all([this.direct.destroy(), this.proxied?.destroy()]);
   }
 
-  private forget(url: string, target: string): void {
-    if (this.targets.get(url) === target) this.targets.delete(url);
+  private forget(url: string, resolved: string): void {
+    if (this.resolvedUrls.get(url) === resolved) this.resolvedUrls.delete(url);
   }
 
   private async resolve(url: string, request: HubRequest): Promise<Response> {
     const pending = this.follow(url, request)
       .then((response) => {
-        if (response.ok) this.targets.set(url, response.url);
+        if (response.ok) this.resolvedUrls.set(url, response.url);
         return response;
       })
       .finally(() => this.resolving.delete(url));

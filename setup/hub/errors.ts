@@ -1,4 +1,4 @@
-// Tells the hub's final answers from passing faults, and retries the latter.
+// Sorts the hub's errors into permanent and transient ones, and retries after the transient ones.
 import pRetry, { AbortError } from 'p-retry';
 import type { Response } from 'undici';
 import { messageOf, UserError } from '../../support/errors.js';
@@ -13,8 +13,8 @@ const CAUSES: Readonly<Partial<Record<string, string>>> = {
   404: 'the server has no such file; check --repo, --revision and HF_ENDPOINT',
 };
 
-/** A UserError when asking again would not help. Its message names `url`, never a signed address. */
-export function refusal(url: string, { status, headers, url: answeredBy }: Response): Error {
+/** The error for a failed response: a UserError when a retry would not help. It names `url`, never a signed URL. */
+export function responseError(url: string, { status, headers, url: answeredBy }: Response): Error {
   const isExpired = status === 403 && new URL(answeredBy).origin !== new URL(url).origin;
   if (isExpired || status === 408 || status >= 500) return new Error(`HTTP ${status}`);
   const cause = CAUSES[headers.get('x-error-code') ?? ''] ?? CAUSES[status] ?? `HTTP ${status}`;
@@ -25,8 +25,8 @@ export function refusal(url: string, { status, headers, url: answeredBy }: Respo
 const reasonOf = (error: unknown): string =>
   (error instanceof Error && error.cause !== undefined && messageOf(error.cause)) || messageOf(error);
 
-export interface Patience {
-  /** Waits double from 0.1 s up to 30 s. */
+export interface RetryPolicy {
+  /** The wait between tries doubles, from 0.1 s up to 30 s. */
   readonly retries: number;
   readonly signal?: AbortSignal;
   readonly onWarning?: (message: string) => void;
@@ -34,7 +34,7 @@ export interface Patience {
 
 export async function withRetries<Result>(
   url: string,
-  { retries, signal, onWarning }: Patience,
+  { retries, signal, onWarning }: RetryPolicy,
   attempt: () => Promise<Result>,
 ): Promise<Result> {
   const classified = (): Promise<Result> =>

@@ -4,11 +4,11 @@ import { UserError } from '../../support/errors.js';
 import { INDEX_FILE } from '../../model/shards.js';
 import { checkSchema, decodeText, readStream } from '../../support/text-file.js';
 import { discard, fileUrl, type HubClient } from './client.js';
-import { refusal, withRetries } from './errors.js';
+import { responseError, withRetries } from './errors.js';
 import { fileSchema, isHash, SHARD_NAME, type ReleaseFile, type Repository } from '../install/manifest.js';
 
 /** The first requests fail fast: the likeliest cause is a wrong address or no network. */
-const PATIENCE = { retries: 4 };
+const RETRY_POLICY = { retries: 4 };
 const MAX_ENTRIES = 100_000;
 const MAX_PAGE_BYTES = 16 << 20;
 const MAX_INDEX_BYTES = 256 << 20;
@@ -21,11 +21,11 @@ export interface Listing extends Repository {
 
 export function fetchText(hub: HubClient, repository: Repository, name: string, maxBytes: number): Promise<string> {
   const url = fileUrl(hub.endpoint, repository, name);
-  return withRetries(url, PATIENCE, async () => {
+  return withRetries(url, RETRY_POLICY, async () => {
     const response = await hub.getFile(url, {});
     if (response.ok && response.body) return decodeText(await readStream(response.body, url, maxBytes));
     await discard(response);
-    throw refusal(url, response);
+    throw responseError(url, response);
   });
 }
 
@@ -40,14 +40,14 @@ export async function fetchConfig(hub: HubClient, repository: Repository): Promi
   }
 }
 
-/** What the hub's own answer says of a file, and of the commit that it belongs to. */
+/** A file's size, hash and commit, from the headers of a HEAD request. */
 function describeFile(hub: HubClient, repository: Repository, name: string, isOptional = false) {
   const url = fileUrl(hub.endpoint, repository, name);
-  return withRetries(url, PATIENCE, async () => {
+  return withRetries(url, RETRY_POLICY, async () => {
     const response = await hub.follow(url, { method: 'HEAD' });
     const { headers, status } = response;
     if (status === 404 && isOptional) return undefined;
-    if (status >= 400) throw refusal(url, response);
+    if (status >= 400) throw responseError(url, response);
     const isOwn = new URL(response.url).origin === new URL(url).origin;
     const tag = headers.get('x-linked-etag') ?? (isOwn && response.ok ? headers.get('etag') : null);
     const hash = tag?.replace(/^W\/|"/g, '').toLowerCase() ?? '';
@@ -66,7 +66,7 @@ async function listTree(hub: HubClient, { repo, revision }: Repository, wants: (
     await discard(response);
     throw response.status === 404 && !response.headers.has('x-error-code')
       ? new NoListingError()
-      : refusal(url, response);
+      : responseError(url, response);
   };
   const { listFiles } = await import('@huggingface/hub');
   const files = new Map<string, unknown>();
@@ -91,7 +91,7 @@ async function listByProbing(hub: HubClient, repository: Repository, names: read
   return files.filter((file) => file !== undefined);
 }
 
-/** Those of `names` that exist, and the shards if asked. A branch is pinned to its commit where the server says it. */
+/** Lists those of `names` that exist, and the shards if asked. A branch is pinned to its commit, if the server names it. */
 export async function listRepository(
   hub: HubClient,
   asked: Repository,
@@ -102,10 +102,12 @@ export async function listRepository(
   const repository = { repo: asked.repo, revision: /^[\da-f]{40}$/.test(commit) ? commit : asked.revision };
   const wants = (name: string): boolean => names.includes(name) || (withShards && SHARD_NAME.test(name));
   const source = `the listing of ${asked.repo}`;
-  const listed = await withRetries(source, PATIENCE, () => listTree(hub, repository, wants)).catch((error: unknown) => {
-    if (error instanceof NoListingError) return listByProbing(hub, repository, names, withShards);
-    throw error;
-  });
+  const listed = await withRetries(source, RETRY_POLICY, () => listTree(hub, repository, wants)).catch(
+    (error: unknown) => {
+      if (error instanceof NoListingError) return listByProbing(hub, repository, names, withShards);
+      throw error;
+    },
+  );
   const files = checkSchema(source, listed, z.array(fileSchema));
   return { ...repository, files: files.sort((a, b) => (a.name < b.name ? -1 : 1)) };
 }

@@ -1,4 +1,5 @@
-// A file that arrives in chunks, in any order, and gets its name only once it is whole.
+// Writes downloaded files. Chunks arrive in any order, into NAME.part beside a journal that lets a download resume,
+// and the file gets its final name only once it is whole.
 import { constants, existsSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { appendFile, open, rename, rm } from 'node:fs/promises';
 import { syncDurably } from '../../support/durable.js';
@@ -56,12 +57,12 @@ export class PartFile {
     this.journal = `${path}.part.journal`;
   }
 
-  /** Where its newest bytes are. */
+  /** The path to read the file from: the part file while there is one, else the final name. */
   get location(): string {
     return existsSync(this.part) ? this.part : this.path;
   }
 
-  /** Readies it for writing, and returns the chunks that it lacks: all of them, when starting `anew`. */
+  /** Prepares the file for writing, and returns the chunks that it lacks: all of them, when starting `anew`. */
   begin(chunkBytes: number, anew: boolean): Span[] {
     const partBytes = sizeOf(this.part);
     if (!anew && partBytes === undefined && sizeOf(this.path) === this.bytes) return [];

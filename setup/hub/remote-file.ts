@@ -3,9 +3,9 @@ import pLimit from 'p-limit';
 import type { Response } from 'undici';
 import { UserError } from '../../support/errors.js';
 import { discard, type HubClient } from './client.js';
-import { refusal, withRetries, type Patience } from './errors.js';
+import { responseError, withRetries, type RetryPolicy } from './errors.js';
 
-/** A response's body, and how far into the file it has come. */
+/** Reads a response's body, and keeps the offset in the file that it has reached. */
 class Cursor {
   private readonly reader: ReadableStreamDefaultReader<Uint8Array> | undefined;
   private unread: Uint8Array = new Uint8Array();
@@ -48,13 +48,14 @@ export class RemoteFile {
   private honoursRanges = false;
   /** Until a range has been honoured, reads take turns, so that one pass over the whole file can serve them all. */
   private readonly inTurn = pLimit(1);
+  /** The open response of a server that ignored Range, which the next read continues. */
   private wholeFile?: Cursor;
 
   constructor(
     private readonly hub: HubClient,
     private readonly url: string,
     private readonly bytes: number,
-    private readonly patience: Patience,
+    private readonly retryPolicy: RetryPolicy,
   ) {}
 
   async read(offset: number, target: Uint8Array): Promise<void> {
@@ -78,10 +79,10 @@ export class RemoteFile {
     return cursor;
   }
 
-  /** Patience starts afresh whenever bytes arrive. */
+  /** The count of retries starts again whenever bytes arrive. */
   private async fill(offset: number, target: Uint8Array): Promise<void> {
     for (let done = 0; done < target.length;) {
-      done += await withRetries(this.url, this.patience, () => this.readSome(offset + done, target.subarray(done)));
+      done += await withRetries(this.url, this.retryPolicy, () => this.readSome(offset + done, target.subarray(done)));
     }
   }
 
@@ -104,7 +105,7 @@ export class RemoteFile {
 
   private async open(offset: number, length: number): Promise<[cursor: Cursor, isPartial: boolean]> {
     const headers = { range: `bytes=${offset}-${offset + length - 1}` };
-    const response = await this.hub.getFile(this.url, { headers, signal: this.patience.signal });
+    const response = await this.hub.getFile(this.url, { headers, signal: this.retryPolicy.signal });
     const fault = this.faultOf(response, offset);
     if (fault) {
       await discard(response);
@@ -117,7 +118,7 @@ export class RemoteFile {
 
   private faultOf(response: Response, offset: number): Error | undefined {
     const { status, headers } = response;
-    if (status !== 200 && status !== 206) return refusal(this.url, response);
+    if (status !== 200 && status !== 206) return responseError(this.url, response);
     const [, first, total] = /^bytes (\d+)-\d+\/(\d+|\*)$/.exec(headers.get('content-range') ?? '') ?? [];
     if (status === 206 && Number(first) !== offset) {
       return new UserError(`cannot fetch ${this.url}: the server sent another range than it was asked for`);

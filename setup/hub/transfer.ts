@@ -8,7 +8,7 @@ import { RemoteFile } from './remote-file.js';
 
 const MIN_CHUNK_BYTES = 128 << 10;
 const MAX_CHUNK_BYTES = 16 << 20;
-/** About three minutes without a byte. */
+/** With the growing waits between them, this many retries last about three minutes. */
 const RETRIES = 13;
 
 export interface ByteSource {
@@ -20,11 +20,11 @@ export const copyFrom = (path: string, start = 0): ByteSource => ({
   read: async (offset, target) => target.set(await readRange(path, offset - start, target.length)),
 });
 
-/** A part of a remote file that is stored as one. */
+/** A byte range of a remote file that is stored with one write: a chunk of a tensor, or an expert. */
 export interface Piece extends Span {
   /** Once this resolves, the piece is no longer missing, whatever becomes of the process. */
   write(bytes: Uint8Array): Promise<void>;
-  /** Takes the place of the file's source. */
+  /** Where to read this piece from, if not from the file's own source. */
   readonly source?: ByteSource;
 }
 
@@ -34,9 +34,9 @@ export interface Download {
   /** A copy on this machine, to read in place of `url`. */
   readonly copy?: string;
   begin(source: ByteSource): Promise<{
-    /** In file order. */
+    /** The pieces to fetch, in file order. */
     readonly missing: readonly Piece[];
-    /** What is wanted of this file in all, stored or not. */
+    /** How many of this file's bytes the install needs, whether they are stored yet or not. */
     readonly wantedBytes: number;
     /** Called when no piece is missing, while later files are being fetched. */
     readonly finish: () => Promise<void>;
@@ -46,7 +46,7 @@ export interface Download {
 export interface TransferOptions {
   readonly workers: number;
   readonly chunkBytes: number;
-  /** Bytes that have been stored, or were found to be there. */
+  /** Reports bytes that have been stored, or were found to be there already. */
   readonly onStored: (bytes: number) => void;
 }
 
@@ -56,7 +56,7 @@ export function chunkBytesFor(files: readonly ReleaseFile[]): number {
   return Math.min(MAX_CHUNK_BYTES, Math.max(MIN_CHUNK_BYTES, Math.ceil(largest / 64)));
 }
 
-/** Joins neighbours into one request, up to `chunkBytes`. */
+/** Joins adjacent pieces into one request, up to `chunkBytes`. */
 export function chunksOf(pieces: readonly Piece[], chunkBytes: number): Piece[][] {
   const chunks: Piece[][] = [];
   for (const piece of pieces) {
@@ -99,12 +99,12 @@ export async function transfer(
 ): Promise<void> {
   const stop = new AbortController();
   const fail = (error: unknown): void => stop.abort(error);
-  const patience = { retries: RETRIES, signal: stop.signal, onWarning: hub.onWarning };
+  const retryPolicy = { retries: RETRIES, signal: stop.signal, onWarning: hub.onWarning };
   const finishing: Promise<void>[] = [];
 
   async function* allJobs(): AsyncGenerator<Job> {
     for (const download of downloads) {
-      const remote = new RemoteFile(hub, download.url, download.file.bytes, patience);
+      const remote = new RemoteFile(hub, download.url, download.file.bytes, retryPolicy);
       const source = download.copy === undefined ? remote : copyFrom(download.copy);
       const { missing, wantedBytes, finish } = await download.begin(source);
       options.onStored(wantedBytes - sum(missing.map((piece) => piece.bytes)));

@@ -5,7 +5,7 @@ import type { Checkpoint } from '../../model/types.js';
 import { readManifest } from '../install/manifest.js';
 import type { StreamSettings } from './thread.js';
 
-/** None when the checkpoint is no stream install. */
+/** Returns no drives unless the checkpoint is a streaming install. */
 export async function streamDrives({ root, config }: Checkpoint): Promise<Drive[]> {
   const manifest = readManifest(root);
   if (manifest?.installed !== 'stream') return [];

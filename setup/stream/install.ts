@@ -13,7 +13,7 @@ import { wantedFiles } from '../releases/kimi-k3.js';
 import { isExpert, mapShard, type ExpertPart } from '../releases/shard-map.js';
 
 const ABANDONED_MS = 3_600_000;
-/** Not upstream's `.part`, whose files are not ours to remove. */
+/** Our temporary files. Upstream's end in plain `.part`, and are not ours to remove. */
 const TEMPORARY = /\.bin\.deltafin-\d+\.part$/;
 
 export const expertsFolder = (root: string): string => join(root, EXPERTS_FOLDER);
@@ -22,7 +22,7 @@ export interface RemoteExpert extends ExpertPart {
   readonly shard: ReleaseFile;
 }
 
-/** By `expertIndex`. */
+/** Each expert's shard and offset, indexed by `expertIndex`. */
 export async function locateRemoteExperts(
   root: string,
   manifest: InstallManifest,
@@ -40,8 +40,8 @@ export async function locateRemoteExperts(
 }
 
 /**
- * Nothing is evicted. Decoding scans all layers in a cycle, so replacing experts would gain little, and a later
- * `setup --full` would have to fetch them again.
+ * The fetched experts that stay on disk. None is evicted: decoding scans all layers in a cycle, so replacing experts
+ * would gain little, and a later `setup --full` would have to fetch them again.
  */
 export class KeptExperts {
   readonly folder: BinFolder;
@@ -55,7 +55,7 @@ export class KeptExperts {
     this.folder = new BinFolder(expertsFolder(root), geometry);
   }
 
-  /** How many more the budget allows. */
+  /** How many more experts the disk budget allows. */
   get room(): number {
     return Math.max(
       0,
@@ -77,7 +77,7 @@ export class KeptExperts {
   }
 }
 
-/** What killed runs left half written. A read-only folder keeps them. */
+/** Removes the half-written experts that killed runs left. In a read-only folder they stay. */
 export function removeAbandonedExperts(root: string): void {
   try {
     for (const name of readdirSync(expertsFolder(root)).filter((entry) => TEMPORARY.test(entry))) {

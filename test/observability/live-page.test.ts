@@ -31,8 +31,8 @@ async function open(server) {
     until(async () => pattern.test((await page.locator(selector).allTextContents()).at(-1) ?? ''));
   async function say(text) {
     await shows('#send', /Send/);
-    await page.fill('#draft', text);
-    await page.press('#draft', 'Enter');
+    await page.fill('#message', text);
+    await page.press('#message', 'Enter');
   }
   return { page, problems, requests, shows, say };
 }
@@ -54,7 +54,7 @@ testInChromium('it chats, shows the engine at work, keeps text as text and loads
   await shows('#barrier', /finishes last most often/);
   expect(await page.textContent('#drives .name')).toBe(drive);
 
-  // The miniature cannot write markup, so this answer is made up.
+  // k3-mini cannot write markup, so this answer is made up.
   const delta = { content: MARKUP, reasoning_content: MARKUP };
   await page.route('**/chat/completions', (route) =>
     route.fulfill({ body: `data: ${JSON.stringify({ choices: [{ delta }] })}\n\ndata: [DONE]\n\n` }),
