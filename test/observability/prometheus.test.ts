@@ -73,6 +73,8 @@ testWithPrometheus('Prometheus scrapes the server, and every dashboard query ret
     .replace('scrape_interval: 5s', 'scrape_interval: 200ms');
   writeFileSync(join(folder, 'prometheus.yml'), config);
   const flags = ['--config.file=prometheus.yml', '--storage.tsdb.path=data', '--web.listen-address=127.0.0.1:0'];
+  // Prometheus otherwise takes five seconds to notice its first target.
+  flags.push('--scrape.discovery-reload-interval=100ms');
   const prometheus = spawn('prometheus', flags, { cwd: folder, stdio: ['ignore', 'ignore', 'pipe'] });
   let log = '';
   prometheus.stderr.on('data', (text) => (log += text));

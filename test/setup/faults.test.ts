@@ -4,15 +4,16 @@ import { join } from 'node:path';
 import { expect, test } from '@jest/globals';
 import { encodeSafetensorsHeader } from '../../model/safetensors.js';
 import { K3_MINI, scratchFolder, testIf } from '../helpers/product.js';
-import { expectOneLine, expectVectors, SHARD_BYTES, SHARDS, startHub, succeeded, userOf } from '../helpers/setup.js';
+import { expectOneLine, expectVectors, SHARD_BYTES, SHARDS, startHub, succeeded } from '../helpers/setup.js';
+import { quickUserOf } from './hub-user.js';
 
 const statuses = (hub) => hub.requests.map(({ response }) => response.statusCode);
 const verifiedIn = ({ root }) => JSON.parse(readFileSync(join(root, 'deltafin-install.json'), 'utf8')).verified;
 
-test('dropped connections and expired addresses are resumed', async () => {
+test('dropped connections and expired URLs are resumed', async () => {
   let runs = 0;
   const hub = await startHub({ signedUses: 3, onBytes: () => ++runs % 23 === 0 });
-  const user = userOf(hub);
+  const user = quickUserOf(hub);
   await user.setup();
   expect(statuses(hub)).toContain(403);
   expect(verifiedIn(user)).toEqual(expect.arrayContaining(SHARDS));
@@ -21,7 +22,7 @@ test('dropped connections and expired addresses are resumed', async () => {
 
 test('it waits for the rate limit rather than run into it, and outlasts a 429', async () => {
   const hub = await startHub({ quota: 0 });
-  const user = userOf(hub);
+  const user = quickUserOf(hub);
   const installed = user.setup('--workers', '1');
   while (!statuses(hub).includes(429)) await new Promise((resolve) => setTimeout(resolve, 10));
   hub.behaviour.quota = 12;
@@ -32,7 +33,7 @@ test('it waits for the rate limit rather than run into it, and outlasts a 429', 
 
 test('a server that ignores Range sends each shard once', async () => {
   const hub = await startHub({ ignoresRange: true });
-  const user = userOf(hub);
+  const user = quickUserOf(hub);
   await user.setup(...user.drives);
   expect(hub.sent.bytes).toBe(SHARD_BYTES);
   await expectVectors(user);
@@ -40,7 +41,7 @@ test('a server that ignores Range sends each shard once', async () => {
 
 test('the token goes to the hub and nowhere else', async () => {
   const hub = await startHub({ token: 'hf_secret' });
-  const user = userOf(hub);
+  const user = quickUserOf(hub);
   expectOneLine(await user.run(...user.setupArgs), /gated.*HF_TOKEN/);
   mkdirSync(user.env.HF_HOME);
   writeFileSync(join(user.env.HF_HOME, 'token'), '\ufeffhf_secret\r\n');
@@ -63,7 +64,7 @@ test('no path is taken from a listing or from a shard', async () => {
   const paths = ['../escaped', '../model-00001-of-000010.safetensors', 'sub/config.json'];
   const extraEntries = paths.map((path) => ({ type: 'file', path, size: 8, oid: 'a'.repeat(40) }));
   const hub = await startHub({ extraEntries }, { 'test/other': source });
-  const user = userOf(hub);
+  const user = quickUserOf(hub);
   expectOneLine(await user.run(...user.setupArgs, '--repo', 'test/other', '--stream'), /no plain file name/);
   expect(existsSync(join(user.root, '../escaped'))).toBe(false);
   expect(hub.requests.filter(({ path }) => /escaped|sub\//.test(path))).toEqual([]);
@@ -78,7 +79,7 @@ test.each([
     const at = 2_000_000 - offset;
     if (name === SHARDS[1] && at >= 0 && at < bytes.length && faults-- > 0) bytes[at] ^= 1;
   };
-  const user = userOf(await startHub({ onBytes }));
+  const user = quickUserOf(await startHub({ onBytes }));
   const failed = await user.run(...user.setupArgs, ...flagsOf(user));
   expect(failed).toMatchObject({ code: 1, stderr: expect.stringMatching(/model-00002.* did not match .* twice/) });
   expect(existsSync(join(user.root, SHARDS[1]))).toBe(false);
@@ -90,7 +91,7 @@ test.each([
 
 testIf(existsSync('/dev/full'), 'there is no /dev/full')('a full disk is one line, and loses nothing', async () => {
   const hub = await startHub();
-  const user = userOf(hub);
+  const user = quickUserOf(hub);
   const part = join(user.root, `${SHARDS[5]}.part`);
   mkdirSync(user.root, { recursive: true });
   symlinkSync('/dev/full', part);
@@ -102,21 +103,26 @@ testIf(existsSync('/dev/full'), 'there is no /dev/full')('a full disk is one lin
 });
 
 test('a second setup in the same folder is refused', async () => {
-  const user = userOf(await startHub());
+  const user = quickUserOf(await startHub());
   mkdirSync(user.root, { recursive: true });
   writeFileSync(join(user.root, '.deltafin-lock'), String(process.pid));
-  expectOneLine(await user.run(...user.setupArgs), /already writing there/);
+  expectOneLine(await user.start(...user.setupArgs).exited, /already writing there/);
+});
+
+test('setup --stream --full is refused in one line, before anything is written', async () => {
+  const user = quickUserOf(await startHub());
+  expectOneLine(await user.start(...user.setupArgs, '--stream', '--full').exited, /cannot be used with/);
+  expect(existsSync(user.root)).toBe(false);
 });
 
 test.each([
   [['--repo', 'test/none'], /no such repository/],
   [['--repo', '../up'], /OWNER\/NAME/],
   [['--revision', 'nope'], /no such revision/],
-  [['--stream', '--full'], /cannot be used with/],
   [['--drive', 'a,rate=1GB/s,capacity=1MB'], /room|lack/],
   [['--repo', 'moonshotai/Kimi-K3'], /as Kimi K3 was released/],
 ])('setup %j is refused in one line, before anything is written', async (flags, message) => {
-  const user = userOf(await startHub({}, { 'moonshotai/Kimi-K3': K3_MINI }));
+  const user = quickUserOf(await startHub({}, { 'moonshotai/Kimi-K3': K3_MINI }));
   expectOneLine(await user.run(...user.setupArgs, ...flags), message);
   expect(existsSync(user.root)).toBe(false);
 });
