@@ -1,7 +1,8 @@
 // The kernel benchmark as text.
 import { formatRate } from '../../support/units.js';
 import type { KernelReport, KernelTiming } from './kernels.js';
-import { formatRange, formatSeconds, textTable, threeDigits } from '../harness/text.js';
+import { markdownTable, threeDigits } from '../../support/text-table.js';
+import { formatRange, formatSeconds } from '../harness/text.js';
 
 function kernelRow(kernel: KernelTiming, bandwidth: number): string[] {
   const { name, seconds, bytes_per_second: bytesPerSecond, flops_per_second: flopsPerSecond } = kernel;
@@ -17,6 +18,6 @@ export function kernelTable({ device, memory_bytes_per_second: bandwidth, kernel
   return [
     `${device}: a large copy moves ${formatRate(bandwidth)}, read and written. All data is random.`,
     '',
-    textTable(['Kernel', 'Median', 'Range', 'Rate', 'Of bandwidth'], rows),
+    markdownTable(['Kernel', 'Median', 'Range', 'Rate', 'Of bandwidth'], rows),
   ].join('\n');
 }

@@ -1,4 +1,4 @@
-// The typed boundary of a compute addon. native/backend.h is its twin.
+// The typed boundary of a compute addon. native/backend.h declares the same interface in C++.
 //
 // Exactness: what an operation writes for a row depends, to the bit, only on that row's inputs and the other
 // dimensions. It never depends on the number of rows, a row's place among them, addresses, strides or thread count.
@@ -11,7 +11,7 @@ export type BufferHandle = number;
 export const Stream = { compute: 0, transfer: 1 } as const;
 export type Stream = (typeof Stream)[keyof typeof Stream];
 
-/** Bytes per element double as the type's code. `route` writes int32 ids into a tensor of type f32. */
+/** A type's code is its size in bytes. `route` writes int32 ids into a tensor of type f32. */
 export const ElementType = { f32: 4, bf16: 2, i8: 1 } as const;
 export type ElementType = (typeof ElementType)[keyof typeof ElementType];
 
@@ -45,7 +45,7 @@ export const Elementwise = {
 } as const;
 export type Elementwise = (typeof Elementwise)[keyof typeof Elementwise];
 
-/** A run of an expert's 51 blocks, lying together. */
+/** Consecutive blocks, out of an expert's 51, that are contiguous in memory. */
 export interface ExpertPiece {
   readonly buffer: BufferHandle;
   readonly offset: number;
@@ -157,11 +157,11 @@ export interface Backend {
    */
   route(ids: Tensor, shares: Tensor, logits: Tensor, bias: Tensor, scaling: number): void;
   /**
-   * For each slot of each job: out[row, choice] = w2 · situ(w1 · x[row], w3 · x[row]), on MXFP4 weights as stored.
-   * `x` is [rows, 1, latent]; `latent` and `inner` are multiples of 32. Other slots are left alone.
+   * For each output of each job: out[row, choice] = w2 · situ(w1 · x[row], w3 · x[row]), on MXFP4 weights as stored.
+   * `x` is [rows, 1, latent]; `latent` and `inner` are multiples of 32. Other outputs are left alone.
    */
   experts(out: Tensor, x: Tensor, jobs: readonly ExpertJob[], inner: number, gateCap: number, upCap: number): void;
-  /** out[r,0] = Σ_h shares[r,0,h] · slots[r,h], added in the order of h. */
+  /** out[r,0] = Σ_h shares[r,0,h] · outputs[r,h], added in the order of h. */
   combine(out: Tensor, outputs: Tensor, shares: Tensor): void;
   /**
    * out[r,0] = (c, x[r,0,c]) for the first column c, as a float, that has the row's largest value. NaN counts as

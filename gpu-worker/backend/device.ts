@@ -1,3 +1,4 @@
+// Opens a backend's addon, and waits for its streams.
 import { loadAddon } from '../../support/addons.js';
 import { Stream, type Backend, type BackendAddon, type BackendName, type BackendOptions } from './backend.js';
 

@@ -1,11 +1,8 @@
 // What one case works with: its backend, its random numbers, its buffers and its checks.
 import { ElementType, type Backend, type BufferHandle, type Tensor } from '../backend/backend.js';
 import { Random, shapeOf, type Grid, type Shape } from './grid.js';
+import type { Level } from './levels.js';
 import { Operand, type OperandLayout } from './operand.js';
-
-/** Each level includes those before it. */
-export const LEVELS = ['quick', 'standard', 'full'] as const;
-export type Level = (typeof LEVELS)[number];
 
 export type Case = readonly [level: Level, name: string, body: (run: CaseRun) => void];
 
@@ -14,7 +11,7 @@ export const given =
   (run) =>
     body(run, ...args);
 
-/** Of a value's size plus its line's root mean square. Float32 sums of a few hundred terms stay well inside. */
+/** The error allowed, as a share of a value's size plus its line's root mean square. Float32 sums of a few hundred terms stay well inside. */
 export const TOLERANCE = 1e-5;
 
 /** Rounding grows with the length of a sum. */

@@ -47,13 +47,13 @@ export class Mxfp4Expert {
     return [{ buffer, offset: 16, blocks: BLOCKS_PER_EXPERT }];
   }
 
-  /** As several drives land it: runs of blocks in host memory, in reverse order and only 4-byte aligned. */
+  /** The expert as a split read leaves it: runs of blocks in host memory, in reverse order and only 4-byte aligned. */
   scatter(longestRun: number): ExpertPiece[] {
     if (!this.run.backend.info().sharesHostMemory) return this.upload();
     const host = allocateAligned(this.bytes.length + 4 * BLOCKS_PER_EXPERT).fill(0xff);
     const runs: Omit<ExpertPiece, 'buffer'>[] = [];
     for (let first = 0, offset = host.length; first < BLOCKS_PER_EXPERT;) {
-      // Drawn from the bytes, since a draw from the run would give this backend other inputs than the rest.
+      // The lengths come from the bytes. Using the case's generator would give this backend different inputs later.
       const blocks = Math.min(1 + (this.bytes[first] % longestRun), BLOCKS_PER_EXPERT - first);
       offset -= blocks * this.blockBytes + 4;
       host.set(this.bytes.subarray(first * this.blockBytes, (first + blocks) * this.blockBytes), offset);

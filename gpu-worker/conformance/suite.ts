@@ -7,7 +7,8 @@ import { lineCases } from './cases/lines.js';
 import { matmulCases } from './cases/matmul.js';
 import { memoryCases } from './cases/memory.js';
 import { routeCases } from './cases/route.js';
-import { LEVELS, CaseRun, type Level } from './case-run.js';
+import { CaseRun } from './case-run.js';
+import { LEVELS, type Level } from './levels.js';
 
 export { LEVELS, type Level };
 

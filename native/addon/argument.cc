@@ -31,7 +31,7 @@ std::string shapeText(int64_t rows, int64_t heads, int64_t cols) {
   return "[" + to_string(rows) + ", " + to_string(heads) + ", " + to_string(cols) + "]";
 }
 
-// From the first element to past the last. Larger than any buffer where the true figure would overflow.
+// The bytes from a tensor's first element to the end of its last. A figure that would overflow exceeds any buffer.
 int64_t spanBytes(const Tensor& t) {
   const __int128 elements = __int128{t.rows - 1} * t.rowStride + __int128{t.heads - 1} * t.headStride + t.cols;
   const __int128 bytes = elements * static_cast<int>(t.type);

@@ -184,7 +184,7 @@ void readPieces(const Call& call, const Argument& pieces, int64_t blockBytes, Ex
   if (filled != kBlocksPerExpert) pieces.fail("must hold 51 blocks in all");
 }
 
-std::vector<ExpertJob> readJobs(const Call& call, const Argument& list, int64_t blockBytes, int64_t slotCount) {
+std::vector<ExpertJob> readJobs(const Call& call, const Argument& list, int64_t blockBytes, int64_t outputCount) {
   std::vector<ExpertJob> jobs;
   std::vector<int32_t> outputs;
   for (uint32_t index = 0, count = list.length(); index < count; ++index) {
@@ -196,8 +196,8 @@ std::vector<ExpertJob> readJobs(const Call& call, const Argument& list, int64_t 
     if (!job.outputs.empty()) jobs.push_back(std::move(job));
   }
   std::sort(outputs.begin(), outputs.end());
-  require(outputs.empty() || (outputs.front() >= 0 && outputs.back() < slotCount), "a slot lies outside out");
-  require(std::adjacent_find(outputs.begin(), outputs.end()) == outputs.end(), "a slot is named twice");
+  require(outputs.empty() || (outputs.front() >= 0 && outputs.back() < outputCount), "an expert output lies outside out");
+  require(std::adjacent_find(outputs.begin(), outputs.end()) == outputs.end(), "an expert output is named twice");
   return jobs;
 }
 

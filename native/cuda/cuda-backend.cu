@@ -146,8 +146,8 @@ class CudaBackend final : public Backend {
                SituCaps caps) override {
     cuda::experts(workspace_, View(out), View(x), jobs, static_cast<int>(inner), caps);
   }
-  void combine(const Tensor& out, const Tensor& slots, const Tensor& shares) override {
-    cuda::combine(workspace_, View(out), View(slots), View(shares));
+  void combine(const Tensor& out, const Tensor& outputs, const Tensor& shares) override {
+    cuda::combine(workspace_, View(out), View(outputs), View(shares));
   }
   void argmax(const Tensor& out, const Tensor& x) override { cuda::argmax(workspace_, View(out), View(x)); }
   void checkBlocks(Stream stream, const Tensor& flag, Address first, size_t blockBytes,

@@ -64,11 +64,11 @@ void rotate(const Workspace& workspace, View x, View turns, bool adjacent) {
   });
 }
 
-void combine(const Workspace& workspace, View out, View slots, View shares) {
+void combine(const Workspace& workspace, View out, View outputs, View shares) {
   forEach(workspace, out, [=] __device__(int64_t row, int, int col) {
     float total = 0;
 #pragma unroll 16
-    for (int head = 0; head < slots.heads; head++) total = fmaf(shares.at(row)[head], slots.at(row, head)[col], total);
+    for (int head = 0; head < outputs.heads; head++) total = fmaf(shares.at(row)[head], outputs.at(row, head)[col], total);
     out.at(row)[col] = total;
   });
 }

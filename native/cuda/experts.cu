@@ -8,16 +8,16 @@ namespace {
 
 // A batch travels in the kernel's parameters, so launching one copies nothing and waits for nothing.
 struct Batch {
-  static constexpr int kMaxGroups = 32, kMaxSlots = 384;
+  static constexpr int kMaxGroups = 32, kMaxOutputs = 384;
   struct Entry {
     const uint8_t* expert;
-    int firstSlot, slots;
+    int firstOutput, outputs;
   };
   Entry entries[kMaxGroups];
-  int32_t slots[kMaxSlots];
+  int32_t outputs[kMaxOutputs];
 };
 
-// Out of line, because a thread of the large tiling ends with dozens of them.
+// This is not inlined, because each thread of the large tiling calls it dozens of times.
 __device__ __noinline__ float activate(float gate, float up, SituCaps caps) { return situ(gate, up, caps); }
 
 template <bool kGateAndUp>
@@ -26,7 +26,7 @@ struct ExpertProduct {
   static constexpr bool kPaired = kGateAndUp;
 
   View out, x;
-  float* hidden;  // [slot of the batch][inner]
+  float* hidden;  // [output of the batch][inner]
   SituCaps caps;
   int inner;
   int64_t blockBytes;
@@ -36,10 +36,10 @@ struct ExpertProduct {
   struct Group {
     const ExpertProduct& product;
     const uint8_t* expert;
-    int firstSlot, rows;
+    int firstOutput, rows;
 
-    __device__ float* hiddenRow(int row) const { return product.hidden + (firstSlot + row) * product.inner; }
-    __device__ int slot(int row) const { return product.batch.slots[firstSlot + row]; }
+    __device__ float* hiddenRow(int row) const { return product.hidden + (firstOutput + row) * product.inner; }
+    __device__ int outputIndex(int row) const { return product.batch.outputs[firstOutput + row]; }
     __device__ const uint8_t* matrixOf(int weightRow) const {
       const int matrix = kGateAndUp ? weightRow / kTileWeights % 2 * 2 : 1;
       return expert + matrix * kBlocksPerMatrix * product.blockBytes;
@@ -51,7 +51,7 @@ struct ExpertProduct {
     }
 
     __device__ const float* input(int row) const {
-      return kGateAndUp ? product.x.at(slot(row) / product.out.heads) : hiddenRow(row);
+      return kGateAndUp ? product.x.at(outputIndex(row) / product.out.heads) : hiddenRow(row);
     }
     __device__ const uint4* weights(int weightRow) const {
       return reinterpret_cast<const uint4*>(matrixOf(weightRow)) + firstChunk(weightRow);
@@ -63,13 +63,13 @@ struct ExpertProduct {
       hiddenRow(row)[output] = activate(gate, up, product.caps);
     }
     __device__ void store(int row, int output, float sum) const {
-      product.out.at(slot(row) / product.out.heads, slot(row) % product.out.heads)[output] = sum;
+      product.out.at(outputIndex(row) / product.out.heads, outputIndex(row) % product.out.heads)[output] = sum;
     }
   };
 
   __device__ Group group(int index) const {
     const Batch::Entry& entry = batch.entries[index];
-    return {*this, entry.expert, entry.firstSlot, entry.slots};
+    return {*this, entry.expert, entry.firstOutput, entry.outputs};
   }
 };
 
@@ -82,10 +82,10 @@ class Batcher {
   void add(const ExpertJob& job) {
     for (size_t first = 0; first < job.outputs.size(); first += groupRows_) {
       const int rows = static_cast<int>(std::min<size_t>(groupRows_, job.outputs.size() - first));
-      if (groups_ == Batch::kMaxGroups || slots_ + rows > Batch::kMaxSlots) flush();
-      batch_.entries[groups_++] = {job.blocks[0].as<uint8_t>(), slots_, rows};
-      std::copy_n(job.outputs.begin() + first, rows, batch_.slots + slots_);
-      slots_ += rows;
+      if (groups_ == Batch::kMaxGroups || outputs_ + rows > Batch::kMaxOutputs) flush();
+      batch_.entries[groups_++] = {job.blocks[0].as<uint8_t>(), outputs_, rows};
+      std::copy_n(job.outputs.begin() + first, rows, batch_.outputs + outputs_);
+      outputs_ += rows;
       largestGroup_ = std::max(largestGroup_, rows);
     }
   }
@@ -94,7 +94,7 @@ class Batcher {
     if (groups_ == 0) return;
     multiply<true>(2 * inner_, x_.cols);
     multiply<false>(x_.cols, inner_);
-    groups_ = slots_ = largestGroup_ = 0;
+    groups_ = outputs_ = largestGroup_ = 0;
   }
 
  private:
@@ -117,18 +117,18 @@ class Batcher {
   const SituCaps caps_;
   const int groupRows_;
   Batch batch_{};
-  int groups_ = 0, slots_ = 0, largestGroup_ = 0;
+  int groups_ = 0, outputs_ = 0, largestGroup_ = 0;
 };
 
-constexpr size_t kFewSlots = 4 * few::kGroupRows;
+constexpr size_t kFewOutputs = 4 * few::kGroupRows;
 
 }  // namespace
 
 void experts(Workspace workspace, View out, View x, const std::vector<ExpertJob>& jobs, int inner, SituCaps caps) {
-  float* hidden = workspace.take<float>(size_t{Batch::kMaxSlots} * inner);
+  float* hidden = workspace.take<float>(size_t{Batch::kMaxOutputs} * inner);
   Batcher small(workspace, out, x, hidden, inner, caps, few::kGroupRows);
   Batcher large(workspace, out, x, hidden, inner, caps, many::kGroupRows);
-  for (const ExpertJob& job : jobs) (job.outputs.size() <= kFewSlots ? small : large).add(job);
+  for (const ExpertJob& job : jobs) (job.outputs.size() <= kFewOutputs ? small : large).add(job);
   small.flush();
   large.flush();
 }

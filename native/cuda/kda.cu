@@ -6,7 +6,7 @@ namespace deltafin::cuda {
 namespace {
 
 constexpr int kMaxTaps = 8;
-// No shorter than the history, so that only a column's first thread touches it.
+// A thread takes at least as many rows as the history has, so that only a column's first thread touches it.
 constexpr int kConvRows = 16;
 
 __global__ void convolve(View out, View x, View taps, View history) {
@@ -53,7 +53,7 @@ template <int kSize>
 struct alignas(16) ScanRow {
   float q[kSize], k[kSize], decay[kSize], v[kScanColumns], beta;
 
-  // By one warp.
+  // One warp calls this together.
   __device__ void prepare(const Scan& scan, int64_t row, int head, int firstColumn) {
     constexpr int kPerLane = kSize / kLanes;
     const int lane = laneIndex();

@@ -9,7 +9,7 @@ void fill(const Workspace& workspace, View out, float value);
 void copy(const Workspace& workspace, View out, View x);
 void elementwise(const Workspace& workspace, Elementwise kind, View out, View a, View b, SituCaps caps);
 void rotate(const Workspace& workspace, View x, View turns, bool adjacent);
-void combine(const Workspace& workspace, View out, View slots, View shares);
+void combine(const Workspace& workspace, View out, View outputs, View shares);
 
 void rmsNorm(const Workspace& workspace, View out, View x, View weight, float epsilon);
 void depthMix(Workspace workspace, View out, View sources, View query, float epsilon);

@@ -192,7 +192,7 @@ __global__ void __launch_bounds__(kMaxWarps* kLanes, 1) kernel(const __grid_cons
 // `rows` is the size of the largest group.
 template <typename Product>
 void multiply(const Workspace& workspace, const Product& product, int rows) {
-  // As many tiles as let a whole segment wait in registers. Gate and up make two.
+  // A block takes as many tiles as leave room in the registers for a whole segment. Gate and up need one each.
   constexpr int kTiles = Product::Format::kStepOctets == 1 ? 1 : 2;
   const int64_t blocks = int64_t{product.groups} * divideUp(product.weightRows, kTiles * kTileWeights);
   const size_t sumBytes = rows * kTiles * kTileWeights * sizeof(float);

@@ -154,7 +154,7 @@ __global__ void __launch_bounds__(kThreads) kernel(const __grid_constant__ Produ
         const Octet* activations = feeder.stages[slice % kStages].activations + warpRow * kQuad + laneIndex();
         multiplyOctet<Format, true>(sums, steps, octet, [&](int part, int rowTile) {
           const Octet loaded = activations[part * kPartOctets + rowTile * kLanes];
-          // The barrier stands before a slice's last MMAs, which then cover what follows it.
+          // The barrier comes before a slice's last MMAs, so that they hide the latency of the loads after it.
           if (part == kParts - 1 && rowTile == kRowTiles - 1) {
             awaitCopies<kStages - 3>();
             if (octet == Format::kStepOctets - 1) loadStep(slice + 1);

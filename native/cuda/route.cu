@@ -8,7 +8,7 @@ namespace {
 constexpr int kMaxExperts = 4096, kMaxChosen = 64, kThreads = 512;
 constexpr uint32_t kTaken = 0, kNotANumber = 1;
 
-// Orders as the value does.
+// The result is an integer that sorts as the float does.
 __device__ uint32_t rankOf(float value) {
   if (isnan(value)) return kNotANumber;
   const uint32_t bits = __float_as_uint(value);

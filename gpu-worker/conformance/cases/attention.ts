@@ -4,7 +4,8 @@ import { sliceCols, sliceRows } from '../../backend/tensor.js';
 import { dot, softmax, tabulate, weightedSum } from '../formulas.js';
 import { Grid, type Shape } from '../grid.js';
 import { expectRowInvariance } from '../invariance.js';
-import { given, toleranceFor, type Case, type Level, type CaseRun } from '../case-run.js';
+import { given, toleranceFor, type Case, type CaseRun } from '../case-run.js';
+import type { Level } from '../levels.js';
 
 interface Setting {
   readonly q: Shape;

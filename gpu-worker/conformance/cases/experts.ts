@@ -4,27 +4,30 @@ import { GATE_CAP, UP_CAP } from '../formulas.js';
 import { Grid, shapeOf } from '../grid.js';
 import { expectRowInvariance } from '../invariance.js';
 import { Mxfp4Expert } from '../mxfp4-expert.js';
-import { given, toleranceFor, type Case, type Level, type CaseRun } from '../case-run.js';
+import { given, toleranceFor, type Case, type CaseRun } from '../case-run.js';
+import type { Level } from '../levels.js';
 
 type Size = readonly [rows: number, choices: number, experts: number, latent: number, inner: number];
 
 const randomExperts = (run: CaseRun, [, , count, latent, inner]: Size): Mxfp4Expert[] =>
   Array.from({ length: count }, () => new Mxfp4Expert(run, latent, inner));
 
-/** `owners` names the expert of each slot. Slots are listed last first, since no order is promised. */
+/** `owners` names the expert of each expert output. Outputs are listed last first, since no order is promised. */
 function jobsFor(placed: readonly ExpertPiece[][], owners: readonly number[]): ExpertJob[] {
   return placed.map((pieces, expert) => ({
     pieces,
     outputs: Int32Array.from(owners.keys())
-      .filter((slot) => owners[slot] === expert)
+      .filter((output) => owners[output] === expert)
       .reverse(),
   }));
 }
 
-/** Every fifth slot belongs to no job, and must be left alone. */
+/** Every fifth output belongs to no job, and must be left alone. */
 function expectOutputs(run: CaseRun, experts: readonly Mxfp4Expert[], x: Grid, choices: number): void {
   const { latent, inner } = experts[0];
-  const owners = Array.from({ length: x.rows * choices }, (_, slot) => (slot % 5 === 4 ? -1 : slot % experts.length));
+  const owners = Array.from({ length: x.rows * choices }, (_, output) =>
+    output % 5 === 4 ? -1 : output % experts.length,
+  );
   const placed = experts.map((expert, index) => (index % 3 === 1 ? expert.upload() : expert.scatter(index ? 1 : 20)));
   const out = run.blank([x.rows, choices, latent]);
   run.backend.experts(out, run.upload(x), jobsFor(placed, owners), inner, GATE_CAP, UP_CAP);

@@ -95,19 +95,19 @@ function depthMix(run: CaseRun, [rows, heads, cols]: Shape, sharpness: number): 
 }
 
 function combine(run: CaseRun, [rows, heads, cols]: Shape): void {
-  const [slots, shares] = [run.random.grid([rows, heads, cols]), run.random.grid([rows, 1, heads])];
+  const [outputs, shares] = [run.random.grid([rows, heads, cols]), run.random.grid([rows, 1, heads])];
   const out = run.blank([rows, 1, cols]);
-  run.backend.combine(out, run.upload(slots), run.upload(shares));
-  const wanted = Grid.ofLines(shapeOf(out), (row) => weightedSum(shares.line(row), (head) => slots.line(row, head)));
+  run.backend.combine(out, run.upload(outputs), run.upload(shares));
+  const wanted = Grid.ofLines(shapeOf(out), (row) => weightedSum(shares.line(row), (head) => outputs.line(row, head)));
   run.expectClose(out, wanted);
 }
 
 /** In the order of the heads, the first 1 is lost in the large value and the last is kept. */
 function combineOrder(run: CaseRun): void {
-  const slots = Grid.ofLines([1, 4, 19], (_, head) => tabulate(19, () => [2 ** 30, 1, -(2 ** 30), 1][head]));
+  const outputs = Grid.ofLines([1, 4, 19], (_, head) => tabulate(19, () => [2 ** 30, 1, -(2 ** 30), 1][head]));
   const ones = (cols: number): Grid => new Grid([1, 1, cols]).map(() => 1);
   const out = run.blank([1, 1, 19]);
-  run.backend.combine(out, run.upload(slots), run.upload(ones(4)));
+  run.backend.combine(out, run.upload(outputs), run.upload(ones(4)));
   run.expectExactly(out, ones(19));
 }
 
@@ -166,8 +166,8 @@ export const lineCases: Case[] = [
   ['standard', 'depthMix: 128 sources', given(depthMix, [3, 128, 35], 3)],
   ['standard', 'depthMix: scores too large for exp', given(depthMix, [4, 9, 64], 300)],
   ['full', 'depthMix: 7168 columns', given(depthMix, [5, 9, 7168], 3)],
-  ['quick', 'combine: 16 slots', given(combine, [3, 16, 45])],
-  ['quick', 'combine: adds in the order of the slots', combineOrder],
+  ['quick', 'combine: 16 expert outputs', given(combine, [3, 16, 45])],
+  ['quick', 'combine: adds in the order of the expert outputs', combineOrder],
   ['full', 'combine: 3584 columns', given(combine, [7, 16, 3584])],
   ['quick', 'rotate: both pairings', given(rotate, [3, 2, 22])],
   ['standard', 'rotate: 128 columns', given(rotate, [9, 5, 128])],

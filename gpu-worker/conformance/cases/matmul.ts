@@ -5,7 +5,8 @@ import { dot, tabulate } from '../formulas.js';
 import { Grid, type Shape } from '../grid.js';
 import { expectRowInvariance } from '../invariance.js';
 import type { OperandLayout } from '../operand.js';
-import { compare, given, toleranceFor, type Case, type Level, type CaseRun } from '../case-run.js';
+import { compare, given, toleranceFor, type Case, type CaseRun } from '../case-run.js';
+import type { Level } from '../levels.js';
 
 type Format = 'bf16' | 'i8';
 

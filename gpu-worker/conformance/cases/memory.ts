@@ -54,7 +54,7 @@ function marks({ backend }: CaseRun): void {
   }
 }
 
-/** As experts travel: each upload reuses one buffer, and only marks keep it apart from the work on the last. */
+/** Every upload reuses one buffer, as experts do, so only marks keep it from overwriting what is still being read. */
 function handOver(run: CaseRun, size: number, rounds: number): void {
   const { backend } = run;
   const host = allocateAligned(rounds * size);

@@ -32,7 +32,7 @@ inline Panel expertPanel(const ExpertJob& job, ExpertMatrix matrix, int64_t firs
   });
 }
 
-// All batches of a wave go through each stage together, so the threads meet three times however many there are.
+// All batches of a wave go through each stage together, so the threads synchronise only three times.
 inline void runWave(Workspace& work, const Experts& op, const ExpertBatch* batches, int64_t count, int64_t rows) {
   const int64_t latent = op.x.cols, inner = op.inner, choices = op.out.heads, meanRows = divideUp(rows, count);
   float* packed = work.shared.floats(rows * (latent + inner));

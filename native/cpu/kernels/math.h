@@ -29,7 +29,7 @@ INLINE Vec exp(Vec x) {
   return select(x < -87.0f, Vec{}, select(x > 88.0f, splat(INFINITY), multiplyAdd(e.power, e.rest, e.power)));
 }
 
-// Through e^2x − 1, which stays accurate near zero.
+// tanh is computed through e^2x − 1, which stays accurate near zero.
 INLINE Vec tanh(Vec x) {
   const Exponential e = splitExp(clamp(x + x, -20, 20));
   const Vec lessOne = multiplyAdd(e.power, e.rest, e.power - 1.0f);

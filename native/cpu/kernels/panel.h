@@ -77,7 +77,7 @@ void accumulateDirectly(const Panel& panel, const PackedBatch<Format>& x, Vec* s
     const Steps range{chunk * steps / chunks, (chunk + 1) * steps / chunks};
     for (int64_t first = 0; first < panel.outputs; first += kOutputs) {
       const WeightRow* rows = panel.rows + first;
-      // Long rows come fastest as separate streams. Otherwise one stream runs on into the rows that follow.
+      // Long rows load fastest when each is prefetched on its own. Otherwise the rows that follow are prefetched.
       const auto prefetch = [&](int64_t step) {
         if constexpr (kRows <= kMemoryBoundRows && Format::kStepBytes > 16) {
           for (int o = 0; o < kOutputs; ++o) __builtin_prefetch(Format::at(rows[o], step) + kStreamAheadBytes);
@@ -167,7 +167,7 @@ void multiplyPanel(const Panel& panel, const PackedBatch<Format>& x, Vec* sums, 
   }
 }
 
-// For ThreadPool::forEach.
+// The cost of one panel, as ThreadPool::forEach counts it.
 template <typename Format>
 int64_t panelCost(int64_t rows, int64_t cols) {
   return kPanelOutputs * cols / Format::kStep * Format::kStepBytes + kPanelOutputs * cols * rows / 2;

@@ -43,7 +43,7 @@ INLINE void accumulatePart(Vec (&sums)[kRows][kOutputs], const typename Format::
   }
 }
 
-// `x` stands at the first step. `saved` has kPanelOutputs sums for each row, which are continued if `resumes`.
+// `x` points at the first step. `saved` has kPanelOutputs sums for each row, which are continued if `resumes`.
 template <typename Format, int kRows, int kOutputs, typename Prefetch>
 INLINE void accumulateTile(const WeightRow* weightRows, const float* x, Steps steps, Vec* saved, bool resumes,
                            const Prefetch& prefetch) {

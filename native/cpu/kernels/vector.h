@@ -30,7 +30,7 @@ INLINE void storeUpTo(float* target, int64_t count, Vec value) {
   std::memcpy(target, padded, count * sizeof(float));
 }
 
-// Subtracting zero, unlike adding it, is no operation at all.
+// The compiler drops a subtraction of zero, but not an addition, which would change −0.
 INLINE Vec splat(float value) { return value - Vec{}; }
 
 INLINE Vec select(Ints mask, Vec chosen, Vec otherwise) {

@@ -15,8 +15,12 @@ beforeAll(async () => {
   if (missing.length > 0) return;
   const folder = '../build/test/native/arm64';
   const programs = ['server', 'checksum', 'io.node'].map((name) => `${folder}/${name}`);
-  await make('native/arm64/bridge/build.mk', `CXX=${COMPILER}`, `BUILD=${folder}`, ...programs);
-  await make('native/arm64/bridge/build.mk', '../build/test/neon.node');
+  // The cross compiler goes through ccache whenever this machine's does.
+  const compiler = process.env.CXX?.startsWith('ccache ') ? `ccache ${COMPILER}` : COMPILER;
+  await Promise.all([
+    make('native/arm64/bridge/build.mk', `CXX=${compiler}`, `BUILD=${folder}`, ...programs),
+    make('native/arm64/bridge/build.mk', '../build/test/neon.node'),
+  ]);
 }, 600_000);
 
 underQemu('the NEON and portable kernels pass the conformance suite on arm64', async () => {

@@ -18,7 +18,7 @@ constexpr size_t kPageBytes = 16384;
 std::string serverPath() {
   Dl_info addon;
   dladdr(reinterpret_cast<void*>(&serverPath), &addon);
-  return std::filesystem::path(addon.dli_fname).replace_filename("arm64/server");
+  return std::filesystem::path(addon.dli_fname).replace_filename("native/arm64/server");
 }
 
 // Every buffer has a place in the arena. A wrapped one is copied there and back around each operation.
@@ -136,7 +136,7 @@ class RemoteBackend final : public Backend {
     for (const ExpertJob& job : jobs) {
       put(job.blocks);
       put(job.outputs.size());
-      for (int32_t slot : job.outputs) put(slot);
+      for (int32_t output : job.outputs) put(output);
     }
   }
 

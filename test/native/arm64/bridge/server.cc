@@ -20,7 +20,7 @@ class Reader {
       for (ExpertJob& job : value) {
         job.blocks = take<decltype(job.blocks)>();
         job.outputs.resize(take<size_t>());
-        for (int32_t& slot : job.outputs) slot = take<int32_t>();
+        for (int32_t& output : job.outputs) output = take<int32_t>();
       }
     } else {
       std::memcpy(static_cast<void*>(&value), at_, sizeof value);
