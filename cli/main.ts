@@ -4,6 +4,7 @@ import { codeOf, messageOf } from '../support/errors.js';
 import { readPackageFacts } from '../support/package-root.js';
 import { registerBench } from './bench/command.js';
 import { registerChat } from './chat/command.js';
+import { registerConformance } from './conformance.js';
 import { registerConvertSpine } from './convert-spine-int8.js';
 import { registerCoordinate } from './coordinate/command.js';
 import { registerDoctor } from './doctor.js';
@@ -36,6 +37,7 @@ for (const register of [
   registerTokenize,
   registerBench,
   registerDoctor,
+  registerConformance,
   registerUpgrade,
   registerUpstreamCommands,
 ]) {

@@ -3,6 +3,7 @@ import { Command, Option } from 'commander';
 import { UserError } from '../../support/errors.js';
 import { collect, integerIn, numberIn } from '../common/arguments.js';
 import { addArmFlags } from './arms.js';
+import { registerBenchDownload } from './download.js';
 import { registerBenchDrafting, registerBenchDSpark } from './drafting.js';
 import { registerBenchDrives } from './drives.js';
 import { registerBenchKernels } from './kernels.js';
@@ -23,6 +24,7 @@ const SUBCOMMANDS = [
   registerBenchDrafting,
   registerBenchDSpark,
   registerBenchOpen,
+  registerBenchDownload,
 ];
 
 function addModelFlags(bench: Command): Command {
