@@ -1,9 +1,9 @@
 // Starts an engine on a model source: what the commands, the server and the library generate with.
 import { assemble, type Assembly } from './assembly.js';
+import { EngineLoop } from './engine-loop.js';
 import { describePlan } from './memory/describe.js';
 import { MINIATURE_NOTICE, type ModelSource } from './model-source.js';
 import { checkRequest } from './request.js';
-import { Scheduler } from './scheduler.js';
 import { Sequence } from './sequence.js';
 import type { Engine, EngineInfo, EngineOptions } from './types.js';
 
@@ -31,12 +31,12 @@ function describe(
 
 function engineOf(source: ModelSource, assembly: Assembly, info: EngineInfo, closeParts: () => Promise<void>): Engine {
   const { pipeline, plan, supply, counters, events } = assembly;
-  const scheduler = new Scheduler(pipeline, plan, counters);
+  const loop = new EngineLoop(pipeline, plan, counters);
   const limits = { context: plan.context, stopIds: source.stopIds };
   let sequences = 0;
   let closing: Promise<void> | undefined;
   events.on('layer', () => {
-    const progress = scheduler.prefillProgress();
+    const progress = loop.prefillProgress();
     if (progress) events.emit('prefill', progress);
   });
   return {
@@ -44,7 +44,7 @@ function engineOf(source: ModelSource, assembly: Assembly, info: EngineInfo, clo
     events,
     generate(request) {
       checkRequest(request, info.vocabulary, plan.context);
-      return new Sequence(sequences++, request, limits, (sequence) => scheduler.submit(sequence));
+      return new Sequence(sequences++, request, limits, (sequence) => loop.submit(sequence));
     },
     status() {
       const total = plan.ringSlots + plan.ramCacheSlots;
@@ -52,14 +52,14 @@ function engineOf(source: ModelSource, assembly: Assembly, info: EngineInfo, clo
       return {
         counters: { ...counters },
         drives: supply.drives(),
-        activeSequences: scheduler.activeSequences,
-        prefill: scheduler.prefillProgress(),
+        activeSequences: loop.activeSequences,
+        prefill: loop.prefillProgress(),
         slots: { total, cached, busy: Math.max(0, total - cached - supply.freeSlots()) },
         memory: plan.uses,
         savedStates: pipeline.states.usage(),
       };
     },
-    close: () => (closing ??= scheduler.close().finally(closeParts)),
+    close: () => (closing ??= loop.close().finally(closeParts)),
   };
 }
 
@@ -69,7 +69,7 @@ export async function startEngine(source: ModelSource, options: EngineOptions): 
   async function closeParts(): Promise<void> {
     for (const part of parts.reverse()) await part.close();
   }
-  // Held back so that a failure to start is the only line that the user sees.
+  // Warnings are held back, so that a failure to start is the only line that the user sees.
   let held: string[] | undefined = source.checkpoint.isMiniature ? [MINIATURE_NOTICE] : [];
   try {
     const assembly = await assemble({

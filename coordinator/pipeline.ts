@@ -1,6 +1,8 @@
-// The loaded model with its drives, cache and saved states: all that the scheduler runs passes on.
+// The loaded model with its drives, cache and saved states. It makes the engine loop's calls to the device, and loads
+// the model again after the device has failed.
 import type { EventEmitter } from 'node:events';
 import type { Routes } from '../gpu-worker/models/k3/pass.js';
+import type { Snapshot } from '../gpu-worker/models/k3/sequence-state.js';
 import type { LandingBoard } from '../gpu-worker/experts/landing-board.js';
 import type { SampledToken } from '../gpu-worker/sampling/sample.js';
 import { messageOf, UserError } from '../support/errors.js';
@@ -38,40 +40,36 @@ export class Pipeline {
   drafting: Drafting | undefined;
   /** False from a device failure until the next sequence has had the model loaded again. */
   isLoaded = true;
-  /** How far the pass in progress has come. */
+  /** How far the pass in progress has come, from 0 to 1. */
   passFraction = 0;
   private vramCacheSlots = 0;
   private passRows = 1;
-  /** By open sequence, the positions that it has or is about to have. */
+  /** For each open sequence, the positions that it has or is about to have. */
   private readonly lengths = new Map<number, number>();
 
   constructor(private readonly parts: PipelineParts) {
     ({ experts: this.experts, states: this.states, drafting: this.drafting } = parts);
   }
 
-  /** Resumes from the longest saved prefix of `prompt`, and returns its length. */
-  async openSequence(id: number, prompt: readonly number[]): Promise<number> {
+  /** Opens a sequence that will soon have `length` positions, empty or from a saved state. */
+  async openSequence(id: number, length: number, from?: Snapshot): Promise<void> {
     if (!this.isLoaded) await this.reload();
-    this.lengths.set(id, prompt.length);
+    this.lengths.set(id, length);
     await this.fitVramCache();
-    return this.states.withLongestPrefix(prompt, (from) => this.parts.gpu.k3.openSequence(id, from));
+    await this.parts.gpu.k3.openSequence(id, from);
   }
 
-  /** Saves its state first, if that followed from `consumedIds`. */
-  async closeSequence(id: number, consumedIds: readonly number[]): Promise<void> {
-    const { k3 } = this.parts.gpu;
-    const state = this.isLoaded ? this.states.reserve(consumedIds) : undefined;
-    if (state) {
-      await k3.saveSequence(id, state.snapshot).then(
-        () => this.states.publish(state),
-        () => this.states.discard(state),
-      );
-    }
+  saveSequence(id: number, to: Snapshot): Promise<void> {
+    return this.parts.gpu.k3.saveSequence(id, to);
+  }
+
+  async closeSequence(id: number): Promise<void> {
     // Should the device have failed, the next pass finds out.
-    await k3.closeSequence(id).catch(() => undefined);
+    await this.parts.gpu.k3.closeSequence(id).catch(() => undefined);
     this.lengths.delete(id);
   }
 
+  /** Keeps the first `rows` speculative rows of the sequence's last pass. */
   commitRows(id: number, rows: number): Promise<void> {
     return this.parts.gpu.k3.commit(id, rows);
   }

@@ -9,7 +9,7 @@ export type { FinishReason, ToolCall };
 export interface ReplyOptions {
   /** `text` continues a plain prompt; `chat` reads an assistant's turn. */
   readonly format: 'text' | 'chat';
-  /** The rendered chat prompt's. */
+  /** Whether the chat prompt ends inside the `think` element. */
   readonly thinking?: boolean;
   /** The reply ends before the first of these in its content. Reasoning is not searched. */
   readonly stop?: readonly string[];
@@ -58,7 +58,7 @@ function chatReader(tokenizer: Tokenizer, { thinking = false, singleToolCall }: 
   };
 }
 
-/** One item a token. When the reply ends before the generation does, as at a stop string, the generation is stopped. */
+/** Yields one item for each token. When the reply ends before the generation does, as at a stop string, the generation is stopped. */
 export async function* streamReply(
   generation: AsyncIterable<GeneratedToken> | Iterable<GeneratedToken>,
   tokenizer: Tokenizer,

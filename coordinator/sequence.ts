@@ -25,14 +25,17 @@ export class Sequence implements Generation {
   consumed = 0;
   /** How many of `ids` are to be prefilled, and how many of those a saved state spared. */
   prefill: { readonly length: number; from: number };
-  /** Prefix lengths still to be saved, ascending. */
-  savePoints: number[] = [];
+  /** True once it has generated its last token. */
   isFinished = false;
+  /** True from `pause` until it is admitted again. */
+  isPaused = false;
   private readonly maxLength: number;
   private readonly cancellation = new AbortController();
   private readonly unread: GeneratedToken[] = [];
   private wakeReader: (() => void) | undefined;
-  private lastTick = 0;
+  private isRead = false;
+  /** When the time that `stats` has yet to count began. */
+  private uncountedSince: number | undefined;
 
   constructor(
     readonly id: number,
@@ -48,7 +51,7 @@ export class Sequence implements Generation {
     this.rule = { temperature, topP, seed, logprobs };
   }
 
-  /** Aborted once nobody wants more of it, or it has failed. */
+  /** Aborted once the caller has left, or the sequence has failed. */
   get signal(): AbortSignal {
     return this.cancellation.signal;
   }
@@ -66,29 +69,38 @@ export class Sequence implements Generation {
     return this.maxLength - this.ids.length;
   }
 
-  /** For when the device's state is lost: all of its tokens so far become a prompt. It goes on with the same bits. */
-  startOver(): void {
+  /** Gives up its state on the device. All its tokens so far become a prompt, from which it goes on with the same bits. */
+  pause(): void {
+    this.isPaused = true;
+  }
+
+  beginAdmission(): void {
+    this.uncountedSince ??= performance.now();
+    this.isPaused = false;
     this.prefill = { length: this.ids.length, from: 0 };
     this.consumed = 0;
   }
 
-  startClock(): void {
-    this.lastTick = performance.now();
+  /** Notes that a saved state has supplied the first `restored` tokens. */
+  resumeFrom(restored: number): void {
+    this.consumed = this.prefill.from = restored;
+    if (this.stats.passes === 0) this.stats.cachedTokens = restored;
   }
 
-  /** Emits K3's choices up to a stop token or the length limit, and returns how many that was. */
-  accept(choices: readonly SampledToken[]): number {
+  /**
+   * Takes the result of a pass that ran `rows` of its tokens, drafts apart. It emits K3's `tokens` up to a stop token or
+   * the length limit, and returns how many that was.
+   */
+  advance(rows: number, tokens: readonly SampledToken[]): number {
     const now = performance.now();
-    this.stats[this.isDecoding ? 'decodeSeconds' : 'prefillSeconds'] += (now - this.lastTick) / 1000;
-    this.lastTick = now;
+    this.stats[this.isDecoding ? 'decodeSeconds' : 'prefillSeconds'] += (now - (this.uncountedSince ?? now)) / 1000;
+    this.uncountedSince = now;
+    this.stats.passes++;
+    this.consumed += rows;
     const before = this.ids.length;
-    for (const choice of choices) {
-      this.ids.push(choice.id);
-      const stops = !this.request.ignoreStop && this.limits.stopIds.includes(choice.id);
-      this.isFinished = stops || this.room === 0;
-      this.unread.push(this.isFinished ? { ...choice, finish: stops ? 'stop' : 'length' } : choice);
-      if (this.isFinished) break;
-    }
+    if (this.consumed < before) return 0;
+    for (const token of tokens) if (!this.isFinished) this.emit(token);
+    this.consumed = this.ids.length - 1;
     this.wakeReader?.();
     return this.ids.length - before;
   }
@@ -101,11 +113,11 @@ export class Sequence implements Generation {
   async *[Symbol.asyncIterator](): AsyncGenerator<GeneratedToken> {
     const { signal } = this.request;
     signal?.throwIfAborted();
-    if (this.lastTick > 0) throw new Error('a generation can be read only once');
+    if (this.isRead) throw new Error('a generation can be read only once');
+    this.isRead = true;
     const onAbort = (): void => this.fail(signal?.reason);
     signal?.addEventListener('abort', onAbort);
     try {
-      this.startClock();
       this.submit(this);
       for (;;) {
         signal?.throwIfAborted();
@@ -119,5 +131,12 @@ export class Sequence implements Generation {
       signal?.removeEventListener('abort', onAbort);
       this.fail(new Error('the caller has left'));
     }
+  }
+
+  private emit(token: SampledToken): void {
+    this.ids.push(token.id);
+    const stops = !this.request.ignoreStop && this.limits.stopIds.includes(token.id);
+    this.isFinished = stops || this.room === 0;
+    this.unread.push(this.isFinished ? { ...token, finish: stops ? 'stop' : 'length' } : token);
   }
 }

@@ -38,9 +38,9 @@ export interface EngineStatus {
   readonly drives: readonly DriveStatus[];
   readonly activeSequences: number;
   readonly prefill: PrefillProgress | undefined;
-  /** `busy` slots are held by the pass or by reads, so an idle engine has none. */
+  /** The slab slots, each the room for one expert. `busy` ones are held by the pass or by reads, so an idle engine has none. */
   readonly slots: { readonly total: number; readonly cached: number; readonly busy: number };
-  /** As planned. */
+  /** What the memory plan set aside for each use. */
   readonly memory: readonly MemoryUse[];
   readonly savedStates: { readonly count: number; readonly bytes: number };
 }
@@ -50,7 +50,7 @@ export interface LayerReport {
   readonly rows: number;
   /** Experts that had to come from the drives. */
   readonly reads: number;
-  /** From the routes to the last read's end; 0 with no reads. */
+  /** The time from knowing the routes to the end of the last read; 0 with no reads. */
   readonly barrierSeconds: number;
   /** An index into `drives`: the one that finished last. */
   readonly lastDrive: number | undefined;
@@ -58,7 +58,7 @@ export interface LayerReport {
 }
 
 export interface EngineEvents {
-  /** After each routed layer. */
+  /** Emitted after each routed layer. */
   layer: [LayerReport];
   read: [DriveRead];
   prefill: [PrefillProgress];

@@ -19,7 +19,7 @@ export interface EngineOptions {
   readonly spine?: 'bf16' | 'int8';
   readonly ramGb?: number;
   readonly vramGb?: number;
-  /** All expert caching; 0 is off. */
+  /** The memory for cached experts, in VRAM and RAM together; 0 is off. */
   readonly cacheGb?: number;
   readonly prefetch?: boolean;
   /** Positions per sequence, prompt and answer together. */
@@ -31,7 +31,7 @@ export interface EngineOptions {
   readonly parallel?: number;
   /** Keeps states in memory, so that a prompt resumes from its longest saved prefix. */
   readonly reuseState?: boolean;
-  /** Keeps them on disk too. */
+  /** Keeps saved states in this folder too. */
   readonly stateDir?: string;
   /** The most that `stateDir` holds (default 20). */
   readonly stateDirGb?: number;
@@ -82,7 +82,7 @@ export interface GenerationStats {
 
 /** Leaving the loop, or the request's signal, stops the work within a layer. The signal's reason is thrown. */
 export interface Generation extends AsyncIterable<GeneratedToken> {
-  /** Live; final once the iteration ends. */
+  /** The figures change as it runs, and are final once the iteration ends. */
   readonly stats: Readonly<GenerationStats>;
 }
 

@@ -37,7 +37,7 @@ export class K3Session {
     this.runner?.device?.resizeCache(slots);
   }
 
-  /** How many experts `attendAndRoute` may be given to upload. A streamed spine leaves the link no idle time. */
+  /** How many experts `attendAndRoute` may be given to upload. None with a streamed spine, which keeps PCIe busy. */
   measureStagingRoom(): number {
     return this.model.weights.isResident ? (this.runner?.device?.measureStagingRoom() ?? 0) : 0;
   }
@@ -87,7 +87,7 @@ export class K3Session {
   prepareExperts(layer: number): Promise<void> {
     return this.step(async (pass) => {
       await pass.prepareExperts(layer);
-      if (this.runner?.device) stayAwake(); // The layer's orders are on their way.
+      if (this.runner?.device) stayAwake(); // The coordinator is about to say which experts this layer needs.
     });
   }
 
@@ -107,12 +107,12 @@ export class K3Session {
     });
   }
 
-  /** Gives no choices if a damaged expert may have had a part in them. The pass's sequences are then of no more use. */
+  /** Gives no tokens if a damaged expert may have had a part in them. The pass's sequences are then of no more use. */
   finishPass(): Promise<Map<number, SampledToken[]> | undefined> {
     return this.step((pass) => {
-      const choices = this.runner?.device?.takeDamage() ? undefined : pass.finish();
+      const sampled = this.runner?.device?.takeDamage() ? undefined : pass.finish();
       this.endPass();
-      return choices;
+      return sampled;
     });
   }
 

@@ -1,9 +1,9 @@
 // An engine with its parts showing, for benchmarks and tests that time or replace the drafters.
 import { assemble } from '../../coordinator/assembly.js';
+import { EngineLoop } from '../../coordinator/engine-loop.js';
 import { Gpu } from '../../coordinator/gpu.js';
 import type { ModelSource } from '../../coordinator/model-source.js';
 import type { Pipeline } from '../../coordinator/pipeline.js';
-import { Scheduler } from '../../coordinator/scheduler.js';
 import { Sequence } from '../../coordinator/sequence.js';
 import type { EngineOptions, GenerationRequest, GenerationStats } from '../../coordinator/types.js';
 
@@ -28,12 +28,12 @@ export async function withPipeline<Result>(
       onWarning: options.onWarning ?? console.error,
       own: (part) => (parts.push(part), part),
     });
-    const scheduler = new Scheduler(pipeline, plan, counters);
-    parts.push(scheduler);
+    const loop = new EngineLoop(pipeline, plan, counters);
+    parts.push(loop);
     let sequences = 0;
     async function generate(request: GenerationRequest): ReturnType<OpenPipeline['generate']> {
       const limits = { context: plan.context, stopIds: [] };
-      const sequence = new Sequence(sequences++, request, limits, (ready) => scheduler.submit(ready));
+      const sequence = new Sequence(sequences++, request, limits, (ready) => loop.submit(ready));
       const ids: number[] = [];
       for await (const { id } of sequence) ids.push(id);
       return { ids, stats: sequence.stats };

@@ -26,5 +26,5 @@ export function oneOf<const Choice extends string>(choices: readonly Choice[]): 
   };
 }
 
-/** For a flag that may be repeated. */
+/** Gathers the values of a flag that may be repeated. */
 export const collect = (value: string, earlier: readonly string[] = []): string[] => [...earlier, value];

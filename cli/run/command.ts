@@ -4,7 +4,7 @@ import { integerIn } from '../common/arguments.js';
 import { addEngineFlags, addSamplingFlags, reasoningEffortOption } from '../common/engine-flags.js';
 import type { RunFlags } from './output.js';
 
-/** Commas or spaces between them, and brackets around them as `tokenize` prints. */
+/** The ids may have commas or spaces between them, and the brackets around them that `tokenize` prints. */
 function parseIds(text: string): number[] {
   const words = text
     .replace(/^\s*\[(.*)\]\s*$/s, '$1')

@@ -74,7 +74,7 @@ function textPrinter(): { print(item: ReplyItem): void; end(): void } {
 }
 
 export async function runOnce(flags: RunFlags): Promise<void> {
-  // All that can be refused without the weights is, before minutes are spent loading them.
+  // Bad input is refused here, before minutes are spent loading the weights.
   const { root } = resolveInstall(flags);
   const { vocabulary } = readConfig(root);
   const tokenizer = Tokenizer.open(root);

@@ -11,7 +11,7 @@ import type { Drafter, Drafting, DraftTarget, PassCost } from './types.js';
 
 /** No row is cheap enough to be worth verifying a less likely draft. */
 const LEAST_CHANCE = 0.1;
-/** The share of the time that drafting models may spend while none of them is paying its way. */
+/** The share of the time that drafting models may spend while none of them is saving any. */
 const PROBING_SHARE = 0.01;
 
 export interface ControllerOptions {
@@ -19,11 +19,12 @@ export interface ControllerOptions {
   /** Verify `maxWidth` drafts whenever there are that many, whatever they cost. */
   readonly isForced: boolean;
   readonly onWarning: (message: string) => void;
-  /** In seconds. */
+  /** The time in seconds. */
   readonly clock: () => number;
 }
 
-interface Member {
+/** A drafter, with what has been learnt of its cost and its accuracy. */
+interface DrafterRecord {
   readonly drafter: Drafter;
   readonly timeBudget: DraftTimeBudget;
   readonly calibrations: Readonly<Record<'greedy' | 'sampled', Calibration>>;
@@ -31,15 +32,16 @@ interface Member {
 
 /** A proposal for the positions from `start` on, of which `scored` have been compared with K3's tokens. */
 interface DraftProposal extends Proposal {
-  readonly member: Member;
+  readonly record: DrafterRecord;
   readonly calibration: Calibration;
   readonly start: number;
   scored: number;
 }
 
+/** How many of a proposal's drafts to verify, and what that promises. */
 interface Offer {
   readonly width: number;
-  /** Expected from the pass. */
+  /** The tokens that the pass is expected to yield. */
   readonly tokens: number;
   readonly speedup: number;
 }
@@ -57,28 +59,28 @@ function bestOffer({ confidences, calibration }: DraftProposal, costs: readonly 
   return best;
 }
 
-/** Returns whether any of it is still to be scored. */
-function score(bet: DraftProposal, history: readonly number[]): boolean {
-  for (; bet.scored < bet.ids.length; bet.scored++) {
-    if (bet.start + bet.scored >= history.length) return true;
-    const wasRight = bet.ids[bet.scored] === history[bet.start + bet.scored];
-    bet.calibration.record(bet.confidences[bet.scored], wasRight);
+/** Compares the drafts with what K3 went on to write. Returns whether any are still to be compared. */
+function score(proposal: DraftProposal, history: readonly number[]): boolean {
+  for (; proposal.scored < proposal.ids.length; proposal.scored++) {
+    if (proposal.start + proposal.scored >= history.length) return true;
+    const wasRight = proposal.ids[proposal.scored] === history[proposal.start + proposal.scored];
+    proposal.calibration.record(proposal.confidences[proposal.scored], wasRight);
     if (!wasRight) break;
   }
   return false;
 }
 
 export class DraftController implements Drafting {
-  private members: Member[];
+  private records: DrafterRecord[];
   private readonly sequences = new Map<number, { readonly cacheIndex: number; proposals: DraftProposal[] }>();
-  /** By the number of sequences in a pass, over rows per sequence. */
+  /** For each number of sequences in a pass, its cost by the rows per sequence. */
   private readonly curves = new Map<number, CostCurve>();
 
   constructor(
     drafters: readonly Drafter[],
     private readonly options: ControllerOptions,
   ) {
-    this.members = drafters.map((drafter) => ({
+    this.records = drafters.map((drafter) => ({
       drafter,
       timeBudget: new DraftTimeBudget(),
       calibrations: { greedy: new Calibration(drafter.firstTrust), sampled: new Calibration(drafter.firstTrust) },
@@ -86,26 +88,30 @@ export class DraftController implements Drafting {
   }
 
   async propose(target: DraftTarget, limit: number): Promise<readonly number[]> {
-    const proposals = await this.collectBets(target, Math.min(limit, this.options.maxWidth));
+    const proposals = await this.collectProposals(target, Math.min(limit, this.options.maxWidth));
     if (proposals.length === 0) return [];
     const widest = Math.max(...proposals.map(({ ids }) => ids.length));
-    const costs = this.options.isForced ? new Array<number>(widest + 1).fill(1) : this.curve().hopefulCosts(widest);
-    const offers = proposals.map((bet) => ({ bet, ...bestOffer(bet, costs) })).sort((a, b) => b.speedup - a.speedup);
-    const [{ bet, width, tokens, speedup }] = offers;
-    // Only what it saves beyond the next best, so that a model which merely repeats the lookup goes to rest.
-    bet.member.timeBudget.earn((tokens * (1 / (offers.at(1) ?? NO_OFFER).speedup - 1 / speedup)) / this.sequences.size);
-    return this.options.isForced ? bet.ids : bet.ids.slice(0, width);
+    const costs = this.options.isForced ? new Array<number>(widest + 1).fill(1) : this.curve().optimisticCosts(widest);
+    const offers = proposals
+      .map((proposal) => ({ proposal, ...bestOffer(proposal, costs) }))
+      .sort((a, b) => b.speedup - a.speedup);
+    const [{ proposal, width, tokens, speedup }] = offers;
+    // A drafter earns only what it saves beyond the next best, so a model that merely repeats the lookup is rested.
+    proposal.record.timeBudget.earn(
+      (tokens * (1 / (offers.at(1) ?? NO_OFFER).speedup - 1 / speedup)) / this.sequences.size,
+    );
+    return this.options.isForced ? proposal.ids : proposal.ids.slice(0, width);
   }
 
   report({ id, ids }: DraftTarget): void {
     const sequence = this.sequences.get(id);
-    if (sequence) sequence.proposals = sequence.proposals.filter((bet) => score(bet, ids));
+    if (sequence) sequence.proposals = sequence.proposals.filter((proposal) => score(proposal, ids));
   }
 
   reportCost({ rows, sequences, seconds }: PassCost): void {
     const curve = this.curve(sequences);
     curve.record(rows / sequences, seconds);
-    const costly = this.members.filter(({ drafter }) => drafter.isCostly);
+    const costly = this.records.filter(({ drafter }) => drafter.isCostly);
     for (const { timeBudget } of costly)
       timeBudget.earn((PROBING_SHARE * seconds) / curve.plainSeconds / costly.length);
   }
@@ -114,12 +120,12 @@ export class DraftController implements Drafting {
     this.sequences.delete(id);
   }
 
-  private async collectBets(target: DraftTarget, drafts: number): Promise<DraftProposal[]> {
+  private async collectProposals(target: DraftTarget, drafts: number): Promise<DraftProposal[]> {
     const { isForced, clock, onWarning } = this.options;
     const sequence = this.sequenceOf(target);
     const proposals: DraftProposal[] = [];
-    for (const member of this.members.filter(({ timeBudget }) => isForced || timeBudget.isSolvent)) {
-      const { drafter, timeBudget, calibrations } = member;
+    for (const record of this.records.filter(({ timeBudget }) => isForced || timeBudget.hasTimeLeft)) {
+      const { drafter, timeBudget, calibrations } = record;
       const startedAt = clock();
       try {
         const proposal = await drafter.propose(target, sequence.cacheIndex, {
@@ -128,16 +134,16 @@ export class DraftController implements Drafting {
         });
         const calibration = calibrations[target.rule.temperature > 0 ? 'sampled' : 'greedy'];
         if (proposal.ids.length > 0)
-          proposals.push({ ...proposal, member, calibration, start: target.ids.length, scored: 0 });
+          proposals.push({ ...proposal, record, calibration, start: target.ids.length, scored: 0 });
       } catch (error) {
         onWarning(`${drafter.name} failed (${messageOf(error)}); going on without it`);
-        this.members = this.members.filter((other) => other !== member);
+        this.records = this.records.filter((other) => other !== record);
       }
       if (drafter.isCostly) timeBudget.pay((clock() - startedAt) / this.curve().plainSeconds);
     }
-    // One open bet a drafter: overlapping ones would count the same luck many times.
+    // Each drafter has one proposal being scored at a time: overlapping ones would count the same luck many times.
     sequence.proposals.push(
-      ...proposals.filter((bet) => !sequence.proposals.some(({ member }) => member === bet.member)),
+      ...proposals.filter((proposal) => !sequence.proposals.some(({ record }) => record === proposal.record)),
     );
     return proposals;
   }

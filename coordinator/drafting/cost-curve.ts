@@ -11,7 +11,7 @@ const FIRST_SLOPE = 0.74;
 const UNKNOWN = { level: 10, allSlopes: 0.2, slope: 0.12 };
 const DRIFT_PER_PASS = { level: 0.03, slope: 0.005 };
 const NOISE = 0.15;
-/** In standard deviations. A pass that stalled for some other reason must not bend the curve. */
+/** The largest error that is believed, in standard deviations. A pass that stalled for some other reason must not bend the curve. */
 const MAX_SURPRISE = 2.5;
 
 const dot = (a: readonly number[], b: readonly number[]): number => sum(a.map((value, i) => value * b[i]));
@@ -33,7 +33,7 @@ export class CostCurve {
     }),
   );
 
-  /** Of a pass with no drafts. */
+  /** The time of a plain pass, which is one with no drafts. */
   get plainSeconds(): number {
     return Math.exp(this.mean[0]);
   }
@@ -55,7 +55,7 @@ export class CostCurve {
    * The cost with 0 to `drafts` drafts, in plain passes. Each is a standard deviation on the cheap side, so that a width
    * which has not been measured lately gets tried.
    */
-  hopefulCosts(drafts: number): number[] {
+  optimisticCosts(drafts: number): number[] {
     const logs: number[] = [];
     for (let rows = 1; rows <= drafts + 1; rows++) {
       const features = featuresOf(rows);

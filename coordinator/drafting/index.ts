@@ -15,7 +15,7 @@ import { KIND_NAMES, type Drafter, type Drafting, type DraftSetup } from './type
 
 export type { Drafting, DraftSetup } from './types.js';
 
-/** Unless a width is forced. Each row on trial holds its inputs to every KDA layer, 14 MB for K3. */
+/** The most drafts in a round, unless a width is forced. Each speculative row keeps its inputs to every KDA layer, 14 MB for K3. */
 const MAX_CHOSEN_WIDTH = 31;
 
 /** Qwen is sure of its own text, not of K3's: published acceptance in chat is 40% at most. Scoring it is free. */

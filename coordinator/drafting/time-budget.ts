@@ -1,10 +1,11 @@
-// A drafting model pays for the time that it takes out of the time that it saves. Amounts are in plain passes.
+// The time that a drafting model may spend on proposals: what it saves is added, and what it takes is subtracted.
+// Amounts are in plain passes, which are passes with no drafts.
 
 /** What a drafter may lose in a bad stretch before it has to rest. */
 const MAX_BALANCE = 2;
 /** Enough for a quick drafter to show what it is worth. */
 const FIRST_BALANCE = 0.3;
-/** These run cold code, and the first comes before any pass has been timed. */
+/** The first proposals are not charged: they run cold code, and the very first comes before any pass has been timed. */
 const FREE_PROPOSALS = 2;
 
 export class DraftTimeBudget {
@@ -12,7 +13,7 @@ export class DraftTimeBudget {
   private proposals = 0;
   private usualCost = Infinity;
 
-  get isSolvent(): boolean {
+  get hasTimeLeft(): boolean {
     return this.balance >= 0;
   }
 

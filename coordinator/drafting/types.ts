@@ -22,7 +22,7 @@ export interface PassCost {
 export interface Drafting {
   /** At most `limit` ids within the vocabulary, to be verified in the next pass. Never rejects. */
   propose(target: DraftTarget, limit: number): Promise<readonly number[]>;
-  /** After each decoding pass; `target.ids` now ends with the tokens that it yielded. */
+  /** Called after each decoding pass; `target.ids` now ends with the tokens that it yielded. */
   report(target: DraftTarget, proposed: number, accepted: number): void;
   reportCost(cost: PassCost): void;
   forget(target: DraftTarget): void;
@@ -38,13 +38,13 @@ export interface DraftSetup {
 }
 
 export interface Drafter {
-  /** For warnings. */
+  /** What warnings call it. */
   readonly name: string;
-  /** Whether proposing takes time enough that the drafter has to earn it. */
+  /** Whether proposing is slow enough to be charged to a time budget. */
   readonly isCostly: boolean;
   /** Below 1 when its confidence is not an estimate of K3 agreeing. */
   readonly firstTrust?: number;
-  /** `slot` counts the sequences that are decoding from 0, and stays with its sequence. */
+  /** `cacheIndex` numbers the decoding sequences from 0, and stays the same for a sequence. */
   propose(target: DraftTarget, cacheIndex: number, limits: ProposalLimits): Proposal | Promise<Proposal>;
 }
 

@@ -1,3 +1,4 @@
+// Tells apart the saved states of different models and backends.
 import type { BackendChoice } from '../../gpu-worker/backend/device.js';
 import type { StateShape } from '../../gpu-worker/models/k3/state-shape.js';
 

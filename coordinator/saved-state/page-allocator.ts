@@ -12,7 +12,7 @@ export class PageAllocator implements PagePool {
   readonly pageBytes: number;
   readonly pagesPerSlab: number;
   private readonly total: number;
-  /** Handed out before untouched pages, which cost no memory yet. */
+  /** These are handed out before untouched pages, which cost no memory yet. */
   private readonly returned: number[] = [];
   private touched = 0;
 

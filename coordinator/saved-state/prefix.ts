@@ -1,3 +1,4 @@
+// Compares lists of token ids by how they begin.
 export function commonLength(a: ArrayLike<number>, b: ArrayLike<number>): number {
   const most = Math.min(a.length, b.length);
   let length = 0;

@@ -12,7 +12,7 @@ export const MAX_SAVED_STATES = 64;
 export interface SavedState {
   readonly ids: Uint32Array;
   readonly snapshot: Snapshot;
-  /** Who is reading its pages. */
+  /** How many restores and disk writes are reading its pages. It cannot be evicted until none is. */
   readers: number;
 }
 
@@ -51,7 +51,7 @@ export class StateStore {
     return state.ids.length;
   }
 
-  /** Pages for the state after `prefix`, unless it is saved already or there is no room. Publish or discard it. */
+  /** Takes pages for the state after `prefix`, unless it is saved already or has no room. Then publish or discard it. */
   reserve(prefix: ArrayLike<number>): SavedState | undefined {
     const bytes = stateBytes(this.shape, prefix.length);
     if (prefix.length === 0 || !this.pool.couldEverHold(bytes) || this.holds(prefix)) return undefined;

@@ -24,7 +24,7 @@ export class Arena {
     return tensor;
   }
 
-  /** Gives back whatever `work` takes. */
+  /** Frees the tensors that `work` took, once it returns. */
   scoped<Result>(work: () => Result): Result {
     const top = this.top;
     try {

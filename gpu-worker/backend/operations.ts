@@ -5,29 +5,10 @@ import type { Matrix } from '../weights/loader.js';
 
 export class Operations {
   constructor(
+    /** A `Recorder` stands in for it while recording. */
     public backend: Backend,
     readonly arena: Arena,
   ) {}
-
-  /** Holds back `work`'s calls of the backend, and returns a function that makes them. None of them may have a result. */
-  record(work: () => void): () => void {
-    const { backend } = this;
-    const methods = backend as unknown as Record<string, (...args: unknown[]) => void>;
-    const calls: [name: string, args: unknown[]][] = [];
-    const get =
-      (_: Backend, name: string) =>
-      (...args: unknown[]) =>
-        void calls.push([name, args]);
-    this.backend = new Proxy(backend, { get });
-    try {
-      work();
-    } finally {
-      this.backend = backend;
-    }
-    return () => {
-      for (const [name, args] of calls) methods[name](...args);
-    };
-  }
 
   project(x: Tensor, matrix: Matrix): Tensor {
     return this.projectInto(this.arena.take(x.rows, matrix.weights.rows), x, matrix);
@@ -42,13 +23,13 @@ export class Operations {
     this.backend.matmul(out, x, weights, scales, true);
   }
 
-  /** In place. */
+  /** Normalises `x` in place, and returns it. */
   normalize(x: Tensor, weight: Tensor, epsilon: number): Tensor {
     this.backend.rmsNorm(x, x, weight, epsilon);
     return x;
   }
 
-  /** In place of `b`. */
+  /** Writes the result over `b`, and returns it. */
   gate(kind: Elementwise, a: Tensor, b: Tensor, { gateCap, upCap } = { gateCap: 1, upCap: 1 }): Tensor {
     this.backend.elementwise(kind, b, a, b, gateCap, upCap);
     return b;

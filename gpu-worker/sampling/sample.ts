@@ -11,7 +11,7 @@ export interface ChoiceRule {
 }
 
 export interface TokenLogprobs {
-  /** K3's own, before temperature and top-p. */
+  /** The chosen token's log-probability as K3 gave it, before temperature and top-p. */
   readonly logprob: number;
   readonly topIds: readonly number[];
   readonly topLogprobs: readonly number[];
@@ -45,7 +45,7 @@ function exponentials(logits: Float32Array, peak: number, temperature: number): 
   return [weights, total];
 }
 
-/** Best first. Sorting only those that pass spares sorting the whole vocabulary. */
+/** The ids whose value is at least `least`, best first. Filtering first spares a sort of the whole vocabulary. */
 function rankAtLeast(values: Float32Array | Float64Array, least: number): number[] {
   const ids: number[] = [];
   for (let id = 0; id < values.length; id++) if (values[id] >= least) ids.push(id);

@@ -10,7 +10,7 @@ const part = fc.record({
   saves: fc.uniqueArray(fc.integer({ min: 1, max: 200 }), { maxLength: 4 }),
 });
 
-test('chunks cover each live row once, end runs at snapshots, and keep a trial whole', () => {
+test('chunks cover each live row once, end runs at snapshots, and keep speculative rows together', () => {
   const holds = (parts) => {
     let firstRow = 0;
     const segments = parts.flatMap(({ rows, length, isSpeculative, isDropped, saves }) => {

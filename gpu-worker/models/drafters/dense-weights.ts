@@ -10,7 +10,7 @@ import type { Matrix, WeightLoader } from '../../weights/loader.js';
 
 const CHUNK_BYTES = 16 << 20;
 
-/** Not used in place as K3's are: in DSpark's file a bias of two bytes leaves every matrix after it unaligned. */
+/** Matrices are copied, not used in place as K3's are: in DSpark's file a bias of two bytes leaves every matrix after it unaligned. */
 async function copyMatrix(
   backend: Backend,
   { file, offset, bytes, shape }: TensorLocation,
@@ -22,7 +22,7 @@ async function copyMatrix(
   return matrix(buffer, 0, shape[0], shape[1], ElementType.bf16);
 }
 
-/** Tensors by name, less `.weight`. */
+/** A model's tensors, named without their `.weight` suffix. */
 export class DenseWeights {
   private constructor(
     private readonly tensors: ReadonlyMap<string, Tensor>,
@@ -58,12 +58,12 @@ export class DenseWeights {
     return { weights: this.tensor(name), scales: null };
   }
 
-  /** In place. */
+  /** Normalises `x` in place. */
   normalize(ops: Operations, x: Tensor, name: string): Tensor {
     return ops.normalize(x, this.tensor(name), this.epsilon);
   }
 
-  /** Leaves `x` as it is. */
+  /** A normalised copy of `x`. */
   normalized(ops: Operations, x: Tensor, name: string): Tensor {
     const out = ops.arena.take(x.rows, x.cols);
     ops.backend.rmsNorm(out, x, this.tensor(name), this.epsilon);

@@ -1,3 +1,4 @@
+// What a drafter is asked for, and what it answers.
 /** A drafter's guess at the tokens after the anchor, which is the last token that K3 has chosen. */
 export interface Proposal {
   readonly ids: readonly number[];

@@ -30,7 +30,7 @@ export function yarnRotary(size: number, yarn: Yarn): Rotary {
   return { frequencies, gain: yarnGain(yarn, yarn.mscale) / yarnGain(yarn, yarn.mscale_all_dim) };
 }
 
-/** For `rows` rows from `position` on. */
+/** The cosines and sines for `rows` rows from `position` on. */
 export function uploadTurns(ops: Operations, { frequencies, gain }: Rotary, position: number, rows: number): Tensor {
   const pairs = frequencies.length;
   const turns = new Float32Array(rows * 2 * pairs);

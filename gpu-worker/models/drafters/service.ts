@@ -7,7 +7,7 @@ import type { Proposal, ProposalLimits } from './proposal.js';
 
 export interface ProposalOrder extends ProposalLimits {
   readonly sequence: number;
-  /** Below the number of sequences that run together, and no other live sequence's. */
+  /** Which of the drafter's caches to use. Each decoding sequence has its own, numbered from 0. */
   readonly cacheIndex: number;
   /** As much of the sequence's end as the drafter reads. The last id is the anchor. */
   readonly history: readonly number[];
@@ -60,7 +60,7 @@ export class DrafterService {
     this.tokenizer ??= Tokenizer.open(modelRoot);
     const bridge = new TextBridge(this.tokenizer, await openQwenTokenizer(checkpoint.folder));
     const qwen = await Qwen.load(this.model.backend, this.loader, checkpoint);
-    // A cache stays with its slot, so a conversation's next turn finds it filled.
+    // A cache outlives the sequence that used it, so a conversation's next turn finds it filled.
     const caches = Array.from({ length: sequences }, () => qwen.newCache());
     const propose: Propose = ({ cacheIndex, history, ...limits }) =>
       bridge.propose(history, limits, (prompt) => qwen.continuation(caches[cacheIndex], prompt));

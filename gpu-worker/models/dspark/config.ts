@@ -46,7 +46,7 @@ const dspark = z.object({
 });
 export type DSparkConfig = z.infer<typeof dspark>;
 
-/** It reads K3's embedding, head and hidden states, so it serves only the model that it was made for. */
+/** DSpark reads K3's embedding, head and hidden states, so it serves only the model that it was made for. */
 export function dsparkSchema({ hidden, vocabulary, attention }: K3Config): z.ZodType<DSparkConfig> {
   const same = (value: number) => z.literal(value, `it was made for another model; this one has ${value}`);
   return dspark.extend({
@@ -74,7 +74,7 @@ export const attentionShape = (config: DSparkConfig): K3Config['mla'] => ({
   valueSize: config.v_head_dim,
 });
 
-/** Less `embed_tokens`, which is a copy of K3's. */
+/** The tensors to load. They leave out `embed_tokens`, which is a copy of K3's. */
 export function dsparkTensors(config: DSparkConfig): Tensors {
   const { hidden_size: hidden, markov_rank: markovRank } = config;
   const layer = {

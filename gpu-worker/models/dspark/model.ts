@@ -23,7 +23,7 @@ interface Layer {
 }
 
 export interface DSparkProposal extends Proposal {
-  /** Of each draft. */
+  /** The logit of each draft. */
   readonly logits: readonly number[];
 }
 

@@ -1,3 +1,4 @@
+// The hooks through which a drafter, such as DSpark, reads K3's hidden states during a pass.
 import type { Tensor } from '../../backend/backend.js';
 import type { Operations } from '../../backend/operations.js';
 

@@ -1,4 +1,5 @@
-// Kimi Delta Attention. Its state cannot be rewound, so rows on trial run on a copy and are replayed if they stand.
+// Kimi Delta Attention. Its recurrent state cannot be rewound, so speculative rows run on a copy of it. A journal keeps
+// their inputs, and the accepted rows are replayed from there.
 import type { Tensor } from '../../backend/backend.js';
 import { matrix, sliceCols, sliceRows, splitHeads } from '../../backend/tensor.js';
 import type { Layer } from './layer.js';
@@ -9,7 +10,7 @@ import { CONV_TAPS, type StageMatrices } from './weights.js';
 
 const CONVOLVED = ['self_attn.q_proj', 'self_attn.k_proj', 'self_attn.v_proj'];
 
-/** Advances `memory` over `inputs`, whose rows hold q, k, v, forget and beta side by side. */
+/** Advances the recurrent state `memory` over `inputs`, whose rows hold q, k, v, forget and beta side by side. */
 function recur({ ops, config, core }: Layer, out: Tensor, inputs: Tensor, memory: Tensor): void {
   const { heads, headSize, convWidth, gateLowerBound } = config.kda;
   const width = heads * headSize;
@@ -46,10 +47,10 @@ function recurOverRun(layer: Layer, out: Tensor, inputs: Tensor, { segment, snap
     return;
   }
   ops.arena.scoped(() => {
-    const trial = ops.arena.take(1, memory.cols);
-    ops.backend.copy(trial, memory);
+    const copy = ops.arena.take(1, memory.cols);
+    ops.backend.copy(copy, memory);
     ops.backend.copy(segment.state.journalOf(stateIndex, inputs.rows), inputs);
-    recur(layer, out, inputs, trial);
+    recur(layer, out, inputs, copy);
   });
 }
 
@@ -73,7 +74,7 @@ export function deltaAttention(layer: Layer, weight: StageMatrices, x: Tensor, r
   return out;
 }
 
-/** Brings the layer's memory to where it stood after the first `rows` rows of the last trial. */
+/** Advances the layer's recurrent state over the first `rows` speculative rows of the last pass. */
 export function replayJournal(layer: Layer, state: SequenceState, rows: number): void {
   const { ops, config, stateIndex } = layer;
   ops.arena.scoped(() => {

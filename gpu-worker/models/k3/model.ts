@@ -18,12 +18,12 @@ import type { K3Weights } from './weights.js';
 export interface ModelLimits {
   readonly context: number;
   readonly chunkRows: number;
-  /** Held at all times. A wider pass has more only while it runs. */
+  /** The arena that is held at all times. A wider pass has a larger one only while it runs. */
   readonly workspaceBytes: number;
 }
 
 export class K3Model {
-  /** Set before the first sequence opens. */
+  /** Must be set before the first sequence opens, since its caches are part of each sequence's state. */
   drafter: HiddenStateDrafter | undefined;
   private readonly sequences = new Map<number, SequenceState>();
   private ops: Operations | undefined;
@@ -72,7 +72,7 @@ export class K3Model {
     return new Pass({ ops, config, weights, drafter, chunkRows, layers: this.layers(ops) }, segments);
   }
 
-  /** Makes the first `rows` rows of a sequence's last trial part of its state. No expert is read again. */
+  /** Makes the first `rows` speculative rows of the last pass part of the sequence's state. No expert is read again. */
   commit(id: number, rows: number): void {
     const state = this.sequence(id);
     for (const [index, layer] of this.layers(this.workspace()).entries()) {

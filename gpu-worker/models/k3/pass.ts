@@ -3,6 +3,7 @@ import type { K3Config } from '../../../model/types.js';
 import { sum } from '../../../support/units.js';
 import { Elementwise, type ExpertJob, type Tensor } from '../../backend/backend.js';
 import type { Operations } from '../../backend/operations.js';
+import { Recorder } from '../../backend/recorder.js';
 import type { SampledToken } from '../../sampling/sample.js';
 import { sliceHeads, sliceRows, splitHeads } from '../../backend/tensor.js';
 import type { HiddenStateDrafter } from './hidden-state-drafter.js';
@@ -36,7 +37,7 @@ export class Pass {
   private readonly ops: Operations;
   private readonly config: K3Config;
   private chunks: Chunk[];
-  /** [rows, slots, hidden]: the banked blocks, then the running sum. */
+  /** [rows, entries, hidden]: the outputs of the finished blocks of layers, then the running sum of the current one. */
   private readonly depth: Tensor;
   private blocks = 0;
   private readonly mlpInput: Tensor;
@@ -46,7 +47,9 @@ export class Pass {
   private readonly expertOutputs: Tensor;
   private readonly features: Tensor;
   private mlp: StageMatrices | undefined;
-  private recorded: (() => void) | undefined;
+  private readonly recorder: Recorder;
+  /** Whether a replay has queued the next layer's attention and routing already. */
+  private isNextLayerQueued = false;
 
   constructor(
     private readonly setting: PassSetting,
@@ -56,6 +59,7 @@ export class Pass {
     const rows = sum(segments.map(({ ids }) => ids.length));
     this.ops = ops;
     this.config = config;
+    this.recorder = new Recorder(ops);
     this.chunks = divideRows(segments, chunkRows);
     this.depth = splitHeads(ops.arena.take(rows, depthEntries(config) * config.hidden), depthEntries(config));
     this.mlpInput = ops.arena.take(rows, config.hidden);
@@ -86,9 +90,7 @@ export class Pass {
   }
 
   async attendAndRoute(index: number): Promise<void> {
-    const isQueued = this.recorded !== undefined;
-    this.recorded = undefined;
-    if (isQueued) return;
+    if (this.isNextLayerQueued) return;
     this.attend(index, await this.setting.weights.acquire(index, 'attention'));
     this.route(index);
   }
@@ -98,7 +100,7 @@ export class Pass {
     return { ids: new Int32Array(values.buffer, 0, values.length / 2), shares: values.subarray(values.length / 2) };
   }
 
-  /** All of the routed half that needs no routed expert. It runs while they are being read. */
+  /** Runs the latent projection and the shared experts, which need no routed expert, while those are being read. */
   async prepareExperts(index: number): Promise<void> {
     const weight = (this.mlp = await this.setting.weights.acquire(index, 'mlp'));
     this.eachChunk((chunk) => {
@@ -108,7 +110,7 @@ export class Pass {
     });
   }
 
-  /** What layer `index` would choose for the first chunk's rows, were the state so far its input. */
+  /** The look-ahead: the experts that layer `index` would choose for the first chunk, given the hidden state so far. */
   guessRoutes(index: number): Int32Array {
     const { ops, config } = this;
     const chunk = this.chunks[0];
@@ -126,14 +128,14 @@ export class Pass {
   }
 
   /**
-   * Works out the calls from `index`'s last expert to the next layer's routes while there is time, since the drives will
-   * be waiting for them. Saving a state and streaming weights cannot be held back, so such passes go without.
+   * Records the calls from layer `index`'s last expert to the next layer's routes; backend/recorder.ts says why. Saving a
+   * state and streaming weights cannot be recorded, so a layer that does either runs as usual.
    */
   recordWhatFollows(index: number): void {
-    if (this.recorded || this.segments.some(({ snapshots }) => snapshots.length > 0)) return;
+    if (this.recorder.hasRecording || this.segments.some(({ snapshots }) => snapshots.length > 0)) return;
     const weight = this.setting.weights.resident(index + 1, 'attention');
     if (!weight) return;
-    this.recorded = this.ops.record(() => {
+    this.recorder.record(() => {
       this.sumExperts(index);
       this.attend(index + 1, weight);
       this.route(index + 1);
@@ -141,27 +143,27 @@ export class Pass {
   }
 
   finishExperts(index: number): void {
-    if (this.recorded) this.recorded();
-    else this.sumExperts(index);
+    this.isNextLayerQueued = this.recorder.replay();
+    if (!this.isNextLayerQueued) this.sumExperts(index);
   }
 
   /**
-   * Per sequence, K3's token after its last certain row, and after each draft that it agrees with.
-   * No token means that the logits were not finite.
+   * Per sequence, K3's token after the last row that is not a draft, and after each draft that it agrees with.
+   * An empty list means that the logits were not finite.
    */
   finish(): Map<number, SampledToken[]> {
     this.appendDrafterEntries();
     const logits = this.outputLogits();
     const { vocabulary } = this.config;
     let row = 0;
-    const choices = new Map<number, SampledToken[]>();
+    const sampled = new Map<number, SampledToken[]>();
     for (const segment of this.segments) {
-      choices.set(segment.sequence, verify(segment, logits.subarray(row * vocabulary), vocabulary));
+      sampled.set(segment.sequence, verify(segment, logits.subarray(row * vocabulary), vocabulary));
       row += segment.drafts + 1;
       for (const snapshot of segment.snapshots) segment.state.saveCaches(snapshot);
       if (segment.drafts === 0) segment.state.length += segment.ids.length;
     }
-    return choices;
+    return sampled;
   }
 
   private attend(index: number, weight: StageMatrices): void {
@@ -261,7 +263,7 @@ export class Pass {
     });
   }
 
-  /** For each segment's last certain row and its drafts. */
+  /** The logits of each segment's last row before its drafts, and of the drafts. */
   private outputLogits(): Float32Array {
     const { ops, config } = this;
     const { mixQuery, norm, head } = this.setting.weights.output;

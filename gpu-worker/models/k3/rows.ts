@@ -2,7 +2,7 @@
 import type { ChoiceRule } from '../../sampling/sample.js';
 import type { SequenceState, Snapshot } from './sequence-state.js';
 
-/** One sequence's part in a pass. */
+/** A segment is one sequence's rows in a pass. This is how the coordinator describes it. */
 export interface SegmentOrder {
   readonly sequence: number;
   readonly ids: readonly number[];
@@ -21,11 +21,11 @@ export interface Segment extends SegmentOrder {
 /** Consecutive rows of one segment, within a chunk. */
 export interface Run {
   readonly segment: Segment;
-  /** Counted from the chunk's first row. */
+  /** The run's first row, counted from the chunk's first. */
   readonly row: number;
   readonly rows: number;
   readonly position: number;
-  /** To be saved after this run. */
+  /** The state to save after this run. */
   readonly snapshot?: Snapshot;
 }
 
@@ -35,7 +35,7 @@ export interface Chunk {
   readonly runs: Run[];
 }
 
-/** Runs end at snapshots, and rows on trial stay in one run. A dropped segment leaves a gap between chunks. */
+/** Runs end at snapshots, and a segment's speculative rows stay in one run. A dropped segment leaves a gap between chunks. */
 export function divideRows(segments: readonly Segment[], chunkRows: number): Chunk[] {
   const chunks: Chunk[] = [];
   for (const segment of segments) {

@@ -12,7 +12,7 @@ export interface Snapshot {
 }
 
 export class SequenceState {
-  /** Positions consumed for good. Cache entries beyond it mean nothing. */
+  /** The positions that are committed. Cache entries beyond it mean nothing. */
   length = 0;
   /** [kdaLayers, 1, kdaFloats] */
   private readonly kda: Tensor;
@@ -38,7 +38,7 @@ export class SequenceState {
     return sliceRows(this.caches[index], 0, positions);
   }
 
-  /** A drafter's caches. */
+  /** The last `count` caches, which are a drafter's. */
   lastCaches(count: number, positions: number): Tensor[] {
     return this.caches.slice(-count).map((cache) => sliceRows(cache, 0, positions));
   }
@@ -56,7 +56,7 @@ export class SequenceState {
     }
   }
 
-  /** Room for the KDA inputs of `rows` rows on trial, kept until it is known how many of them stand. */
+  /** Makes room for the KDA inputs of `rows` speculative rows, which are kept until the accepted ones are known. */
   openJournal(rows: number, inputFloats: number): void {
     const needed = rows * Math.max(1, this.shape.kdaLayers);
     if (this.journal && this.journal.rows >= needed) return;
@@ -66,11 +66,11 @@ export class SequenceState {
   }
 
   journalOf(kdaIndex: number, rows: number): Tensor {
-    if (!this.journal) throw new Error('no rows are on trial');
+    if (!this.journal) throw new Error('there are no speculative rows');
     return sliceRows(this.journal, (kdaIndex * this.journal.rows) / this.shape.kdaLayers, rows);
   }
 
-  /** Call when that layer has consumed exactly the snapshot's positions. */
+  /** Call this when that KDA layer has consumed exactly the snapshot's positions. */
   saveKda(index: number, { pages }: Snapshot): void {
     this.transfer('read', this.kdaMemory(index), pages, 4 * index * this.shape.kdaFloats);
   }

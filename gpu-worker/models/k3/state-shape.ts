@@ -6,7 +6,7 @@ export interface StateShape {
   readonly kdaLayers: number;
   /** Per KDA layer: the recurrent state, then the convolution's last rows of q, k and v side by side. */
   readonly kdaFloats: number;
-  /** Floats per position: one cache per MLA layer, then those of a drafter that follows K3. */
+  /** Floats per position: one cache per MLA layer, then those of a hidden-state drafter. */
   readonly cacheWidths: readonly number[];
 }
 

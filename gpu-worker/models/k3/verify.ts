@@ -1,7 +1,8 @@
+// Checks a segment's drafts against the tokens that K3 itself chooses.
 import { choose, type SampledToken } from '../../sampling/sample.js';
 import type { Segment } from './rows.js';
 
-/** K3's tokens for a segment's last rows, up to the first that is not the draft after it. */
+/** K3's tokens for a segment's last rows, up to and including the first that differs from the draft in its place. */
 export function verify(
   { ids, drafts, rule, state }: Segment,
   logits: Float32Array,

@@ -31,7 +31,7 @@ export const qwenSchema = z
   );
 export type QwenConfig = z.infer<typeof qwenSchema>;
 
-/** Per sequence. */
+/** The size of one sequence's cache. */
 export const qwenCacheBytes = (config: QwenConfig): number =>
   4 * QWEN_WINDOW * 2 * config.num_hidden_layers * config.num_key_value_heads * config.head_dim;
 

@@ -27,7 +27,7 @@ interface Guess {
   isFinished: boolean;
 }
 
-/** Without a last character that is cut short. */
+/** Decodes `bytes`, leaving out a last character that is cut short. */
 const wholeCharacters = (bytes: Uint8Array): string =>
   new TextDecoder('utf-8', { ignoreBOM: true }).decode(bytes, { stream: true });
 

@@ -96,7 +96,7 @@ test('the cost curve finds a row’s cost while the level drifts and passes stal
     const rows = [1, 2, 4, 8][pass % 4];
     curve.record(rows, 0.99 ** pass * SPINE_BOUND(rows) * (pass % 41 === 0 ? 30 : 1));
   }
-  expect(curve.hopefulCosts(7)[7]).toBeCloseTo(SPINE_BOUND(8), 0.7);
+  expect(curve.optimisticCosts(7)[7]).toBeCloseTo(SPINE_BOUND(8), 0.7);
 });
 
 describe('lookup', () => {

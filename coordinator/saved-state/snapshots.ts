@@ -1,0 +1,60 @@
+// Moves sequences' states between the device and the store: a sequence opens from its longest saved prefix, and is
+// saved at a few points of its prompt and when it closes.
+import type { Snapshot } from '../../gpu-worker/models/k3/sequence-state.js';
+import type { Pipeline } from '../pipeline.js';
+import type { Sequence } from '../sequence.js';
+import { chooseSavePoints } from './save-points.js';
+import type { SavedState } from './store.js';
+
+export class Snapshots {
+  /** The prefix lengths of each sequence's prompt that are worth saving, ascending. */
+  private readonly savePoints = new WeakMap<Sequence, readonly number[]>();
+  /** The states that the pass in progress is filling. They are published only if it ends well. */
+  private readonly reserved = new Map<Sequence, readonly SavedState[]>();
+
+  constructor(private readonly pipeline: Pipeline) {}
+
+  /** Opens the sequence on the device, and returns how many of its tokens a saved state covered. */
+  async openFromLongestPrefix(sequence: Sequence): Promise<number> {
+    const { pipeline } = this;
+    const { id, ids } = sequence;
+    const restored = await pipeline.states.withLongestPrefix(ids, (from) =>
+      pipeline.openSequence(id, ids.length, from),
+    );
+    this.savePoints.set(sequence, chooseSavePoints(sequence, restored, pipeline.states.longestOverlap(ids)));
+    return restored;
+  }
+
+  /** Room for the save points that lie within the sequence's next `rows` rows, shortest first. */
+  reserveAlong(sequence: Sequence, rows: number): Snapshot[] {
+    const { ids, consumed } = sequence;
+    const states = (this.savePoints.get(sequence) ?? [])
+      .filter((length) => length > consumed && length <= consumed + rows)
+      .flatMap((length) => this.pipeline.states.reserve(ids.slice(0, length)) ?? []);
+    this.reserved.set(sequence, states);
+    return states.map(({ snapshot }) => snapshot);
+  }
+
+  settleReserved(sequence: Sequence, areFilled: boolean): void {
+    for (const state of this.reserved.get(sequence) ?? []) {
+      if (areFilled) this.pipeline.states.publish(state);
+      else this.pipeline.states.discard(state);
+    }
+    this.reserved.delete(sequence);
+  }
+
+  discardReserved(): void {
+    for (const sequence of this.reserved.keys()) this.settleReserved(sequence, false);
+  }
+
+  /** Saves the state as it stands on the device. Never rejects: a state that is not saved costs only time. */
+  async saveConsumed({ id, ids, consumed }: Sequence): Promise<void> {
+    const { pipeline } = this;
+    const state = pipeline.isLoaded ? pipeline.states.reserve(ids.slice(0, consumed)) : undefined;
+    if (!state) return;
+    await pipeline.saveSequence(id, state.snapshot).then(
+      () => pipeline.states.publish(state),
+      () => pipeline.states.discard(state),
+    );
+  }
+}
