@@ -1,17 +1,8 @@
 import { readFileSync, rmSync, truncateSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from '@jest/globals';
-import { copyModel, hasCuda, randomIds } from '../helpers/engine.js';
-import {
-  deltafin,
-  K3_MINI,
-  K3_ODD,
-  readVectors,
-  runJson,
-  scratchFolder,
-  startDeltafin,
-  testIf,
-} from '../helpers/product.js';
+import { copyModel, hasCuda, randomIds, sharedDeltafin, sharedRunJson } from '../helpers/engine.js';
+import { deltafin, K3_MINI, K3_ODD, readVectors, scratchFolder, startDeltafin, testIf } from '../helpers/product.js';
 
 const vector = (name) => readVectors('k3-mini').find((candidate) => candidate.name === name);
 const SHARD = 'model-00003-of-000008.safetensors';
@@ -30,7 +21,7 @@ test('a chat answer goes to stdout, and the thinking and the notices to stderr',
 test('--json gives ids with the stop token, text, log-probabilities and reads', async () => {
   const { request, prompt_ids, greedy_ids, top_ids } = vector('no thinking');
   const flags = ['--chat', '--reasoning-effort', 'none', '--logprobs', '5', '--prefetch', 'off'];
-  const result = await runJson([...flags, '--prompt', request.messages[0].content]);
+  const result = await sharedRunJson([...flags, '--prompt', request.messages[0].content]);
   expect(result).toMatchObject({ prompt_ids, ids: greedy_ids, top_ids, finish_reason: 'stop' });
   expect(result.text).toBe('The capital of Peru is Lima.');
   const { expert_reads, expert_bytes_read, drives, prefill_seconds, decode_seconds } = result.stats;
@@ -42,7 +33,7 @@ test('--json gives ids with the stop token, text, log-probabilities and reads', 
 test('a prefill reads each expert that it needs once per layer, even with no cache', async () => {
   const trace = join(scratchFolder(), 'trace.jsonl');
   const flags = ['--prompt-ids', randomIds(600).join(), '--max-new', '1', '--cache-gb', '0', '--router-trace', trace];
-  const { stats } = await runJson(flags, { env: { DELTAFIN_ROOT: K3_ODD } });
+  const { stats } = await sharedRunJson(flags, { env: { DELTAFIN_ROOT: K3_ODD } });
   const lines = readFileSync(trace, 'utf8')
     .trim()
     .split('\n')
@@ -53,8 +44,20 @@ test('a prefill reads each expert that it needs once per layer, even with no cac
 
 test('a seed repeats a sample, and another seed changes it', async () => {
   const sample = async (seed) =>
-    (await runJson(['--model-root', K3_ODD, '--prompt', 'e', '--max-new', '8', '--temperature', '1', '--seed', seed]))
-      .ids;
+    (
+      await sharedRunJson([
+        '--model-root',
+        K3_ODD,
+        '--prompt',
+        'e',
+        '--max-new',
+        '8',
+        '--temperature',
+        '1',
+        '--seed',
+        seed,
+      ])
+    ).ids;
   const [first, again, other] = [await sample('1'), await sample('1'), await sample('2')];
   expect(again).toEqual(first);
   expect(other).not.toEqual(first);
@@ -70,15 +73,16 @@ test('Ctrl-C ends a prefill that would take hours, and exits 0', async () => {
   expect(JSON.parse(stdout)).toMatchObject({ ids: [], finish_reason: 'interrupted' });
 });
 
-async function expectOneLine(args, cause) {
-  const { code, stdout, stderr } = await deltafin(['run', ...args]);
+async function expectOneLine(args, cause, start = sharedDeltafin) {
+  const { code, stdout, stderr } = await start(['run', ...args]);
   expect(stderr).toMatch(/^deltafin: .*\n$/);
   expect(stderr).toMatch(cause);
   expect([code, stdout]).toEqual([1, '']);
 }
 
+test('empty stdin is refused in one line', () => expectOneLine([], /prompt is empty/, deltafin));
+
 test.each([
-  [[], /prompt is empty/],
   [['--chat', '--prompt', ' '], /prompt is empty/],
   [['--prompt-ids', '1,2048'], /2048 is out of range/],
   [['--prompt-ids', '1,x'], /--prompt-ids/],
@@ -90,7 +94,7 @@ test.each([
   [['--prompt', 'a', '--router-trace', '/no/such/folder/trace'], /router trace/],
   [['--prompt-ids', '1,2,3', '--context', '3'], /no room in the context/],
   [['--prompt', 'a', '--model-root', '/no/such/model'], /no\/such\/model/],
-])('%j is refused in one line', expectOneLine);
+])('%j is refused in one line', (args, cause) => expectOneLine(args, cause));
 
 testIf(!hasCuda(), 'this host has a CUDA device')('--device cuda is an error without a GPU', () =>
   expectOneLine(['--prompt', 'a', '--device', 'cuda'], /cannot use --device cuda/),

@@ -4,8 +4,9 @@ import { join } from 'node:path';
 import { expect, test } from '@jest/globals';
 import { FLAG_VARIABLES, RETIRED_COMMANDS, RETIRED_FLAGS, RETIRED_VARIABLES } from '../../cli/upstream/names.js';
 import { packageRoot } from '../../support/package-root.js';
+import { sharedDeltafin } from '../helpers/engine.js';
 import { deltafin, scratchFolder } from '../helpers/product.js';
-import { expectOneLine, startHub, succeeded, userOf } from '../helpers/setup.js';
+import { expectOneLine, startHub, succeeded } from '../helpers/setup.js';
 
 const PROMPT = ['--prompt', 'The capital of France is', '--max-new', '1'];
 
@@ -28,8 +29,8 @@ test('with no command it runs, reads upstream’s variables, and says which flag
 });
 
 test('a flag outranks its variable, and a bad variable is named', async () => {
-  expectOneLine(await deltafin(PROMPT, { env: { K3_DEV: 'tpu' } }), /K3_DEV=tpu is invalid/);
-  await succeeded(deltafin([...PROMPT, '--device', 'cpu'], { env: { K3_DEV: 'tpu' } }));
+  expectOneLine(await sharedDeltafin(PROMPT, { env: { K3_DEV: 'tpu' } }), /K3_DEV=tpu is invalid/);
+  await succeeded(sharedDeltafin([...PROMPT, '--device', 'cpu'], { env: { K3_DEV: 'tpu' } }));
 });
 
 test.each([
@@ -40,7 +41,7 @@ test.each([
   ['setup-dspark --destination somewhere', /--draft-model/],
   ['rnu', /unknown command/],
 ])('deltafin %s names its replacement in one line', async (line, advice) => {
-  expectOneLine(await userOf(await startHub()).run(...line.split(' ')), advice);
+  expectOneLine(await sharedDeltafin(line.split(' '), { env: { HF_ENDPOINT: (await startHub()).endpoint } }), advice);
 });
 
 test('the docs name everything that is mapped', () => {

@@ -1,12 +1,12 @@
 // Aborting, failing and closing, through the library and the engine.
 import { expect, test } from '@jest/globals';
-import { copyModel, inProduct, randomIds } from '../helpers/engine.js';
+import { copyModel, inProduct, inSharedProduct, randomIds } from '../helpers/engine.js';
 import { K3_ODD, readVectors } from '../helpers/product.js';
 
 const [FIRST] = readVectors('k3-odd');
 
 test('the library answers a chat, aborts, goes on, and closes', async () => {
-  const result = await inProduct(async ({ load, collect }) => {
+  const result = await inSharedProduct(async ({ load, collect }) => {
     const model = await (await load('index.js')).openModel({ onWarning: () => {} });
     const messages = [{ role: 'user', content: 'What is the capital of Peru?' }];
     const stop = new AbortController();
@@ -40,7 +40,7 @@ test('the library answers a chat, aborts, goes on, and closes', async () => {
 });
 
 test.each([1, 2])('a request that leaves mid-prefill is gone within a layer, with %i in the pass', async (parallel) => {
-  const result = await inProduct(
+  const result = await inSharedProduct(
     ({ input, withEngine, collect }) =>
       withEngine(input.options, async (engine) => {
         const stop = new AbortController();
@@ -66,7 +66,7 @@ test.each([1, 2])('a request that leaves mid-prefill is gone within a layer, wit
 });
 
 test('NaN fails its request, and neither the cache nor a saved state carries it to the next', async () => {
-  const result = await inProduct(
+  const result = await inSharedProduct(
     async ({ input, load, withEngine, collect }) => {
       const { readFileSync, writeFileSync } = await import('node:fs');
       const checkpoint = await (await load('model/checkpoint.js')).openCheckpoint(input.modelRoot);

@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import { beforeAll, expect, test } from '@jest/globals';
 import { readState, readStateHeader } from '../../coordinator/saved-state/state-file.js';
 import { packageRoot } from '../../support/package-root.js';
-import { inProduct, randomIds } from '../helpers/engine.js';
+import { inSharedProduct, randomIds } from '../helpers/engine.js';
 import { K3_MINI, K3_ODD, scratchFolder } from '../helpers/product.js';
 
 const [A, B, C] = [1, 2, 3].map((seed) => randomIds(20, seed));
@@ -11,7 +11,7 @@ const AB = { promptIds: [...A, ...B, 7], boundaries: [20, 40] };
 const AC = { promptIds: [...A, ...C, 7], boundaries: [20, 40] };
 
 const converse = (options, requests) =>
-  inProduct(
+  inSharedProduct(
     async ({ input, withEngine, collect }) => {
       const warnings = [];
       const turns = await withEngine({ ...input.options, onWarning: (line) => warnings.push(line) }, async (engine) => {

@@ -4,8 +4,8 @@ import { describe, expect, test } from '@jest/globals';
 import { packageRoot } from '../../support/package-root.js';
 import { readSafetensorsHeader } from '../../model/safetensors.js';
 import { loadAddon } from '../../support/addons.js';
-import { hasCuda, inProduct } from '../helpers/engine.js';
-import { K3_MINI, K3_ODD, readVectors, runJson, scratchFolder, testIf } from '../helpers/product.js';
+import { hasCuda, inSharedProduct, sharedRunJson } from '../helpers/engine.js';
+import { K3_MINI, K3_ODD, readVectors, scratchFolder, testIf } from '../helpers/product.js';
 
 const MODELS = [
   { name: 'k3-odd', modelRoot: K3_ODD, tolerance: 1e-3 },
@@ -14,7 +14,7 @@ const MODELS = [
 
 async function expectVectors({ name, modelRoot, tolerance }, device, env = {}) {
   const vectors = readVectors(name);
-  const answers = await inProduct(
+  const answers = await inSharedProduct(
     ({ input, withEngine, collect }) =>
       withEngine(input.options, async (engine) => {
         const results = [];
@@ -57,7 +57,7 @@ test('the router trace has the reference’s routes, in upstream’s format', as
     return [...new Float32Array(Uint8Array.from(readFileSync(file).subarray(offset, offset + bytes)).buffer)];
   };
   const trace = join(scratchFolder(), 'trace.jsonl');
-  await runJson([
+  await sharedRunJson([
     '--model-root',
     K3_ODD,
     '--prompt-ids',

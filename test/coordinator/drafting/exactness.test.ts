@@ -1,6 +1,6 @@
 // Drafts change how long an answer takes, and not one bit of it.
 import { beforeAll, expect, test } from '@jest/globals';
-import { inProduct } from '../../helpers/engine.js';
+import { inSharedProduct } from '../../helpers/engine.js';
 import { drafterWith, DSPARK_MINI, QWEN_MINI } from '../../helpers/model.js';
 import { K3_MINI, K3_ODD, readVectors } from '../../helpers/product.js';
 import { startServer, user } from '../../helpers/server.js';
@@ -16,7 +16,7 @@ const REQUESTS = [
 
 /** For each of `arms`: every request's tokens, and the engine's counters. */
 const answer = (arms, requests = REQUESTS, modelRoot = K3_MINI) =>
-  inProduct(
+  inSharedProduct(
     async ({ input, withEngine, collect }) => {
       const results = [];
       for (const arm of input.arms) {
@@ -47,12 +47,36 @@ test.each([
   ['qwen', QWEN_MINI, [1, 9]],
   ['ngram', undefined, [2, 63]],
 ])('%s at fixed widths', async (draft, draftModel, widths) => {
-  for (const { tokens, draftsProposed, draftsAccepted, warnings } of await answer(
-    widths.map((draftWidth) => ({ draft, draftModel, draftWidth })),
-  )) {
-    expect([tokens, warnings]).toEqual([plain.tokens, []]);
-    expect(draftsAccepted).toBeGreaterThan(0);
-    expect(draftsAccepted).toBeLessThan(draftsProposed);
+  const { rounds, warnings } = await inSharedProduct(
+    async ({ input: { options, requests, widths }, load, withEngine, collect }) => {
+      // One engine serves every width: it is opened at the widest, and each round's limit is lowered.
+      const { prototype } = (await load('coordinator/drafting/controller.js')).DraftController;
+      const { propose } = prototype;
+      const [rounds, warnings] = [[], []];
+      await withEngine({ ...options, onWarning: (line) => warnings.push(line) }, async (engine) => {
+        for (const width of widths) {
+          prototype.propose = function (target, limit) {
+            return propose.call(this, target, Math.min(limit, width));
+          };
+          const generations = requests.map((request) => engine.generate(request));
+          const tokens = await Promise.all(generations.map(collect));
+          const total = (name) => generations.reduce((count, { stats }) => count + stats[name], 0);
+          rounds.push({ tokens, proposed: total('draftsProposed'), accepted: total('draftsAccepted') });
+        }
+      }).finally(() => (prototype.propose = propose));
+      return { rounds, warnings: warnings.filter((line) => line.includes('without')) };
+    },
+    {
+      options: { modelRoot: K3_MINI, threads: 1, draft, draftModel, draftWidth: widths.at(-1) },
+      requests: REQUESTS,
+      widths,
+    },
+  );
+  expect(warnings).toEqual([]);
+  for (const { tokens, proposed, accepted } of rounds) {
+    expect(tokens).toEqual(plain.tokens);
+    expect(accepted).toBeGreaterThan(0);
+    expect(accepted).toBeLessThan(proposed);
   }
 });
 
@@ -108,7 +132,7 @@ test('rollback is exact on the model in which any slip shows', async () => {
 });
 
 test('a saved state brings DSpark’s cache with it', async () => {
-  const [first, second] = await inProduct(
+  const [first, second] = await inSharedProduct(
     ({ input: { options, promptIds }, withEngine, collect }) =>
       withEngine(options, async (engine) => {
         const runs = [];

@@ -4,9 +4,9 @@ import { beforeEach, expect, test } from '@jest/globals';
 import { findDrafters } from '../../../coordinator/drafting/index.js';
 import { openCheckpoint } from '../../../model/checkpoint.js';
 import { findDraftModels } from '../../../setup/open/drafters.js';
-import { copyModel, inProduct } from '../../helpers/engine.js';
+import { copyModel, inProduct, sharedDeltafin, sharedRunJson } from '../../helpers/engine.js';
 import { DSPARK_MINI, editJson, QWEN_MINI } from '../../helpers/model.js';
-import { deltafin, K3_MINI, K3_ODD, readVectors, runJson, scratchFolder } from '../../helpers/product.js';
+import { K3_MINI, K3_ODD, readVectors, scratchFolder } from '../../helpers/product.js';
 
 const [FRANCE] = readVectors('k3-mini');
 const RUN = ['--prompt', FRANCE.prompt, '--max-new', '17', '--threads', '1'];
@@ -16,7 +16,7 @@ test('drafters beside the model, or in deltafin’s home, are found on their own
   cpSync(DSPARK_MINI, join(root, 'k3-draft-dspark'), { recursive: true });
   cpSync(QWEN_MINI, join(home, 'k3-draft-qwen3-0.6b-base'), { recursive: true });
   for (const draft of ['auto', 'qwen']) {
-    const { ids, stats } = await runJson([...RUN, '--model-root', root, '--draft', draft, '--draft-width', '4'], {
+    const { ids, stats } = await sharedRunJson([...RUN, '--model-root', root, '--draft', draft, '--draft-width', '4'], {
       env: { DELTAFIN_HOME: home },
     });
     expect(ids).toEqual(FRANCE.greedy_ids);
@@ -28,7 +28,9 @@ test('drafters beside the model, or in deltafin’s home, are found on their own
 test('another model’s drafter in deltafin’s home is passed over in silence', async () => {
   const home = scratchFolder();
   cpSync(DSPARK_MINI, join(home, 'k3-draft-dspark'), { recursive: true });
-  const { code, stderr } = await deltafin(['run', ...RUN, '--model-root', K3_ODD], { env: { DELTAFIN_HOME: home } });
+  const { code, stderr } = await sharedDeltafin(['run', ...RUN, '--model-root', K3_ODD], {
+    env: { DELTAFIN_HOME: home },
+  });
   expect([code, stderr]).toEqual([0, expect.not.stringContaining('drafter')]);
 });
 
@@ -43,7 +45,7 @@ test.each([
     },
   ],
 ])('K3 goes on alone after the warning "%s"', async (warning, flags) => {
-  const { code, stdout, stderr } = await deltafin(['run', '--json', ...RUN, ...flags()]);
+  const { code, stdout, stderr } = await sharedDeltafin(['run', '--json', ...RUN, ...flags()]);
   expect([code, stderr]).toEqual([0, expect.stringContaining(warning)]);
   expect(JSON.parse(stdout)).toMatchObject({ ids: FRANCE.greedy_ids, stats: { drafts_proposed: 0 } });
 });

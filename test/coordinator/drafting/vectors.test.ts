@@ -1,6 +1,6 @@
 // A drafter's mistake shows only as low acceptance, so its numbers are checked against the references'.
 import { describe, expect } from '@jest/globals';
-import { hasCuda, inProduct } from '../../helpers/engine.js';
+import { hasCuda, inSharedProduct } from '../../helpers/engine.js';
 import { DSPARK_MINI, QWEN_MINI } from '../../helpers/model.js';
 import { K3_MINI, readVectors, testIf } from '../../helpers/product.js';
 
@@ -14,7 +14,7 @@ describe.each([
 
   testHere('DSpark drafts as the reference does, after a prefill and after verified rounds', async () => {
     const vectors = readVectors('dspark-mini');
-    const proposals = await inProduct(
+    const proposals = await inSharedProduct(
       async ({ input: { options, vectors }, load }) => {
         const { withPipeline } = await load('bench/drafting/pipeline.js');
         const { openModelSource } = await load('setup/open/model-source.js');
@@ -28,7 +28,7 @@ describe.each([
             for (const verified of [0, 3]) {
               const propose = () =>
                 gpu.drafters.propose(0, { sequence: 0, cacheIndex: 0, history: [anchor], drafts: 7, leastChance: 0 });
-              await pipeline.openSequence(0, context);
+              await pipeline.openSequence(0, context.length);
               await pass(context.slice(0, context.length - verified), 0);
               if (verified) {
                 await propose();
@@ -36,7 +36,7 @@ describe.each([
                 await pipeline.commitRows(0, verified);
               }
               results.push(await propose());
-              await pipeline.closeSequence(0, []);
+              await pipeline.closeSequence(0);
             }
           }
           return results;
@@ -56,14 +56,14 @@ describe.each([
 
   testHere('Qwen continues as Transformers does, whatever its cache held before', async () => {
     const vectors = readVectors('qwen3-mini');
-    const { answers, long } = await inProduct(
+    const { answers, long } = await inSharedProduct(
       async ({ input: { device, folder, vectors }, load }) => {
         const modules = [
-          'device',
+          'backend/device',
           'weights/loader',
-          'drafters/qwen',
-          'drafters/checkpoint',
-          '../drive-workers/range-reader',
+          'models/qwen/model',
+          'models/drafters/checkpoint',
+          '../drive-workers/sources/range-reader',
         ];
         const { openBackend, WeightLoader, Qwen, openDrafterCheckpoint, RangeReader } = Object.assign(
           {},
