@@ -1,3 +1,4 @@
+// The `convert-spine-int8` command.
 import { Option, type Command } from 'commander';
 import { deltafinHome } from '../support/home.js';
 import { formatBytes } from '../support/units.js';

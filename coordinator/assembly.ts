@@ -1,4 +1,4 @@
-// Starts the threads and joins them into a pipeline.
+// Starts the GPU worker and the drive workers, and joins them with the cache and the saved states into a pipeline.
 import { EventEmitter } from 'node:events';
 import { availableParallelism } from 'node:os';
 import { MAX_ALIGNED_BYTES } from '../drive-workers/slabs/aligned-memory.js';
@@ -35,9 +35,9 @@ export interface Surroundings {
 }
 
 const DEFAULT_STATE_DIR_GB = 20;
-/** The rest of the ring stays free for demand reads and their retries. */
+/** Of the slab slots for reads. The rest stay free for demand reads and their retries. */
 const PREFETCH_SHARE_OF_RING = 0.5;
-/** With fewer, threads that poll would hold up those that have work. */
+/** With fewer cores, threads that poll would hold up those that have work. */
 const CORES_FOR_POLLING = 12;
 
 const zeroCounters = (): EngineCounters => ({

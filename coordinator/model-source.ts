@@ -9,7 +9,7 @@ import type { EngineOptions } from './types.js';
 /** setup/open/ makes one from an install, and a benchmark can make its own. */
 export interface ModelSource {
   readonly checkpoint: Checkpoint;
-  /** The checkpoint's own, or its int8 form. */
+  /** The checkpoint's own spine, or its int8 form. */
   readonly spine: Spine;
   readonly stopIds: readonly number[];
   readonly experts: ExpertSources;
@@ -19,7 +19,7 @@ export interface ModelSource {
     options: EngineOptions,
     onWarning: (message: string) => void,
   ) => Promise<DrafterCheckpoint[]>;
-  /** In place of those that the options name. */
+  /** Replaces the drafters that the options name. */
   readonly drafters?: DraftSetup;
   /** Sees, and may change, each layer's routes before any expert is fetched. */
   readonly onRoutes?: (layer: number, routes: Routes) => void;

@@ -1,4 +1,4 @@
-// The GPU worker's one lifelong task: it opens the device, loads K3 and answers the coordinator.
+// The GPU worker's entry point: it opens the device, loads K3 and answers the coordinator's calls.
 import type { MessagePort } from 'node:worker_threads';
 import { RangeReader } from '../drive-workers/sources/range-reader.js';
 import type { K3Config, Spine } from '../model/types.js';
@@ -19,7 +19,7 @@ export interface DeviceReport extends BackendInfo {
 }
 
 export class DeviceService {
-  /** What `load` made, by the name that the coordinator calls it. */
+  /** The services that `load` made, by the names that the coordinator's calls give. */
   readonly services = new Map<string, object>();
   private backend: Backend | undefined;
   private weights: K3Weights | undefined;
@@ -27,7 +27,7 @@ export class DeviceService {
 
   constructor(private readonly notify: (notice: Notice) => void) {}
 
-  /** Calling it again starts afresh, as after a device failure. */
+  /** Closes any device that is open first, so that it also recovers from a device failure. */
   async open(choice: BackendChoice): Promise<DeviceReport> {
     await this.unload();
     this.backend = openBackend(choice);

@@ -1,3 +1,4 @@
+// Where the bundled model lies, and how its copies are recognised.
 import { join } from 'node:path';
 import { packageRoot } from '../support/package-root.js';
 

@@ -18,7 +18,7 @@ const IDENTITY_SAMPLE_BYTES = 4096;
 const IDENTITY_TENSORS =
   /(\.gate\.weight|e_score_correction_bias|o_proj\.weight|embed_tokens\.weight|lm_head\.weight)$/;
 
-/** One headerless file per tensor, and the experts somewhere else. */
+/** Opens an install that has one headerless file for each spine tensor, and its experts somewhere else. */
 function openResident(folder: string, config: K3Config): ShardWeights {
   const spine = new Map<string, TensorLocation>();
   for (const [name, spec] of spineTensors(config)) {
@@ -44,7 +44,7 @@ async function openWeights(folder: string, config: K3Config): Promise<ShardWeigh
   }
 }
 
-/** A tail that is not zero means one decay rate per channel, which is another model. */
+/** Values in the padding of `A_log` would mean one decay rate per channel, which is another model. */
 async function checkDecayRates(spine: Spine, heads: number): Promise<void> {
   for (const [name, { file, offset, bytes }] of spine) {
     if (!name.endsWith('.A_log')) continue;

@@ -81,7 +81,7 @@ type TextConfig = z.infer<typeof textConfig>;
 
 const releaseConfig = z.object({ model_type: only('kimi_k3'), text_config: textConfig });
 
-/** What is wrong among fields that are each right alone. */
+/** Describes the first conflict among fields that are each valid alone. */
 function contradiction(text: TextConfig): string | undefined {
   const layers = text.num_hidden_layers;
   const listed = [...text.linear_attn_config.kda_layers, ...text.linear_attn_config.full_attn_layers];

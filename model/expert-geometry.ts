@@ -1,3 +1,4 @@
+// The number and sizes of a model's routed experts, and of the blocks that they are stored and read in.
 import type { K3Config } from './types.js';
 
 /** Three matrices (w1, w2, w3), each 16 blocks of packed weights and then one of scales. */

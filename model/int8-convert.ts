@@ -18,7 +18,7 @@ export interface Int8Options {
   readonly fallbackFolder: string;
   /** False converts again what is already there. */
   readonly resume?: boolean;
-  /** In bytes of BF16. */
+  /** Progress counts bytes of the BF16 source. */
   readonly onProgress?: (done: number, total: number) => void;
 }
 
@@ -30,7 +30,7 @@ export interface Int8Result {
   readonly bytes: number;
 }
 
-/** The package and the Hugging Face cache are managed by others. */
+/** The package's folder and the Hugging Face cache are managed by other tools, so nothing is written there. */
 async function mayWriteIn(root: string): Promise<boolean> {
   if (root === bundledModelRoot || basename(dirname(root)) === 'snapshots') return false;
   return access(root, constants.W_OK).then(

@@ -91,7 +91,7 @@ export async function readSafetensorsHeader(file: string): Promise<SafetensorsHe
   return header;
 }
 
-/** `stored`, once it is known to be what `expected` says. */
+/** Returns `stored`, or throws if its type, shape or size is not the one expected. */
 export function checkTensor(name: string, stored: StoredTensor, expected: TensorSpec): TensorLocation {
   const { file, dtype, shape, bytes } = stored;
   if (

@@ -23,7 +23,7 @@ export function readSpecialSpellings(folder: string): Map<number, string> {
   return new Map(Object.entries(listed.added_tokens_decoder).map(([id, { content }]) => [Number(id), content]));
 }
 
-/** The release's files disagree on the end token, and stopping on `[EOS]` alone makes a chat run on. So take all. */
+/** The release's files disagree on the end token, and stopping on `[EOS]` alone makes a chat run on. So all of them count. */
 export function readStopIds(root: string): number[] {
   const folder = metadataFolder(root);
   const named = ['generation_config.json', 'config.json']

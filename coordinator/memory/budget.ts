@@ -1,13 +1,13 @@
+// The account of one kind of memory, from which the memory plan takes its claims.
 import { UserError } from '../../support/errors.js';
 import type { MemoryUse } from '../status.js';
 import { formatBytes, sum } from '../../support/units.js';
 
-/** The context, the ring and the saved states take up to this share of whatever is added to a budget. */
+/** The context, the read slots and the saved states take up to this share of whatever is added to a budget. */
 const GROWING_SHARE = 0.2;
-/** Sizes are shown to three digits, and must not round down. */
+/** The size that a refusal suggests is shown to three digits, and must not be rounded down. */
 const ROUNDING = 1.005;
 
-/** One kind of memory, and what has been promised of it so far. */
 export class Budget {
   readonly uses: MemoryUse[] = [];
 

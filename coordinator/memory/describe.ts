@@ -1,4 +1,4 @@
-// The memory plan in words.
+// Words the memory plan for the user: its summary, and its warnings.
 import type { ExpertGeometry } from '../../model/expert-geometry.js';
 import type { MemoryUse } from '../status.js';
 import { formatBytes } from '../../support/units.js';

@@ -16,11 +16,11 @@ import type { EngineOptions } from '../types.js';
 import { Budget } from './budget.js';
 import { bytesOf, fitSpine, layersByPriority } from './spine-fit.js';
 
-/** What drafting adds. */
+/** The memory that drafting needs. */
 export interface DraftNeeds {
   /** Device memory for the drafters' weights and own caches. */
   readonly bytes: number;
-  /** The `cacheWidths` of a drafter that follows K3. */
+  /** The `cacheWidths` of a drafter that reads K3's hidden states. */
   readonly drafterCacheWidths: readonly number[];
   /** The most drafts in one round. */
   readonly maxWidth: number;
@@ -64,10 +64,10 @@ export interface MemoryPlan {
 const GB = 1e9;
 /** Node, its threads, the tokenizer and a backend's scratch; a GPU's driver and staging take more. */
 const RUNTIME_BYTES = { shared: 0.35 * GB, discrete: 1.2 * GB };
-/** What a process that is larger than that at the start still adds. */
+/** What the runtime still grows by, in a process that already exceeds RUNTIME_BYTES. */
 const GROWTH_BYTES = 0.15 * GB;
 const DEVICE_SCRATCH_BYTES = 1 * GB;
-/** Shares of a budget. */
+/** The share of a budget that each of these claims gets by default. */
 const SHARE = { ofFreeRam: 0.9, context: 0.05, ring: 0.05, widePass: 0.1, savedStates: 0.1 };
 const DEFAULT_CONTEXT = { least: 4096, most: 262_144, step: 1024 };
 const RING_SLOTS = { least: 8, most: 256 };

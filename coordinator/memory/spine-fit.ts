@@ -1,4 +1,4 @@
-// How many of the spine's layers fit in a tier, beside the slots that stream the others through it.
+// Works out which of the spine's layers fit in one kind of memory, beside the streaming buffers for the others.
 import { stageGroups, type LayerLayout } from '../../gpu-worker/models/k3/spine-layout.js';
 import { weightBufferBytes } from '../../gpu-worker/weights/buffers.js';
 import { sum } from '../../support/units.js';
@@ -12,7 +12,7 @@ export interface LayerSize {
 export interface SpineFit {
   readonly kept: readonly LayerSize[];
   readonly streamed: readonly LayerSize[];
-  /** The kept layers and the slots. More than the room only if even the least does not fit. */
+  /** Of the kept layers and the streaming buffers. It exceeds the room only if the buffers alone do. */
   readonly bytes: number;
 }
 
@@ -22,8 +22,8 @@ export const bytesOf = (layers: readonly LayerSize[]): number =>
   sum(layers.map(({ attention, mlp }) => attention + mlp));
 
 /**
- * In the order that they are kept. Dense layers come first, since streaming one needs a larger slot. The others are
- * spread evenly, so that a streamed layer loads while kept ones run.
+ * The layers in the order in which they are kept. Dense layers come first, since they need a larger streaming buffer.
+ * The others are spread evenly, so that a streamed layer loads while kept ones run.
  */
 export function layersByPriority(layouts: readonly LayerLayout[]): LayerSize[] {
   const [attention, mlp] = [stageGroups(layouts, 'attention'), stageGroups(layouts, 'mlp')];

@@ -1,4 +1,4 @@
-// A group of weight matrices, laid out together in host memory or in device memory.
+// Weight buffers: a group of matrices laid out together, in host memory or in device memory.
 import { allocateAligned } from '../../drive-workers/slabs/aligned-memory.js';
 import { RangeReader } from '../../drive-workers/sources/range-reader.js';
 import type { TensorLocation } from '../../model/types.js';
@@ -7,7 +7,7 @@ import { TENSOR_ALIGNMENT } from '../backend/arena.js';
 import { ElementType, Stream, type Backend, type BufferHandle, type Tensor } from '../backend/backend.js';
 import { byteLength, matrix } from '../backend/tensor.js';
 
-/** Enough for the group in either kind of memory. */
+/** The size of a buffer that holds the group, in host or device memory. */
 export const weightBufferBytes = (group: readonly TensorLocation[]): number =>
   sum(group.map(({ bytes }) => RangeReader.spanBytes(bytes)));
 
@@ -21,7 +21,7 @@ export class HostWeightBuffer {
     this.buffer = backend.wrap(this.memory);
   }
 
-  /** Overwrites what was read before. No read is still running when this settles. */
+  /** Replaces the buffer's content with the group. No read is still running when this settles. */
   async read(reader: RangeReader, group: readonly TensorLocation[]): Promise<Tensor[]> {
     let end = 0;
     const reads = group.map(async ({ file, offset, bytes, dtype, shape }) => {

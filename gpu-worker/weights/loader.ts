@@ -1,4 +1,4 @@
-// Puts weights where the device can use them for as long as it is open.
+// Loads the weights that stay in memory until the device is closed.
 import { RangeReader } from '../../drive-workers/sources/range-reader.js';
 import type { TensorLocation } from '../../model/types.js';
 import { roundUp } from '../../support/units.js';
@@ -9,7 +9,7 @@ import { byteLength, matrix } from '../backend/tensor.js';
 import { readFloats } from './host-tensors.js';
 import { HostWeightBuffer, weightBufferBytes } from './buffers.js';
 
-/** What `matmul` takes. */
+/** A weight matrix as `matmul` takes it. Only an int8 matrix has scales. */
 export interface Matrix {
   readonly weights: Tensor;
   readonly scales: Tensor | null;
@@ -49,14 +49,14 @@ export class WeightLoader {
     return matrix(buffer, offset, cols, 1);
   }
 
-  /** Matrices in host memory, from where a device with memory of its own must still upload them. */
+  /** Reads matrices into host memory. A device with memory of its own must upload them before each use. */
   async inHostMemory(group: readonly TensorLocation[]): Promise<Tensor[]> {
     const tensors = await new HostWeightBuffer(this.backend, weightBufferBytes(group)).read(this.reader, group);
     for (const { bytes } of group) this.onLoaded(bytes);
     return tensors;
   }
 
-  /** Matrices that operations can use. */
+  /** Reads matrices into memory that the device's operations can use. */
   async onDevice(group: readonly TensorLocation[]): Promise<Tensor[]> {
     if (this.backend.info().sharesHostMemory) return this.inHostMemory(group);
     const buffer = this.backend.allocate(weightBufferBytes(group));

@@ -1,7 +1,7 @@
-// One kind of stage (attention, or MLP) of every layer, wherever the memory plan put it.
+// Owns the matrices of one kind of stage (a layer's attention, or its MLP) for all layers, in the tiers of the memory plan.
 //
-// Stages that the device cannot keep pass through one slot per kind. The kinds take turns, so the next attention
-// stage loads while this layer's MLP runs, and the next MLP stage while the attention runs.
+// Stages that are not resident on the device pass through one streaming buffer per kind. The kinds take turns, so the
+// next attention stage loads while this layer's MLP runs, and the next MLP stage while the attention runs.
 import type { RangeReader } from '../../drive-workers/sources/range-reader.js';
 import type { TensorLocation } from '../../model/types.js';
 import { Stream, type Backend, type BufferHandle, type Tensor } from '../backend/backend.js';
@@ -13,21 +13,21 @@ export type Tier = 'vram' | 'ram' | 'disk';
 
 type Group = readonly TensorLocation[];
 
-/** The slot that streaming these stages needs. */
-export const slotBytes = (groups: readonly Group[]): number => Math.max(0, ...groups.map(weightBufferBytes));
+/** The size of a streaming buffer that any of these stages fits. */
+const streamingBufferBytes = (groups: readonly Group[]): number => Math.max(0, ...groups.map(weightBufferBytes));
 
 interface Arrival {
   readonly tensors: Tensor[];
-  /** On the transfer stream. */
+  /** The mark of the transfer stream at which the upload is complete. */
   readonly mark: number;
 }
 
 export class StageStream {
-  /** Per layer: usable as it is, or (in RAM beside a discrete GPU) ready to upload. */
+  /** By layer, the matrices that stay in memory. Those in RAM beside a discrete GPU are uploaded for each use. */
   private readonly kept: (Tensor[] | undefined)[] = [];
   private readonly streamed: readonly number[];
-  private readonly hostSlot: HostWeightBuffer | undefined;
-  private readonly deviceSlot: BufferHandle | undefined;
+  private readonly hostBuffer: HostWeightBuffer | undefined;
+  private readonly deviceBuffer: BufferHandle | undefined;
   private occupant: { readonly layer: number; readonly arrival: Promise<Arrival> } | undefined;
 
   constructor(
@@ -38,10 +38,10 @@ export class StageStream {
   ) {
     const { sharesHostMemory } = backend.info();
     this.streamed = [...tiers.keys()].filter((layer) => tiers[layer] !== (sharesHostMemory ? 'ram' : 'vram'));
-    const hostBytes = slotBytes(groups.filter((_, layer) => tiers[layer] === 'disk'));
-    const deviceBytes = sharesHostMemory ? 0 : slotBytes(this.streamed.map((layer) => groups[layer]));
-    if (hostBytes > 0) this.hostSlot = new HostWeightBuffer(backend, hostBytes);
-    if (deviceBytes > 0) this.deviceSlot = backend.allocate(deviceBytes);
+    const hostBytes = streamingBufferBytes(groups.filter((_, layer) => tiers[layer] === 'disk'));
+    const deviceBytes = sharesHostMemory ? 0 : streamingBufferBytes(this.streamed.map((layer) => groups[layer]));
+    if (hostBytes > 0) this.hostBuffer = new HostWeightBuffer(backend, hostBytes);
+    if (deviceBytes > 0) this.deviceBuffer = backend.allocate(deviceBytes);
   }
 
   async load(loader: WeightLoader): Promise<void> {
@@ -56,7 +56,7 @@ export class StageStream {
     return this.streamed.length === 0 ? this.kept : undefined;
   }
 
-  /** The layer's matrices, good until the next `prefetchFrom`. */
+  /** The layer's matrices. Those of a streamed layer stay valid only until the next `prefetchFrom`. */
   async acquire(layer: number): Promise<Tensor[]> {
     const kept = this.kept[layer];
     if (kept && !this.streamed.includes(layer)) return kept;
@@ -68,14 +68,14 @@ export class StageStream {
     return tensors;
   }
 
-  /** Starts on the first streamed stage from `layer` on, or else on the next pass's first. */
+  /** Starts to load the first streamed stage from `layer` on, or else the first of the next pass. */
   prefetchFrom(layer: number): void {
     const next = this.streamed.find((candidate) => candidate >= layer) ?? this.streamed.at(0);
-    // A failure comes back from `acquire`.
+    // `acquire` reports a failure of this load.
     if (next !== undefined) this.admit(next).catch(() => undefined);
   }
 
-  /** Waits until no read touches the slot. A pass that was cut short must, since the next one starts elsewhere. */
+  /** Waits until no read touches the streaming buffer, so that a pass after an abandoned one can start at any layer. */
   async settle(): Promise<void> {
     await this.occupant?.arrival.catch(() => (this.occupant = undefined));
   }
@@ -86,15 +86,15 @@ export class StageStream {
   }
 
   private async fill(layer: number): Promise<Arrival> {
-    const { backend, hostSlot, deviceSlot } = this;
+    const { backend, hostBuffer, deviceBuffer } = this;
     const vacated = backend.mark(Stream.compute);
     let tensors = this.kept[layer] ?? [];
-    if (hostSlot && this.tiers[layer] === 'disk') {
-      drain(backend, deviceSlot === undefined ? Stream.compute : Stream.transfer);
-      tensors = await hostSlot.read(this.reader, this.groups[layer]);
+    if (hostBuffer && this.tiers[layer] === 'disk') {
+      drain(backend, deviceBuffer === undefined ? Stream.compute : Stream.transfer);
+      tensors = await hostBuffer.read(this.reader, this.groups[layer]);
     }
-    if (deviceSlot === undefined) return { tensors, mark: 0 };
+    if (deviceBuffer === undefined) return { tensors, mark: 0 };
     backend.holdUntil(Stream.transfer, vacated);
-    return { tensors: upload(backend, deviceSlot, tensors), mark: backend.mark(Stream.transfer) };
+    return { tensors: upload(backend, deviceBuffer, tensors), mark: backend.mark(Stream.transfer) };
   }
 }

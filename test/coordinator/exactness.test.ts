@@ -6,16 +6,25 @@ import { deltafin, K3_ODD } from '../helpers/product.js';
 const request = (length, seed) => ({ promptIds: randomIds(length, seed), maxNew: 6, logprobs: 8, ignoreStop: true });
 const REQUESTS = [request(300, 1), request(1, 2), { ...request(37, 3), temperature: 0.9, topP: 0.8, seed: 5 }];
 
+const CACHE_GB = [0.0001, 0.0004, 1];
+const PREFETCH_CACHE_GB = [0, 0.0002];
+const THREADS = [1, 3];
 const COMMON = { modelRoot: K3_ODD, context: 320, draft: 'off' };
 
-const generateAll = (options) =>
+/** Answers the requests once with each of `variants`, in one process. Both it and the result are keyed by name. */
+const generateAll = (common, variants) =>
   inProduct(
-    ({ input, withEngine, collect }) =>
-      withEngine(input.options, async (engine) => {
-        const answers = await Promise.all(input.requests.map((request) => collect(engine.generate(request))));
-        return { answers, ...engine.status() };
-      }),
-    { options: { ...COMMON, ...options }, requests: REQUESTS },
+    async ({ input, withEngine, collect }) => {
+      const results = {};
+      for (const [name, options] of Object.entries(input.variants)) {
+        results[name] = await withEngine({ ...input.common, ...options }, async (engine) => {
+          const answers = await Promise.all(input.requests.map((request) => collect(engine.generate(request))));
+          return { answers, ...engine.status() };
+        });
+      }
+      return results;
+    },
+    { common: { ...COMMON, ...common }, variants, requests: REQUESTS },
   );
 
 /** Sweeps the budgets, and returns options for each way in which they split the spine or narrow a pass. */
@@ -57,43 +66,52 @@ const tightBudgets = (options) =>
 
 describe.each(hasCuda() ? ['cpu', 'cuda'] : ['cpu'])('on %s', (device) => {
   const plain = { device, cacheGb: 0, prefetch: false };
-  let alone;
-  beforeAll(async () => (alone = await generateAll(plain)), 120_000);
+  let alone, results;
+  beforeAll(async () => {
+    ({ alone, ...results } = await generateAll(plain, {
+      alone: {},
+      shared: { parallel: 3 },
+      ...Object.fromEntries([
+        ...CACHE_GB.map((cacheGb) => [`cache ${cacheGb}`, { cacheGb }]),
+        ...PREFETCH_CACHE_GB.map((cacheGb) => [`prefetch ${cacheGb}`, { prefetch: true, cacheGb }]),
+        ...THREADS.map((threads) => [`threads ${threads}`, { threads }]),
+      ]),
+    }));
+  }, 300_000);
 
-  async function expectSameBits(options) {
-    const result = await generateAll({ ...plain, ...options });
+  function expectSameBits(result) {
     expect(result.answers).toEqual(alone.answers);
     expect(result.slots.busy).toBe(0);
     return result.counters;
   }
 
-  test('requests that share passes get the bits they get alone, for fewer reads', async () => {
-    const { passes, expertReads } = await expectSameBits({ parallel: 3 });
+  test('requests that share passes get the bits they get alone, for fewer reads', () => {
+    const { passes, expertReads } = expectSameBits(results.shared);
     expect([alone.counters.passes, passes]).toEqual([18, 6]);
     expect(expertReads).toBeLessThan(alone.counters.expertReads);
   });
 
-  test.each([0.0001, 0.0004, 1])('a cache of %s GB', async (cacheGb) => {
-    const { vramHits, ramHits, cacheMisses, expertReads } = await expectSameBits({ cacheGb });
+  test.each(CACHE_GB)('a cache of %s GB', (cacheGb) => {
+    const { vramHits, ramHits, cacheMisses, expertReads } = expectSameBits(results[`cache ${cacheGb}`]);
     expect(vramHits + ramHits).toBeGreaterThan(0);
     expect(vramHits + ramHits + cacheMisses).toBe(alone.counters.expertReads);
     expect(expertReads).toBe(cacheMisses);
   });
 
-  test.each([0, 0.0002])('prefetching, with a cache of %s GB', async (cacheGb) => {
-    expect((await expectSameBits({ prefetch: true, cacheGb })).prefetchHits).toBeGreaterThan(0);
+  test.each(PREFETCH_CACHE_GB)('prefetching, with a cache of %s GB', (cacheGb) => {
+    expect(expectSameBits(results[`prefetch ${cacheGb}`]).prefetchHits).toBeGreaterThan(0);
   });
 
-  test('one thread or three', async () => {
-    for (const threads of [1, 3]) await expectSameBits({ threads });
+  test('one thread or three', () => {
+    for (const threads of THREADS) expectSameBits(results[`threads ${threads}`]);
   });
 
   test('every split of the spine among tiers, and a prompt cut into several passes', async () => {
     const budgets = await tightBudgets(plain);
     const splits = device === 'cuda' ? ['disk+ram+vram', 'ram+vram'] : ['disk+ram'];
     expect(Object.keys(budgets)).toEqual(expect.arrayContaining([...splits, 'disk, narrow']));
-    for (const [name, budget] of Object.entries(budgets)) {
-      const { passes } = await expectSameBits(budget);
+    for (const [name, result] of Object.entries(await generateAll(plain, budgets))) {
+      const { passes } = expectSameBits(result);
       if (name.endsWith('narrow')) expect(passes).toBeGreaterThan(18);
     }
   });
@@ -102,10 +120,11 @@ describe.each(hasCuda() ? ['cpu', 'cuda'] : ['cpu'])('on %s', (device) => {
     const modelRoot = copyModel(K3_ODD);
     expect((await deltafin(['convert-spine-int8', '--model-root', modelRoot])).code).toBe(0);
     const options = { ...plain, modelRoot, spine: 'int8' };
-    const { answers } = await generateAll(options);
-    const streamed = (await tightBudgets(options))['disk, narrow'];
-    expect((await generateAll({ ...options, ...streamed })).answers).toEqual(answers);
-    const [approximate, exact] = [answers, alone.answers].map((all) => all[1][0].logprobs);
+    const tight = (await tightBudgets(options))['disk, narrow'];
+    expect(tight).toBeDefined();
+    const { resident, streamed } = await generateAll(options, { resident: {}, streamed: tight });
+    expect(streamed.answers).toEqual(resident.answers);
+    const [approximate, exact] = [resident.answers, alone.answers].map((all) => all[1][0].logprobs);
     expect(approximate.topIds[0]).toBe(exact.topIds[0]);
     expect(approximate.logprob).not.toBe(exact.logprob);
     expect(approximate.logprob).toBeCloseTo(exact.logprob, 0);

@@ -4,9 +4,9 @@ import { join } from 'node:path';
 import { describe, expect, test } from '@jest/globals';
 import { openCheckpoint } from '../../model/checkpoint.js';
 import { applyPlan, dataFilesOf, originalExperts, writeSpineOnly } from '../helpers/drives.js';
-import { hasCuda } from '../helpers/engine.js';
-import { GPU, packageWithFaultyGpu } from '../helpers/metal.js';
+import { hasCuda, inProduct } from '../helpers/engine.js';
 import { deltafin, K3_ODD, scratchFolder } from '../helpers/product.js';
+import { onStandIn } from '../helpers/stand-in.js';
 
 const REQUEST = ['--prompt-ids', '5', '--max-new', '8', '--temperature', '0.9', '--seed', '3', '--logprobs', '5'];
 const REDONE = 'an expert did not match its checksum; computing again';
@@ -34,9 +34,10 @@ function flipBit(checkpoint, folder, { layer, expert }) {
 }
 
 describe.each(hasCuda() ? ['a stand-in', 'CUDA'] : ['a stand-in'])('on %s', (kind) => {
-  const start = kind === 'CUDA' ? deltafin : packageWithFaultyGpu('own memory').deltafin;
+  let runs = 0;
+  const start = (args) => deltafin(args, kind === 'CUDA' ? {} : onStandIn({ seed: ++runs }));
   async function run(root, folder, flags = []) {
-    const where = ['--device', GPU, '--model-root', root, '--drive', folder];
+    const where = ['--device', kind === 'CUDA' ? 'cuda' : 'cpu', '--model-root', root, '--drive', folder];
     const { code, stdout, stderr } = await start(['run', '--json', '--draft', 'off', ...REQUEST, ...where, ...flags]);
     const { ids, top_logprobs } = code === 0 ? JSON.parse(stdout) : {};
     return { code, answer: { ids, top_logprobs }, stderr };
@@ -87,29 +88,38 @@ describe.each(hasCuda() ? ['a stand-in', 'CUDA'] : ['a stand-in'])('on %s', (kin
 test('requests that share a damaged pass all go on with their own bits, from saved states and with drafts', async () => {
   const checkpoint = await openCheckpoint(K3_ODD);
   const [folder] = (await applyPlan(checkpoint, { count: 1 })).folders;
-  const options = { modelRoot: K3_ODD, drives: [folder], device: GPU, cacheGb: 0, parallel: 2, reuseState: true };
-  const { stdout, stderr } = await packageWithFaultyGpu('own memory').node(`
-    import { readFileSync, writeFileSync } from 'node:fs';
-    import { openEngine } from './dist/setup/open/engine.js';
-    const damage = () => ${JSON.stringify(dataFilesOf(folder))}.forEach((file) => writeFileSync(file, readFileSync(file).fill(1)));
-    const warnings = [];
-    async function answers(onThirdToken) {
+  const options = { modelRoot: K3_ODD, drives: [folder], device: 'cpu', cacheGb: 0, parallel: 2, reuseState: true };
+  const { sound, damaged, warnings } = await inProduct(
+    async ({ input, withEngine }) => {
+      const { readFileSync, writeFileSync } = process.getBuiltinModule('node:fs');
+      const damage = () => input.files.forEach((file) => writeFileSync(file, readFileSync(file).fill(1)));
+      const warnings = [];
       const onWarning = (warning) => warnings.push(warning);
-      const engine = await openEngine({ ...${JSON.stringify(options)}, draft: 'ngram', draftWidth: 2, onWarning });
-      const answer = async (promptIds, index) => {
-        const generation = engine.generate({ promptIds, maxNew: 9, logprobs: 3, temperature: 1, seed: 1, ignoreStop: true });
-        const tokens = [];
-        for await (const token of generation) if (tokens.push(token) === 3 && index === 0) onThirdToken();
-        return { tokens, cachedTokens: generation.stats.cachedTokens };
-      };
-      const all = await Promise.all([[5, 6, 7, 5, 6, 7, 5], [9, 8]].map(answer));
-      const { counters, slots } = engine.status();
-      await engine.close();
-      return { all, prefilled: counters.prefilledTokens, resumed: counters.cachedTokens, busy: slots.busy };
-    }
-    console.log(JSON.stringify({ sound: await answers(() => {}), damaged: await answers(damage), warnings }));`);
-  expect(stderr).toBe('');
-  const { sound, damaged, warnings } = JSON.parse(stdout);
+      const request = { maxNew: 9, logprobs: 3, temperature: 1, seed: 1, ignoreStop: true };
+      const answers = (onThirdToken) =>
+        withEngine({ ...input.options, draft: 'ngram', draftWidth: 2, onWarning }, async (engine) => {
+          const answer = async (promptIds, index) => {
+            const generation = engine.generate({ ...request, promptIds });
+            const tokens = [];
+            for await (const token of generation) if (tokens.push(token) === 3 && index === 0) onThirdToken();
+            return { tokens, cachedTokens: generation.stats.cachedTokens };
+          };
+          const all = await Promise.all(input.prompts.map(answer));
+          const { counters, slots } = engine.status();
+          return { all, prefilled: counters.prefilledTokens, resumed: counters.cachedTokens, busy: slots.busy };
+        });
+      return { sound: await answers(() => {}), damaged: await answers(damage), warnings };
+    },
+    {
+      options,
+      files: dataFilesOf(folder),
+      prompts: [
+        [5, 6, 7, 5, 6, 7, 5],
+        [9, 8],
+      ],
+    },
+    onStandIn(),
+  );
   expect(damaged.all).toEqual(sound.all);
   expect(warnings.filter((warning) => warning.startsWith(REDONE))).toHaveLength(1);
   expect([sound.resumed, damaged.resumed, damaged.busy]).toEqual([0, 6 + 1, 0]);

@@ -4,7 +4,25 @@ import { writeSyntheticCheckpoint } from '../../bench/synth/checkpoint.js';
 import { inProduct, randomIds } from '../helpers/engine.js';
 import { scratchFolder } from '../helpers/product.js';
 
-let modelRoot, bytes;
+/** In a process of its own, so that the peak is this engine's. */
+const generate = (ramGb) =>
+  inProduct(
+    async ({ input, withEngine, collect }) => {
+      const before = process.memoryUsage.rss();
+      const result = await withEngine(input.options, async (engine) => ({
+        tokens: await collect(
+          engine.generate({ promptIds: input.promptIds, maxNew: 4, logprobs: 3, ignoreStop: true }),
+        ),
+        plan: engine.info.memoryPlan[0],
+        peak: 1024 * process.resourceUsage().maxRSS,
+        during: process.memoryUsage.rss(),
+      }));
+      return { ...result, before, after: process.memoryUsage.rss() };
+    },
+    { options: { modelRoot, ramGb, device: 'cpu' }, promptIds: randomIds(20) },
+  );
+
+let modelRoot, bytes, roomy;
 beforeAll(async () => {
   modelRoot = join(scratchFolder(), 'model');
   const overrides = {
@@ -21,22 +39,11 @@ beforeAll(async () => {
     narrow: true,
     overrides,
   }));
-}, 120_000);
+  roomy = await generate(4);
+}, 240_000);
 
 test('peak memory stays within --ram-gb for a model that is larger, with the same logits', async () => {
-  const generate = (ramGb) =>
-    inProduct(
-      ({ input, withEngine, collect }) =>
-        withEngine(input.options, async (engine) => ({
-          tokens: await collect(
-            engine.generate({ promptIds: input.promptIds, maxNew: 4, logprobs: 3, ignoreStop: true }),
-          ),
-          plan: engine.info.memoryPlan[0],
-          peak: 1024 * process.resourceUsage().maxRSS,
-        })),
-      { options: { modelRoot, ramGb, device: 'cpu' }, promptIds: randomIds(20) },
-    );
-  const [streamed, cached, roomy] = [await generate(0.65), await generate(0.95), await generate(4)];
+  const [streamed, cached] = [await generate(0.65), await generate(0.95)];
   expect(bytes).toBeGreaterThan(0.75e9);
   expect(streamed.plan).toMatch(/streamed from disk/);
   expect(streamed.peak).toBeLessThan(0.65e9);
@@ -46,18 +53,8 @@ test('peak memory stays within --ram-gb for a model that is larger, with the sam
   expect([streamed.tokens, cached.tokens]).toEqual([roomy.tokens, roomy.tokens]);
 });
 
-test('a closed engine gives its memory back at once, so that the next one can plan with it', async () => {
-  const { before, during, after } = await inProduct(
-    async ({ input, withEngine, collect }) => {
-      const before = process.memoryUsage.rss();
-      const during = await withEngine(input.options, async (engine) => {
-        await collect(engine.generate({ promptIds: input.promptIds, maxNew: 1 }));
-        return process.memoryUsage.rss();
-      });
-      return { before, during, after: process.memoryUsage.rss() };
-    },
-    { options: { modelRoot, ramGb: 4, device: 'cpu' }, promptIds: randomIds(20) },
-  );
+test('a closed engine gives its memory back at once, so that the next one can plan with it', () => {
+  const { before, during, after } = roomy;
   expect(during - before).toBeGreaterThan(0.7e9);
   expect(after - before).toBeLessThan(0.15e9);
 });

@@ -6,21 +6,21 @@ import { weightBufferBytes } from '../../weights/buffers.js';
 import { HEAD, LATENT_UP, tensorNamed, type LayerLayout } from './spine-layout.js';
 import { kdaInputFloats, stateShape } from './state-shape.js';
 
-/** The most rows that one sequence can put on trial. A chunk is never smaller. */
+/** The most speculative rows that one sequence can have in a pass. A chunk always has room for them. */
 export const MAX_SPECULATIVE_ROWS = 64;
 
 const MAX_TENSORS_AT_ONCE = 64;
 
-/** The banked blocks and the running sum. */
+/** The entries of a row's depth mix: one for each finished residual block, and the running sum. */
 export const depthEntries = ({ attention, blockSize }: K3Config): number => Math.ceil(attention.length / blockSize) + 1;
 
-/** What a pass keeps for each of its rows. */
+/** The bytes that a pass keeps for each of its rows, from its start to its end. */
 export function passRowBytes(config: K3Config): number {
   const { hidden, moe } = config;
   return 4 * ((depthEntries(config) + 2) * hidden + (moe.perToken + 1) * moe.latent + 2 * moe.perToken);
 }
 
-/** The most that any step takes for each row of its chunk. */
+/** The most temporary bytes that any step takes for each row of its chunk. */
 export function chunkRowBytes(config: K3Config): number {
   const { hidden, kda, mla, moe, denseInner } = config;
   const entry = mla.latentRank + mla.sharedSize;

@@ -1,4 +1,5 @@
-// Sorts the spine's tensors by how they are kept: the matrices of each layer's two stages, and the core.
+// Sorts the spine's tensors by how they are kept: the matrices of each layer's two stages, which may be streamed, and
+// the vectors and router, which are always resident.
 import type { K3Config, Spine, TensorLocation } from '../../../model/types.js';
 
 export const HEAD = 'lm_head.weight';
@@ -7,13 +8,13 @@ export const LATENT_UP = 'self_attn.kv_b_proj.weight';
 
 export type Stage = 'attention' | 'mlp';
 
-/** By name within the layer. */
+/** Tensors by their names within the layer. */
 export type Tensors = Map<string, TensorLocation>;
 
 export interface LayerLayout extends Record<Stage, Tensors> {
-  /** Small, and always on the device as float32. */
+  /** The small tensors, which are kept as float32. */
   readonly vectors: Tensors;
-  /** Always on the device, since the layer before uses it to look ahead. */
+  /** The router is always resident, since the previous layer runs it to guess this layer's experts. */
   router?: TensorLocation;
 }
 

@@ -1,4 +1,4 @@
-// K3's spine on a device: loaded once, or streamed, as the memory plan says.
+// Owns K3's spine (all weights but the routed experts) on a device, resident or streamed as the memory plan says.
 import type { RangeReader } from '../../../drive-workers/sources/range-reader.js';
 import { EMBEDDING } from '../../../model/spine-tensors.js';
 import type { K3Config, Spine, TensorLocation } from '../../../model/types.js';
@@ -20,9 +20,9 @@ import {
 /** KDA: the taps of q, k and v as one vector, so that one operation convolves all three. */
 export const CONV_TAPS = 'self_attn.conv1d';
 
-/** What is always on the device for a layer. */
+/** The weights of a layer that are resident under any memory plan. */
 export interface LayerCore {
-  /** By name within the layer, as [1, 1, length]. */
+  /** A vector by its name within the layer, as [1, 1, length]. */
   readonly vector: (name: string) => Tensor;
   readonly mixQuery: Readonly<Record<Stage, Tensor>>;
   readonly router?: Matrix;
@@ -53,7 +53,7 @@ function concatenate(parts: readonly Float32Array[]): Float32Array {
   return whole;
 }
 
-/** The product of two BF16 values is exact in float32. */
+/** A depth mix's norm and projection, multiplied into one query. The product of two BF16 values is exact in float32. */
 function loadMixQuery(loader: WeightLoader, tensors: Spine, prefix: string): Tensor {
   const norm = readFloats(tensorNamed(tensors, `${prefix}_norm.weight`));
   return loader.vector(readFloats(tensorNamed(tensors, `${prefix}_proj.weight`)).map((value, i) => value * norm[i]));
@@ -156,12 +156,12 @@ export class K3Weights {
     return new K3Weights(layers, output, tensorNamed(spine, EMBEDDING), streams, directories);
   }
 
-  /** Read on demand: the table is as large as the head, and a pass needs one row per token. */
+  /** Embedding rows are read on demand: the table is as large as the head, and a pass needs one row per token. */
   embed(ids: readonly number[]): Float32Array {
     return readRows(this.embedding, ids);
   }
 
-  /** Call once all work of the stage before is queued: its room goes to the next stage of its kind. */
+  /** Call this only when all work of the previous stage is queued, since its streaming buffer is then refilled. */
   async acquire(layer: number, stage: Stage): Promise<StageMatrices> {
     const acquiring = this.streams[stage].acquire(layer);
     if (stage === 'attention') this.streams.mlp.prefetchFrom(layer);
@@ -173,7 +173,7 @@ export class K3Weights {
     return this.streams.attention.resident !== undefined;
   }
 
-  /** As `acquire`, at any time and without a wait, if no layer is streamed. */
+  /** A stage's matrices with no wait and in any order, or undefined if any layer is streamed. */
   resident(layer: number, stage: Stage): StageMatrices | undefined {
     const tensors = this.streams[stage].resident?.at(layer);
     return tensors && this.matrices(layer, stage, tensors);

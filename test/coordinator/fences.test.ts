@@ -1,0 +1,174 @@
+// A mutation test of the fences between a device's two streams and the host. Each scenario passes on the stand-in GPU in
+// every order of its streams, and each fence in the GPU worker's source makes one of them fail when it is skipped.
+import { readdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { join, relative } from 'node:path';
+import { afterAll, describe, expect, test } from '@jest/globals';
+import { blockChecksums } from '../../bench/drives/aliased-experts.js';
+import { allocateAligned } from '../../drive-workers/slabs/aligned-memory.js';
+import { RangeReader } from '../../drive-workers/sources/range-reader.js';
+import { Stream } from '../../gpu-worker/backend/backend.js';
+import { matrix } from '../../gpu-worker/backend/tensor.js';
+import { ExpertRunner } from '../../gpu-worker/experts/expert-runner.js';
+import { LandingBoard } from '../../gpu-worker/experts/landing-board.js';
+import { K3Session } from '../../gpu-worker/session.js';
+import { WeightLoader } from '../../gpu-worker/weights/loader.js';
+import { StageStream } from '../../gpu-worker/weights/stage-stream.js';
+import { packageRoot } from '../../support/package-root.js';
+import { scratchFolder } from '../helpers/product.js';
+import { openStandIn, STREAM_ORDERS } from '../helpers/stand-in.js';
+
+const ITEM_BYTES = 51 * 256;
+const upTo = (count) => Array.from({ length: count }, (_, index) => index);
+
+/** Item n is a matrix or an expert whose every byte is n + 1. */
+const itemBytes = (item) => new Uint8Array(ITEM_BYTES).fill(item + 1);
+
+/** Queues work that reads items where they lie, and later says which item each read saw. */
+function observer(backend) {
+  const seen = backend.allocate(256);
+  let reads = 0;
+  return {
+    use: ({ buffer, offset }) => backend.copyBytes(Stream.compute, seen, 4 * reads++, buffer, offset, 4),
+    items() {
+      const words = new Uint32Array(reads);
+      backend.read(seen, 0, words);
+      return Array.from(words, (word) => (word & 0xff) - 1);
+    },
+  };
+}
+
+const reader = new RangeReader();
+afterAll(() => reader.close());
+const file = join(scratchFolder(), 'matrices');
+writeFileSync(file, Buffer.concat(upTo(4).map(itemBytes)));
+const matrices = upTo(4).map((item) => ({
+  file,
+  offset: item * ITEM_BYTES,
+  bytes: ITEM_BYTES,
+  dtype: 'BF16',
+  shape: [51, 128],
+}));
+
+async function loadMatrices(backend) {
+  const { use, items } = observer(backend);
+  (await new WeightLoader(backend, reader).onDevice(matrices)).forEach(use);
+  expect(items()).toEqual(upTo(4));
+}
+
+const streamStages = (tier) => async (backend) => {
+  const { use, items } = observer(backend);
+  const stages = matrices.map((location) => [location]);
+  const stream = new StageStream(backend, reader, stages, Array(4).fill(tier));
+  await stream.load(new WeightLoader(backend, reader));
+  for (const layer of upTo(4)) (await stream.acquire(layer)).forEach(use);
+  expect(items()).toEqual(upTo(4));
+};
+
+/** A layer of experts that have all landed. `damaged` has wrong checksums. */
+function landedLayer(backend, experts, damaged = -1) {
+  const slab = allocateAligned(experts * ITEM_BYTES);
+  const board = LandingBoard.create(experts);
+  for (const job of upTo(experts)) {
+    slab.set(itemBytes(job), job * ITEM_BYTES);
+    const checksums = blockChecksums(itemBytes(job === damaged ? job + 1 : job));
+    board.post({ job, pieces: [{ slab: 0, offset: job * ITEM_BYTES, blocks: 51 }], checksums });
+  }
+  const geometry = { blockBytes: 256, expertBytes: ITEM_BYTES };
+  const orders = upTo(experts).map((job) => ({ outputs: Int32Array.of(job) }));
+  return { slab, orders, runner: new ExpertRunner(backend, geometry, board, [slab]) };
+}
+
+/** More experts than the upload ring holds, whose slab slots are overwritten as soon as they are reported free. */
+function runExperts(backend) {
+  const { use, items } = observer(backend);
+  const { slab, orders, runner } = landedLayer(backend, 40);
+  const onConsumed = (jobs) => jobs.forEach((job) => slab.fill(0, job * ITEM_BYTES, (job + 1) * ITEM_BYTES));
+  runner.run(orders, (jobs) => jobs.forEach(({ pieces }) => use(pieces[0])), { onConsumed });
+  expect(items()).toEqual(upTo(40));
+}
+
+function findDamage(backend) {
+  const { orders, runner } = landedLayer(backend, 2, 1);
+  runner.run(orders, () => {});
+  expect([runner.device.takeDamage(), runner.device.takeDamage()]).toEqual([true, false]);
+}
+
+/** The slabs are given to other reads as soon as a pass has been abandoned. */
+const abandonPass = (stream) => async (backend) => {
+  const slab = allocateAligned(ITEM_BYTES).fill(1);
+  const copy = matrix(backend.allocate(256), 0, 1, 1);
+  backend.copyBytes(stream, copy.buffer, 0, backend.wrap(slab), 0, 4);
+  const copied = backend.mark(stream);
+  await new K3Session({ backend, weights: { settle() {} }, workspace() {} }).abandonPass();
+  slab.fill(0);
+  backend.waitFor(stream, copied);
+  const { use, items } = observer(backend);
+  use(copy);
+  expect(items()).toEqual([0]);
+};
+
+const SHARED = { sharesHostMemory: true };
+const SCENARIOS = [
+  ['matrices are loaded through one staging buffer', loadMatrices],
+  ['stages stream from RAM', streamStages('ram')],
+  ['stages stream from disk', streamStages('disk')],
+  ['stages stream from disk into shared memory', streamStages('disk'), SHARED],
+  ['experts go round the upload ring', runExperts],
+  ['experts are read in their slab slots', runExperts, SHARED],
+  ['a layer’s last expert is damaged', findDamage],
+  ['a pass is abandoned during an upload', abandonPass(Stream.transfer)],
+  ['a pass is abandoned during compute', abandonPass(Stream.compute), SHARED],
+];
+
+async function play([, scenario, settings], order, skipsFence) {
+  const backend = openStandIn({ ...settings, order, skipsFence });
+  try {
+    await scenario(backend);
+  } finally {
+    backend.close();
+  }
+}
+
+describe.each(SCENARIOS.map((scenario) => [scenario[0], scenario]))('%s', (_, scenario) => {
+  test.each(STREAM_ORDERS)('with the streams running %s', (order) => play(scenario, order));
+});
+
+/** As `file:line`. A drain that is followed by a look at the clock only times the device. */
+function fencesInSource() {
+  const files = readdirSync(join(packageRoot, 'gpu-worker'), { recursive: true })
+    .map((name) => join('gpu-worker', name))
+    .filter((name) => name.endsWith('.ts') && !/^gpu-worker\/(backend|conformance)\//.test(name));
+  return files.flatMap((name) => {
+    const lines = readFileSync(join(packageRoot, name), 'utf8').split('\n');
+    const isFence = (line, index) =>
+      /\b(holdUntil|drain|reached)\(/.test(line) && !lines[index + 1].includes('performance.now()');
+    return lines.flatMap((line, index) => (isFence(line, index) ? `${name}:${index + 1}` : []));
+  });
+}
+
+/** The line of the GPU worker that called the backend, directly or through `drain`. */
+function callingLine() {
+  const [, path] = /[( ](\/[^\n]*\/gpu-worker\/(?!backend\/)[^:\n]+:\d+)/.exec(new Error().stack) ?? [];
+  return path && relative(packageRoot, path);
+}
+
+async function failsWithout(fence) {
+  for (const scenario of SCENARIOS) {
+    for (const order of STREAM_ORDERS) {
+      let wasSkipped = false;
+      const skipsFence = () => callingLine() === fence && (wasSkipped = true);
+      try {
+        await play(scenario, order, skipsFence);
+      } catch (error) {
+        if (wasSkipped && error.matcherResult) return true;
+        throw error;
+      }
+      if (!wasSkipped) break;
+    }
+  }
+  return false;
+}
+
+test.each(fencesInSource())('without the fence at %s a scenario fails', async (fence) => {
+  expect(await failsWithout(fence)).toBe(true);
+});

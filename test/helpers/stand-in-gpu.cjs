@@ -1,0 +1,158 @@
+// A stand-in for a GPU, made of the CPU backend. Its two streams run late and in any order that the fences allow, so a
+// missing fence gives wrong bytes here as it would on a real card.
+
+const [COMPUTE, TRANSFER] = [0, 1];
+/** The operations whose first argument is a stream. All others run on the compute stream. */
+const NAMES_ITS_STREAM = /^(copyBytes|check|unpack)/;
+
+/** By order, how many queued steps each stream runs after every call. The rest run only when they are waited for. */
+const ORDERS = {
+  late: () => [0, 0],
+  'compute first': () => [Infinity, 0],
+  'transfers first': () => [0, Infinity],
+  shuffled: (random) => [random() < 0.1 ? 12 * random() : 0, random() < 0.1 ? 12 * random() : 0],
+};
+
+function randomNumbers(seed) {
+  let state = seed;
+  return () => (state = (state * 48271) % 2147483647) / 2147483647;
+}
+
+class Streams {
+  queues = [[], []];
+  issued = [0, 0];
+  reached = [0, 0];
+
+  constructor(order, seed) {
+    const random = randomNumbers(seed);
+    this.stepsAhead = () => ORDERS[order](random);
+  }
+
+  /** A step is `{ work }`, `{ mark }`, or `{ heldUntil }` a mark of the other stream. */
+  queue(stream, step) {
+    this.queues[stream].push(step);
+    for (const [running, steps] of this.stepsAhead().entries()) {
+      for (let done = 0; done < steps && this.runStep(running);) done += 1;
+    }
+  }
+
+  mark(stream) {
+    const mark = ++this.issued[stream];
+    this.queue(stream, { mark });
+    return mark;
+  }
+
+  /** False if the stream is empty or held. */
+  runStep(stream) {
+    const [step] = this.queues[stream];
+    if (!step || step.heldUntil > this.reached[1 - stream]) return false;
+    this.queues[stream].shift();
+    step.work?.();
+    this.reached[stream] = step.mark ?? this.reached[stream];
+    return true;
+  }
+
+  /** Runs one step of `stream`, or of the other stream if that holds it. */
+  advance(stream) {
+    if (!this.runStep(stream) && !this.runStep(1 - stream)) throw new Error('the streams wait for each other');
+  }
+
+  finish(stream) {
+    while (this.queues[stream].length > 0) this.advance(stream);
+  }
+}
+
+/** A caller may reuse an argument's memory as soon as the call returns. */
+function snapshot(value) {
+  if (ArrayBuffer.isView(value)) return new value.constructor(value);
+  if (Array.isArray(value)) return value.map(snapshot);
+  return value?.outputs ? { ...value, outputs: snapshot(value.outputs) } : value;
+}
+
+const buffersIn = (value) =>
+  Array.isArray(value) ? value.flatMap(buffersIn) : value?.pieces ? buffersIn(value.pieces) : (value?.buffer ?? []);
+
+/** The CPU backend leaves checksums to the drives, so this does a card's part. */
+function checkBlocks(cpu, crc32c, _stream, flag, buffer, offset, blockBytes, checksums) {
+  const block = new Uint8Array(blockBytes);
+  for (const [index, wanted] of checksums.entries()) {
+    cpu.read(buffer, offset + index * blockBytes, block);
+    if (wanted !== 0 && crc32c(block) !== wanted) cpu.fill(flag, 1);
+  }
+}
+
+/**
+ * `order` is a key of ORDERS. With `sharesHostMemory` it reads host memory in place, as Metal does; without, it has
+ * `memoryBytes` of its own. `skipsFence()` is asked at every fence, and true makes that fence do nothing.
+ */
+function standInGpu(cpu, crc32c, settings = {}) {
+  const { order = 'shuffled', seed = 1, sharesHostMemory = false, memoryBytes = 2e9 } = settings;
+  const { skipsFence = () => false } = settings;
+  const streams = new Streams(order, seed);
+  const allocated = new Map();
+  const wrapped = new Set();
+  const freeBytes = () => memoryBytes - [...allocated.values()].reduce((total, bytes) => total + bytes, 0);
+
+  const deferred =
+    (name, operation) =>
+    (...args) => {
+      if (!sharesHostMemory && buffersIn(args).some((buffer) => wrapped.has(buffer))) {
+        throw new Error(`${name} cannot use host memory on this device`);
+      }
+      const kept = args.map(snapshot);
+      streams.queue(NAMES_ITS_STREAM.test(name) ? args[0] : COMPUTE, { work: () => operation(...kept) });
+    };
+  const names = Object.getOwnPropertyNames(Object.getPrototypeOf(cpu)).filter((name) => name !== 'constructor');
+
+  return {
+    ...Object.fromEntries(names.map((name) => [name, deferred(name, cpu[name].bind(cpu))])),
+    checkBlocks: deferred('checkBlocks', checkBlocks.bind(null, cpu, crc32c)),
+    info: () => ({ ...cpu.info(), description: 'Stand-in GPU', sharesHostMemory }),
+    memory: () => ({ ...cpu.memory(), free: freeBytes(), total: memoryBytes }),
+    close: () => cpu.close(),
+
+    /** New memory holds NaN, so that reading it too early shows. */
+    allocate(bytes) {
+      if (bytes > freeBytes()) throw new Error(`the GPU is out of memory: ${bytes} bytes are needed`);
+      const buffer = cpu.allocate(bytes);
+      cpu.write(buffer, 0, new Uint8Array(bytes).fill(0xff));
+      allocated.set(buffer, bytes);
+      return buffer;
+    },
+    wrap(memory) {
+      const buffer = cpu.wrap(memory);
+      wrapped.add(buffer);
+      return buffer;
+    },
+    free(buffer) {
+      for (const stream of [COMPUTE, TRANSFER]) streams.finish(stream);
+      cpu.free(buffer);
+      allocated.delete(buffer);
+      wrapped.delete(buffer);
+    },
+    write(buffer, offset, source) {
+      const kept = snapshot(source);
+      streams.queue(COMPUTE, { work: () => cpu.write(buffer, offset, kept) });
+    },
+    read(buffer, offset, target) {
+      streams.finish(COMPUTE);
+      cpu.read(buffer, offset, target);
+    },
+
+    mark: (stream) => streams.mark(stream),
+    /** Each poll lets the stream take one step, so that a polling loop ends. */
+    reached(stream, mark) {
+      if (skipsFence()) return true;
+      if (streams.reached[stream] < mark) streams.advance(stream);
+      return streams.reached[stream] >= mark;
+    },
+    waitFor(stream, mark) {
+      if (!skipsFence()) while (streams.reached[stream] < mark) streams.advance(stream);
+    },
+    holdUntil(stream, mark) {
+      if (!skipsFence()) streams.queue(stream, { heldUntil: mark });
+    },
+  };
+}
+
+module.exports = { standInGpu, ORDERS: Object.keys(ORDERS) };
