@@ -1,4 +1,4 @@
-// The coordinator's end of the GPU worker.
+// The coordinator's end of the GPU worker: starts its thread, and makes its services callable from here.
 import { EventEmitter } from 'node:events';
 import { MessageChannel } from 'node:worker_threads';
 import { Caller, type Remote } from '../gpu-worker/channel.js';

@@ -14,9 +14,10 @@ import type { ExpertFeed } from './experts/expert-feed.js';
 import type { RowRange } from './experts/heat.js';
 import type { LayerReads } from './experts/layer-reads.js';
 
+/** One sequence's rows in a pass. */
 export interface PassPart {
   readonly order: SegmentOrder;
-  /** Of the whole sequence, with its drafts and any of its prompt that a later pass will take. */
+  /** The length of the whole sequence, with its speculative rows and any of its prompt that a later pass will take. */
   readonly length: number;
   readonly isDecoding: boolean;
   readonly signal: AbortSignal;
@@ -38,7 +39,7 @@ export interface ScheduleSetting {
 interface LayerStart {
   readonly routes: Promise<Routes>;
   readonly prepared: Promise<void>;
-  /** At the next layer's routes. */
+  /** The look-ahead's guess of the next layer's experts. */
   readonly guess: Promise<Int32Array | undefined>;
 }
 
@@ -57,19 +58,19 @@ export class LayerSchedule {
     });
   }
 
-  /** The choices of each sequence that stayed to the end. After a throw, call `abandon`. */
+  /** Returns the sampled tokens of each sequence that was not aborted. After a throw, call `abandon`. */
   async run(): Promise<Map<number, SampledToken[]>> {
     const signals = this.live.map(({ signal }) => signal);
-    const stopIfDeserted = (): void => {
+    const stopIfAllAborted = (): void => {
       if (signals.every(({ aborted }) => aborted)) this.setting.board.cancel();
     };
-    for (const signal of signals) signal.addEventListener('abort', stopIfDeserted);
+    for (const signal of signals) signal.addEventListener('abort', stopIfAllAborted);
     try {
       return await this.runLayers();
     } catch (error) {
       throw this.reads?.failure ?? error;
     } finally {
-      for (const signal of signals) signal.removeEventListener('abort', stopIfDeserted);
+      for (const signal of signals) signal.removeEventListener('abort', stopIfAllAborted);
     }
   }
 
@@ -86,7 +87,7 @@ export class LayerSchedule {
     const lastLayer = config.attention.length - 1;
     await k3.beginPass(this.live.map(({ order }) => order));
     for (let layer = 0; layer < config.denseLayers; layer++) {
-      this.dropLeavers();
+      this.dropAborted();
       await k3.runDenseLayer(layer);
     }
 
@@ -94,11 +95,12 @@ export class LayerSchedule {
     for (let layer = config.denseLayers; layer <= lastLayer; layer++) {
       const routes = await start.routes;
       const [earlier, earlierRows] = [this.reads, this.rows()];
-      this.dropLeavers();
+      this.dropAborted();
       this.setting.onRoutes(layer, routes, this.live);
       this.reads = experts.acquire(layer, routes.ids, this.live); // Cache hits are ready at once.
       const steps = [start.prepared, k3.applyExperts(layer, this.reads.orders, experts.isShortOfSlots())];
-      this.finish(earlier, earlierRows); // Only now, since the drives and the link stood idle.
+      // Bookkeeping for the previous layer waits until this layer's reads are issued, so the drives start sooner.
+      this.finish(earlier, earlierRows);
       const guess = await start.guess;
       if (guess) experts.hint(layer + 1, guess, this.isDecoding());
       if (layer < lastLayer) start = this.startLayer(layer + 1, experts.stage(layer + 1, guess));
@@ -127,7 +129,7 @@ export class LayerSchedule {
     return this.live.every((part) => part.isDecoding);
   }
 
-  private dropLeavers(): void {
+  private dropAborted(): void {
     for (const { signal, order } of this.live) if (signal.aborted) void this.setting.k3.dropSegment(order.sequence);
     this.live = this.live.filter(({ signal }) => !signal.aborted);
     if (this.live.length === 0) throw new Error('the pass was cancelled');

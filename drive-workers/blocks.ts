@@ -1,4 +1,4 @@
-// A block's checksum and the scale4 recoding, for whoever writes what the drives will read.
+// The checksum of a block and the scale4 recoding, for the code that writes or verifies what the drives hold.
 import { ioAddon } from './sources/io-addon.js';
 
 export const crc32c = (bytes: Uint8Array): number => ioAddon().crc32c(bytes);

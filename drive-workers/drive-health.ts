@@ -1,4 +1,4 @@
-// One drive's record: its totals, when it is left out, when it is tried again, and what the user is told.
+// One drive's health: its totals, when it is left out, when it is tried again, and what the user is told.
 import type { Fault } from './drive-protocol.js';
 
 /** One bad block should not cost a whole drive's bandwidth. */
@@ -12,11 +12,11 @@ export class DriveHealth {
   reads = 0;
   errors = 0;
   direct = true;
-  /** False from when it is left out until a read succeeds. */
+  /** False from when the drive is left out until a read succeeds. */
   healthy = true;
   #faultsInARow = 0;
   #stuckReads = 0;
-  #hopelessReads = 0;
+  #givenUpReads = 0;
   #restMs = 0;
   #restsUntil = -Infinity;
   readonly #warnedAt = new Map<string, number>();
@@ -26,14 +26,14 @@ export class DriveHealth {
     private readonly onWarning: (message: string) => void,
   ) {}
 
-  /** Whether it is given reads that another drive could serve. */
+  /** Whether the drive is given reads that another drive could serve. */
   isUsable(now: number): boolean {
     return this.#stuckReads === 0 && now >= this.#restsUntil;
   }
 
-  /** It has sat on a read for as long as anything waits, so more reads would only block more slots. */
-  get isHopeless(): boolean {
-    return this.#hopelessReads > 0;
+  /** A read has been blocked for the longest wait that is allowed, so more reads would only block more slots. */
+  get isGivenUp(): boolean {
+    return this.#givenUpReads > 0;
   }
 
   succeeded(bytes: number, direct: boolean, now: number): void {
@@ -62,13 +62,13 @@ export class DriveHealth {
     this.#restsUntil = now + this.#restMs;
   }
 
-  /** Counts a read that is blocked in the kernel. Call the result if it returns. */
+  /** Counts a read that is blocked in the kernel. Call the returned function if the read ever returns. */
   stuck(patient: boolean): () => void {
     this.#stuckReads += 1;
-    this.#hopelessReads += Number(patient);
+    this.#givenUpReads += Number(patient);
     return () => {
       this.#stuckReads -= 1;
-      this.#hopelessReads -= Number(patient);
+      this.#givenUpReads -= Number(patient);
     };
   }
 

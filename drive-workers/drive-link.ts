@@ -1,4 +1,4 @@
-// The coordinator's end of one drive's thread.
+// The coordinator's end of one drive worker: starts its thread, sends it batches of reads, and delivers their results.
 import { once } from 'node:events';
 import { MessageChannel, type MessagePort } from 'node:worker_threads';
 import { messageOf } from '../support/errors.js';
@@ -7,12 +7,8 @@ import { sharedClock } from './sources/direct-reader.js';
 import type { DriveTask, FromDrive, TransferResult, PlannedRead, ToDrive, Transfer } from './drive-protocol.js';
 import type { Drive } from './holder.js';
 
-/** Called once; or, when a read is stuck, a second time if it ever returns. */
-export type OnOutcome = (outcome: TransferResult) => void;
-
-export interface ReadManner extends Pick<Transfer, 'patient'> {
-  readonly leavesChecks: boolean;
-}
+/** Called once; or, when a read is stuck, a second time if the read ever returns. */
+export type OnResult = (result: TransferResult) => void;
 
 export class DriveLink {
   /** Rejects if the thread cannot start. */
@@ -20,7 +16,7 @@ export class DriveLink {
   readonly #port: MessagePort;
   readonly #thread;
   readonly #ended: Promise<boolean>;
-  readonly #listeners = new Map<number, OnOutcome>();
+  readonly #listeners = new Map<number, OnResult>();
   #batch: Transfer[] = [];
   #nextId = 0;
   #crash: string | undefined;
@@ -32,7 +28,7 @@ export class DriveLink {
     private readonly afterBatch: () => void,
   ) {
     const { port1, port2: port } = new MessageChannel();
-    this.#port = port1.on('message', (outcomes: FromDrive) => this.#deliver(outcomes));
+    this.#port = port1.on('message', (results: FromDrive) => this.#deliver(results));
     this.#thread = dedicatedThread<DriveTask, boolean>(thread?.module ?? 'drive-workers/drive-thread.js');
     const settings = thread?.settings;
     const task = this.#thread.run({ port, path, slabs, limit, hasSpareCores, settings }, { transferList: [port] });
@@ -44,10 +40,10 @@ export class DriveLink {
     });
   }
 
-  /** It leaves with the next `flush`. */
-  queue(read: PlannedRead, { patient, leavesChecks }: ReadManner, onOutcome: OnOutcome): void {
+  /** The read is sent with the next `flush`. */
+  queue(read: PlannedRead, patient: boolean, onResult: OnResult): void {
     const id = this.#nextId++;
-    this.#listeners.set(id, onOutcome);
+    this.#listeners.set(id, onResult);
     // Spelled out: spreading an object costs microseconds, and this is on every layer's critical path.
     const { file, offset, length, at, blockBytes, checksums, scaleBase, slab, roomOffset, roomBytes } = read;
     this.#batch.push({
@@ -58,7 +54,7 @@ export class DriveLink {
       length,
       at,
       blockBytes,
-      checksums: leavesChecks ? undefined : checksums,
+      checksums,
       scaleBase,
       slab,
       roomOffset,
@@ -88,11 +84,11 @@ export class DriveLink {
     this.#port.postMessage(message);
   }
 
-  #deliver(outcomes: FromDrive): void {
-    for (const outcome of outcomes) {
-      const listener = this.#listeners.get(outcome.id);
-      if (!outcome.fault?.stuck) this.#listeners.delete(outcome.id);
-      listener?.(outcome);
+  #deliver(results: FromDrive): void {
+    for (const result of results) {
+      const listener = this.#listeners.get(result.id);
+      if (!result.fault?.stuck) this.#listeners.delete(result.id);
+      listener?.(result);
     }
     this.afterBatch();
   }

@@ -1,4 +1,4 @@
-// What passes between the supply and a drive's thread. Each message is a batch.
+// The messages between the coordinator and a drive worker, and what a worker expects of its source of bytes.
 import type { MessagePort } from 'node:worker_threads';
 import type { ReadResult } from './sources/direct-reader.js';
 import type { BlockExtent } from './sources/io-addon.js';
@@ -16,7 +16,7 @@ export interface DriveTask {
   readonly settings: unknown;
 }
 
-/** One read of one file, and the stretch of a slab that it may overwrite. */
+/** One read of one file, and the part of a slab that it may overwrite. */
 export interface PlannedRead extends BlockExtent {
   readonly slab: number;
   readonly roomOffset: number;
@@ -25,7 +25,7 @@ export interface PlannedRead extends BlockExtent {
 
 export interface Transfer extends PlannedRead {
   readonly id: number;
-  /** No other drive could take over. */
+  /** No other drive could take over, so the read is waited for longer. */
   readonly patient: boolean;
 }
 
@@ -33,7 +33,7 @@ export interface Fault {
   readonly cause: string;
   /** The drive gave no answer at all. */
   readonly hung: boolean;
-  /** The read still owns its memory. A second outcome follows if it ever returns. */
+  /** The read still owns its memory. A second result follows if it ever returns. */
   readonly stuck: boolean;
 }
 

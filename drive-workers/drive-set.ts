@@ -1,21 +1,22 @@
-// Carries out the dispatcher's orders on the drives' threads, and keeps each drive's record.
-import { BLOCKS_PER_EXPERT, type ExpertGeometry } from '../model/expert-geometry.js';
-import { stayAwake } from './stay-awake.js';
+// Turns the dispatcher's orders into reads on the drive workers, and reports their results to the dispatcher and to
+// each drive's health.
+import type { ExpertGeometry } from '../model/expert-geometry.js';
 import { sum } from '../support/units.js';
 import { sharedClock } from './sources/direct-reader.js';
+import { DeferredChecksums } from './deferred-checksums.js';
 import { Dispatcher, type Order } from './dispatch/dispatcher.js';
 import { DriveHealth } from './drive-health.js';
-import { DriveLink, type ReadManner } from './drive-link.js';
+import { DriveLink } from './drive-link.js';
 import type { Fault, TransferResult } from './drive-protocol.js';
 import type { DriveStatus, ExpertSupplyOptions } from './expert-supply.js';
 import { isUrl, type Drive } from './holder.js';
 import type { Attempt } from './pending-expert.js';
-import type { PlannedPiece, SlotLayout } from './slabs/slot-layout.js';
+import { landedPiece, type PlannedPiece, type SlotLayout } from './slabs/slot-layout.js';
 import type { SlotPool } from './slabs/slot-pool.js';
+import { stayAwakeForLastOrders } from './stay-awake.js';
 
+/** Below this size an expert's reads are bound by their number, and not by their bytes. */
 export const SMALL_EXPERT_BYTES = 1e6;
-/** Large enough for a drive's full rate, and small enough that little is left to upload when the last has landed. */
-const FOLLOWED_PIECE_BYTES = 2e6;
 const NO_LONGER_HELD: Fault = { cause: 'it no longer holds the expert', hung: false, stuck: false };
 const STILL_BLOCKED: Fault = { cause: 'an earlier read has never returned', hung: true, stuck: false };
 
@@ -27,16 +28,18 @@ export interface DriveSetOptions extends Pick<
   readonly drives: readonly Drive[];
   readonly layout: SlotLayout;
   readonly pool: SlotPool;
-  /** An order has been reported to the dispatcher. */
+  /** Called when an order has ended, and the dispatcher has been told. */
   readonly onOrderEnd: (order: Order<Attempt>) => void;
-  /** There may be room for more orders. */
+  /** Called when the drives may have room for more orders. */
   readonly onProgress: () => void;
 }
 
-interface RunningOrder extends ReadManner {
+interface RunningOrder {
   readonly order: Order<Attempt>;
   readonly pieces: readonly PlannedPiece[];
   readonly issuedAt: number;
+  /** No other drive could take over, so the order is waited for longer. */
+  readonly patient: boolean;
   piecesLeft: number;
   direct: boolean;
   fault?: Fault;
@@ -53,25 +56,16 @@ function ceilingOf({ rate = Infinity, limit = Infinity }: Drive): number {
   return ceiling === Infinity ? 0 : ceiling;
 }
 
-/** A checksum of 0 stands for none in `checksumsLeft`. */
-const canBeCheckedLater = ({ checksums }: PlannedPiece): boolean => checksums?.includes(0) === false;
-
-function leaveChecks(attempt: Attempt, pieces: readonly PlannedPiece[]): void {
-  attempt.checksumsLeft ??= new Uint32Array(BLOCKS_PER_EXPERT);
-  for (const { checksums = [], first } of pieces) attempt.checksumsLeft.set(checksums, first);
-}
-
 export class DriveSet {
   readonly dispatcher: Dispatcher<Attempt>;
+  readonly deferredChecksums: DeferredChecksums;
   ordersInFlight = 0;
-  leavesChecks: boolean;
   readonly #links: DriveLink[];
   readonly #health: DriveHealth[];
 
   constructor(private readonly options: DriveSetOptions) {
     const { geometry, drives, pool, hasSpareCores = false, onWarning, onProgress } = options;
-    // What is kept on disk must have been checked first.
-    this.leavesChecks = (options.leavesChecks ?? false) && !drives.some((drive) => drive.keep !== undefined);
+    this.deferredChecksums = new DeferredChecksums(options.leavesChecks ?? false, drives);
     this.dispatcher = new Dispatcher({
       blockBytes: geometry.blockBytes,
       drives: drives.map((drive) => ({
@@ -130,17 +124,18 @@ export class DriveSet {
     const { layer, expert, tag } = order.job;
     const health = this.#health[order.drive];
     const { path, holder, reserve = false } = drives[order.drive];
-    const mostBlocks = tag.onPiece && !isUrl(path) ? Math.ceil(FOLLOWED_PIECE_BYTES / geometry.blockBytes) : Infinity;
-    const runs = health.isHopeless ? [] : holder.locate(layer, expert);
+    const mostBlocks =
+      tag.follower && !isUrl(path) ? Math.ceil(tag.follower.pieceBytes / geometry.blockBytes) : Infinity;
+    const runs = health.isGivenUp ? [] : holder.locate(layer, expert);
     const pieces = layout.plan(runs, order, tag.slot, mostBlocks) ?? [];
     const patient = drives.length === 1 || reserve || !health.isUsable(now);
-    const leavesChecks = this.leavesChecks && !isUrl(path) && pieces.every(canBeCheckedLater);
+    this.deferredChecksums.defer(drives[order.drive], pieces);
     const piecesLeft = pieces.length;
-    const running: RunningOrder = { order, pieces, issuedAt: now, patient, leavesChecks, piecesLeft, direct: true };
+    const running: RunningOrder = { order, pieces, issuedAt: now, patient, piecesLeft, direct: true };
     this.ordersInFlight += 1;
     for (const piece of pieces) this.#transfer(running, piece);
     if (pieces.length > 0) return;
-    running.fault = health.isHopeless ? STILL_BLOCKED : NO_LONGER_HELD;
+    running.fault = health.isGivenUp ? STILL_BLOCKED : NO_LONGER_HELD;
     queueMicrotask(() => {
       this.#end(running, now);
       this.options.onProgress();
@@ -153,24 +148,24 @@ export class DriveSet {
     const { slot } = job.tag;
     let onReturn: (() => void) | undefined;
     pool.retain(slot);
-    this.#links[drive].queue(piece, running, (outcome) => {
-      if (!outcome.fault?.stuck) pool.drop(slot);
+    this.#links[drive].queue(piece, running.patient, (result) => {
+      if (!result.fault?.stuck) pool.drop(slot);
       if (onReturn) {
         onReturn();
         return;
       }
-      if (outcome.fault?.stuck) {
+      if (result.fault?.stuck) {
         pool.quarantine(slot);
         onReturn = this.#health[drive].stuck(running.patient);
       }
-      this.#announce(job.tag, piece, outcome);
-      this.#record(running, outcome);
+      this.#announce(job.tag, piece, result);
+      this.#record(running, result);
     });
   }
 
-  #announce(attempt: Attempt, { slab, roomOffset, at, blocks, first }: PlannedPiece, { fault }: TransferResult): void {
-    if (fault) attempt.onPiece = undefined;
-    attempt.onPiece?.({ slab, offset: roomOffset + at, blocks }, first);
+  #announce(attempt: Attempt, piece: PlannedPiece, { fault }: TransferResult): void {
+    if (fault) attempt.follower = undefined;
+    attempt.follower?.onPiece(landedPiece(piece), piece.first);
   }
 
   #record(running: RunningOrder, { fault, direct, endedAt }: TransferResult): void {
@@ -179,12 +174,12 @@ export class DriveSet {
     if (--running.piecesLeft === 0) this.#end(running, performance.now() - (sharedClock() - endedAt));
   }
 
-  #end({ order, pieces, issuedAt, patient, leavesChecks, direct, fault }: RunningOrder, endedAt: number): void {
+  #end({ order, pieces, issuedAt, patient, direct, fault }: RunningOrder, endedAt: number): void {
     const { drive, job } = order;
     const { layer, expert, tag: attempt } = job;
     const bytes = fault ? 0 : sum(pieces.map(({ length }) => length));
     this.ordersInFlight -= 1;
-    if (this.options.hasSpareCores && this.ordersInFlight <= 2 * this.#links.length) stayAwake();
+    if (this.options.hasSpareCores) stayAwakeForLastOrders(this.ordersInFlight, this.#links.length);
     if (fault) {
       if (fault !== NO_LONGER_HELD) this.#health[drive].failed(attempt.owner.name, fault, endedAt);
       attempt.owner.blame(this.options.drives[drive].path, fault.cause, fault.hung && patient);
@@ -192,7 +187,6 @@ export class DriveSet {
     } else {
       this.#health[drive].succeeded(bytes, direct, endedAt);
       attempt.pieces.push(...pieces);
-      if (leavesChecks) leaveChecks(attempt, pieces);
       attempt.drives.add(drive);
       this.dispatcher.finish(order, endedAt);
     }

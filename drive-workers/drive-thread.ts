@@ -1,4 +1,4 @@
-// The entry point of a drive's thread.
+// The entry point of a drive worker, which reads either local files or URLs.
 import { FileSource } from './sources/file-source.js';
 import { isUrl } from './holder.js';
 import { serveDrive, type DriveTask } from './serve-drive.js';

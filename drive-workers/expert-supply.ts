@@ -1,4 +1,4 @@
-// What the coordinator asks of the drives.
+// The interface through which the coordinator gets experts from the drives. supply.ts implements it.
 
 /** A run of an expert's blocks, as released, lying together in a slab. */
 export interface LandedPiece {
@@ -6,6 +6,8 @@ export interface LandedPiece {
   /** From the start of `ExpertSupply.slabs[slab]`; a multiple of 4. */
   readonly offset: number;
   readonly blocks: number;
+  /** The CRC32C of each block, if the reading thread has left it to the caller to check them. */
+  readonly unchecked?: readonly number[];
 }
 
 /** A piece that has landed, while the rest of its expert may not have. */
@@ -14,18 +16,16 @@ export type OnPiece = (piece: LandedPiece, firstBlock: number) => void;
 export interface ExpertRead {
   /** The pieces in block order. Rejects with a UserError when no holder is left; never settles once released. */
   readonly landed: Promise<readonly LandedPiece[]>;
-  /** The same pieces without the wait for a promise, once they are there. */
+  /** The same pieces once they have landed, without waiting for a promise. */
   piecesNow(): readonly LandedPiece[] | undefined;
-  /** Once it has landed: per block, the CRC32C that is left for the caller to check, or 0. Undefined if none is. */
-  checksumsLeft(): Uint32Array | undefined;
   /**
-   * Has what is not yet ordered read in small pieces, and reports each piece that lands from now on. The reports end at
-   * the first fault, and may be trusted only if they come to cover the whole expert.
+   * Reports each piece that lands from now on, and reads what is left in pieces of about `pieceBytes`. The reports end
+   * at the first fault, and may be trusted only if they come to cover the whole expert.
    */
-  follow(onPiece: OnPiece): void;
+  follow(pieceBytes: number, onPiece: OnPiece): void;
   /** Turns a prefetch into a demand read. */
   promote(): void;
-  /** Cancels what has not started, and frees the slot once no read touches it. Keeping a landed read caches it. */
+  /** Cancels what has not started, and frees the slot once no read touches it. The RAM cache is reads not yet released. */
   release(): void;
 }
 
@@ -74,9 +74,9 @@ export interface ExpertSupply {
 export interface ExpertSupplyOptions {
   readonly slots: number;
   readonly maxSlabBytes: number;
-  /** Whether local drives' reads may land unchecked, for a caller that checks them before it trusts any result. */
+  /** Whether pieces may land `unchecked`, for a caller that checks them before it trusts any result. */
   readonly leavesChecks?: boolean;
-  /** Whether threads may poll, not sleep, around a layer's last reads. */
+  /** Whether threads may poll around a layer's last reads: see stay-awake.ts. */
   readonly hasSpareCores?: boolean;
   readonly onWarning: (message: string) => void;
   /** Called before the expert's `landed` settles. */

@@ -1,7 +1,7 @@
 // What a drive holds of each expert, and how those bytes lie in its files.
 import { roundUp } from '../support/units.js';
 
-/** Suits direct reads on every platform. */
+/** Offsets and addresses that are multiples of this suit direct reads on every platform. */
 export const ALIGNMENT = 16384;
 
 const BLOCKS_PER_MATRIX = 17;
@@ -35,7 +35,7 @@ export interface Drive {
   /** The path or URL that warnings and statistics name. */
   readonly path: string;
   readonly holder: Holder;
-  /** Bytes a second: what it is expected to deliver, and the pace that it is held to. */
+  /** Bytes a second: `rate` is what the drive is expected to deliver, and `limit` the most that it is asked for. */
   readonly rate?: number;
   readonly limit?: number;
   /** A reserve serves only the blocks that no other healthy drive holds. */

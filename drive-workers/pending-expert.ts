@@ -11,16 +11,16 @@ export interface Attempt {
   readonly slot: Slot;
   readonly pieces: PlannedPiece[];
   readonly drives: Set<number>;
-  onPiece: OnPiece | undefined;
-  checksumsLeft: Uint32Array | undefined;
+  /** Who is told of each piece as it lands. */
+  follower: { readonly pieceBytes: number; readonly onPiece: OnPiece } | undefined;
 }
 
-/** Before each further try at an expert whose holders have all failed. */
+/** The pause before each further try at an expert whose holders have all failed. */
 const RETRY_DELAYS_MS = [50, 500];
 
 export class PendingExpert {
   readonly landed: Promise<readonly LandedPiece[]>;
-  /** There while it has a slot. */
+  /** The dispatcher's job, while the expert has a slot. */
   job: ReadJob<Attempt> | undefined;
   pieces: readonly LandedPiece[] | undefined;
   retryTimer: NodeJS.Timeout | undefined;

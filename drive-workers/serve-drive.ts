@@ -1,7 +1,6 @@
-// The lifelong task of a drive's thread: hands transfers to a source, and reports them in batches.
+// A drive worker's main loop: hands each transfer to the drive's source, and reports the results in batches.
 import { setTimeout as sleep } from 'node:timers/promises';
 import { messageOf } from '../support/errors.js';
-import { stayAwake } from './stay-awake.js';
 import { sharedClock } from './sources/direct-reader.js';
 import {
   Stall,
@@ -11,27 +10,26 @@ import {
   type ToDrive,
   type Transfer,
 } from './drive-protocol.js';
+import { stayAwakeForLastReads } from './stay-awake.js';
 
 export type { DriveTask };
 
 const CLOSING_MS = 500;
-/** With no more reads than this left, the layer is about to end. */
-const LAST_READS = 3;
 
 /** Ends when the supply closes, with whether every read has let go of the slabs. */
 export async function serveDrive({ port, slabs, hasSpareCores }: DriveTask, source: DriveSource): Promise<boolean> {
   const running = new Set<Promise<void>>();
-  let outcomes: TransferResult[] = [];
+  let results: TransferResult[] = [];
 
   function send(): void {
-    port.postMessage(outcomes);
-    outcomes = [];
-    if (hasSpareCores && running.size <= LAST_READS) stayAwake();
+    port.postMessage(results);
+    results = [];
+    if (hasSpareCores) stayAwakeForLastReads(running.size);
   }
 
-  function report(outcome: TransferResult): void {
+  function report(result: TransferResult): void {
     // From inside a promise job, the next tick comes once all the reads that ended together have reported.
-    if (outcomes.push(outcome) === 1) process.nextTick(send);
+    if (results.push(result) === 1) process.nextTick(send);
   }
 
   async function perform(transfer: Transfer): Promise<void> {

@@ -1,9 +1,10 @@
-// The ExpertSupply: gives each wanted expert a slot, sees it through faults, and frees the slot when it is let go.
+// Implements ExpertSupply: gives each wanted expert a slot, retries it after faults, and frees the slot on release.
 import { messageOf } from '../support/errors.js';
 import type { ExpertGeometry } from '../model/expert-geometry.js';
 import type { ReadJob, Priority } from './dispatch/dispatcher.js';
 import { PATIENT_STALL_MS } from './drive-protocol.js';
 import { DriveSet, SMALL_EXPERT_BYTES } from './drive-set.js';
+import { EarlyStart } from './early-start.js';
 import type {
   DriveStatus,
   ExpertRead,
@@ -20,8 +21,6 @@ import { SlotPool } from './slabs/slot-pool.js';
 
 /** While reads are in flight, dispatch runs at least this often, so that work moves off a drive that lags. */
 const TICK_MS = 20;
-/** On the fastest drives, reading this many lasts until the layer's other experts have been dispatched. */
-const EARLY_START_EXPERTS = 2;
 
 /** Slabs that a blocked read may still write to, which must therefore outlive their supply. */
 const abandonedSlabs: (readonly Uint8Array[])[] = [];
@@ -30,6 +29,7 @@ class Supply implements ExpertSupply {
   readonly slabs: readonly Uint8Array[];
   readonly #pool: SlotPool;
   readonly #driveSet: DriveSet;
+  readonly #earlyStart: EarlyStart;
   /** Experts that lost their slot to a fault get the next free one. */
   readonly #returning = new Set<PendingExpert>();
   readonly #waiting = new Set<PendingExpert>();
@@ -37,7 +37,6 @@ class Supply implements ExpertSupply {
   #hasWarnedOfKeeping = false;
   #isScheduled = false;
   #isDueSoon = false;
-  #earlyDemands = 0;
   #tick: NodeJS.Timeout | undefined;
   #lastBusyAt = 0;
   #closed: Promise<void> | undefined;
@@ -49,9 +48,10 @@ class Supply implements ExpertSupply {
     private readonly options: ExpertSupplyOptions,
   ) {
     // A hung drive blocks at most one slot per reading thread. With no other drive, there is nothing to retry on.
-    const spares = driveList.length > 1 ? ioAddon().lanes : 0;
+    const spares = driveList.length > 1 ? ioAddon().readingThreads : 0;
     this.#pool = new SlotPool({ ...options, spares, slotBytes: layout.slotBytes });
     this.slabs = this.#pool.slabs;
+    this.#earlyStart = new EarlyStart(geometry.expertBytes >= SMALL_EXPERT_BYTES);
     this.#driveSet = new DriveSet({
       ...options,
       geometry,
@@ -72,13 +72,13 @@ class Supply implements ExpertSupply {
     if (this.#closed) pending.fail('the drives are closed');
     else this.#waiting.add(pending);
     this.#schedule();
-    if (pending.job && priority === 'demand') this.#startEarly();
+    const isDemand = pending.job !== undefined && priority === 'demand';
+    if (isDemand && this.#earlyStart.isDue(this.#driveSet.ordersInFlight === 0)) this.#driveSet.dispatch();
     return {
       landed: pending.landed,
       piecesNow: () => pending.pieces,
-      checksumsLeft: () => pending.job?.tag.checksumsLeft,
-      follow: (onPiece) => {
-        if (pending.job) pending.job.tag.onPiece = onPiece;
+      follow: (pieceBytes, onPiece) => {
+        if (pending.job) pending.job.tag.follower = { pieceBytes, onPiece };
       },
       promote: () => {
         pending.priority = 'demand';
@@ -93,7 +93,7 @@ class Supply implements ExpertSupply {
   }
 
   checkAllReads(): void {
-    this.#driveSet.leavesChecks = false;
+    this.#driveSet.deferredChecksums.turnOff();
   }
 
   freeSlots(): number {
@@ -112,19 +112,19 @@ class Supply implements ExpertSupply {
     }));
   }
 
-  /** Slots are handed out at once, and orders when this tick's other calls are in. */
+  /** Hands out slots at once, and dispatches when this tick's other reads have been asked for. */
   #schedule(): void {
     this.#admit();
     if (this.#isScheduled) return;
     this.#isScheduled = true;
     queueMicrotask(() => {
       this.#isScheduled = false;
-      this.#earlyDemands = 0;
+      this.#earlyStart.endTick();
       this.#dispatch();
     });
   }
 
-  /** After whoever waits for the experts that just landed, and once for all the drives that have reported. */
+  /** Dispatches once for all the drives that have reported, after those who wait for the landed experts have run. */
   #dispatchSoon(): void {
     if (this.#isDueSoon) return;
     this.#isDueSoon = true;
@@ -134,12 +134,6 @@ class Supply implements ExpertSupply {
     });
   }
 
-  /** Idle drives start on a layer's first experts while the rest are still being asked for. */
-  #startEarly(): void {
-    const isWorthIt = this.#driveSet.ordersInFlight === 0 && this.geometry.expertBytes >= SMALL_EXPERT_BYTES;
-    if (isWorthIt && ++this.#earlyDemands === EARLY_START_EXPERTS) this.#driveSet.dispatch();
-  }
-
   #admit(): void {
     for (const queue of [this.#returning, this.#waiting]) {
       if (this.#pool.available === 0) return;
@@ -147,14 +141,7 @@ class Supply implements ExpertSupply {
         const slot = this.#pool.take();
         if (!slot) return;
         queue.delete(owner);
-        const attempt: Attempt = {
-          owner,
-          slot,
-          pieces: [],
-          drives: new Set(),
-          onPiece: undefined,
-          checksumsLeft: undefined,
-        };
+        const attempt: Attempt = { owner, slot, pieces: [], drives: new Set(), follower: undefined };
         owner.job = this.#driveSet.dispatcher.add(owner.layer, owner.expert, owner.priority, attempt);
         this.#review(owner.job);
       }
@@ -234,13 +221,13 @@ class Supply implements ExpertSupply {
     this.#returning.add(pending);
   }
 
-  /** Takes it out of every queue, and gives up its slot. */
+  /** Takes the expert out of every queue, and gives up its slot. */
   #withdraw(pending: PendingExpert): void {
     clearTimeout(pending.retryTimer);
     this.#returning.delete(pending);
     this.#waiting.delete(pending);
     if (!pending.job) return;
-    pending.job.tag.onPiece = undefined;
+    pending.job.tag.follower = undefined;
     this.#driveSet.dispatcher.cancel(pending.job);
     this.#pool.drop(pending.job.tag.slot);
     pending.job = undefined;

@@ -12,15 +12,32 @@ export type Remote<Service> = {
 type Call = { service: string; method: string; args: unknown[] };
 type Reply = { result: unknown } | { error: string; isUserError: boolean } | { notice: unknown };
 
-/** Sent while a call is still running. */
+/** Tells the coordinator something while a call is still running. */
 export function postNotice(port: MessagePort, notice: unknown): void {
   port.postMessage([{ notice }]);
 }
 
 /**
- * Resolves once the other side has closed the port and the last call has ended. Waking the caller takes tens of
- * microseconds, so an answer with no value waits for the next one while calls are queued.
+ * Latency trick: while more calls are queued, a reply that carries no value is held back and sent with the next one
+ * that does. Each message costs the GPU worker tens of microseconds to wake the coordinator, and one such reply would
+ * fall between a layer's last expert and the next layer's attention, when every drive is idle.
  */
+class HeldReplies {
+  private readonly replies: Reply[] = [];
+
+  constructor(private readonly port: MessagePort) {}
+
+  add(reply: Reply): void {
+    this.replies.push(reply);
+    if (!('result' in reply) || reply.result !== undefined) this.flush();
+  }
+
+  flush(): void {
+    if (this.replies.length > 0) this.port.postMessage(this.replies.splice(0));
+  }
+}
+
+/** Answers calls. Resolves once the other side has closed the port and the last call has ended. */
 export async function serve(port: MessagePort, findService: (name: string) => object): Promise<void> {
   async function answer({ service, method, args }: Call): Promise<Reply> {
     try {
@@ -36,14 +53,9 @@ export async function serve(port: MessagePort, findService: (name: string) => ob
   const nextCall = (): Call | undefined => calls.shift() ?? (receiveMessageOnPort(port)?.message as Call | undefined);
   let running: Promise<void> | undefined;
   async function answerAll(): Promise<void> {
-    const replies: Reply[] = [];
-    for (let call = nextCall(); call;) {
-      const reply = await answer(call);
-      replies.push(reply);
-      if (!('result' in reply) || reply.result !== undefined) port.postMessage(replies.splice(0));
-      call = nextCall();
-    }
-    if (replies.length > 0) port.postMessage(replies);
+    const replies = new HeldReplies(port);
+    for (let call = nextCall(); call; call = nextCall()) replies.add(await answer(call));
+    replies.flush();
     running = undefined;
   }
 

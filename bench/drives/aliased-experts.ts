@@ -10,7 +10,7 @@ import type { Layout } from '../../placement/planner/plan.js';
 export interface ExpertFile {
   /** Empty when no bytes are to move. */
   readonly file: string;
-  /** For each expert in the file, those of its blocks. */
+  /** For each expert in the file, the checksums of its blocks. */
   readonly checksums: readonly Uint32Array[];
 }
 

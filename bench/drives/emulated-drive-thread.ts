@@ -1,4 +1,4 @@
-// The thread of an emulated drive: the production one, with a drive's latency added to its pace.
+// The drive worker of an emulated drive: the production one, with a drive's latency added to its rate limit.
 import { FileSource } from '../../drive-workers/sources/file-source.js';
 import { serveDrive, type DriveTask } from '../../drive-workers/serve-drive.js';
 

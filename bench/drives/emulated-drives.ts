@@ -24,7 +24,7 @@ export function pacedSources({ geometry, layout, rates }: EmulatedRig, experts: 
   return driveSources(geometry, drives);
 }
 
-/** By reads, which run on many threads: copying into shared memory from JavaScript is ten times slower. */
+/** Fills by reading, which runs on many threads: copying into shared memory from JavaScript is ten times slower. */
 async function fillSlots(slabs: readonly Uint8Array[], slotBytes: number, file: string, bytes: number): Promise<void> {
   const readers = [new RangeReader(), new RangeReader()];
   const slots = slabs.flatMap((slab) =>

@@ -1,3 +1,4 @@
+// The flags of `bench drives`.
 import type { Command } from 'commander';
 import type { DriveBenchOptions } from '../../bench/drives/drives.js';
 import { integerIn, numberIn, oneOf } from '../common/arguments.js';

@@ -20,9 +20,9 @@ function coldest(experts: Iterable<number>, bar: number, value: (expert: number)
 }
 
 export class LayerCache {
-  /** Expert to device slot. */
+  /** Each cached expert's VRAM cache slot. */
   readonly vram = new Map<number, number>();
-  /** Holding a read keeps its slab slot. */
+  /** Each cached expert's read, which keeps its slab slot until it is released. */
   readonly ram = new Map<number, ExpertRead>();
   private freeVramSlots: number[] = [];
 
@@ -56,7 +56,7 @@ export class LayerCache {
     return slot;
   }
 
-  /** Whether the cache has taken over `read`. */
+  /** Returns whether the cache has taken over `read`, and will release it. */
   admitToRam(expert: number, read: ExpertRead, heat: Float32Array, inUse: ReadonlyMap<number, unknown>): boolean {
     if (this.ram.size >= this.ramRoom) {
       const value = (held: number): number => (inUse.has(held) ? Infinity : this.ramValue(held, heat));
@@ -75,7 +75,7 @@ export class LayerCache {
     this.dropFromRam(expert);
   }
 
-  /** A second copy only uses room that nothing else wants, so full tiers hold different experts. */
+  /** An expert that VRAM also has is worth least, so that once both tiers are full they hold different experts. */
   private ramValue(expert: number, heat: Float32Array): number {
     return this.vram.has(expert) ? -1 : heat[expert];
   }
@@ -102,7 +102,7 @@ export class ExpertCache {
     this.layers = Array.from({ length: layers }, (_, layer) => new LayerCache(shareOf(ramSlots, layer, layers)));
   }
 
-  /** Experts in slots from `slots` on are lost. */
+  /** Experts in VRAM cache slots numbered `slots` or more are dropped. */
   resizeVram(slots: number): void {
     const count = this.layers.length;
     for (const [layer, cache] of this.layers.entries()) {

@@ -1,7 +1,8 @@
-// Turns a layer's routes into the fewest reads, and keeps the cache and the prefetcher informed.
+// Turns a layer's routes into the fewest reads: takes what it can from the cache and from prefetches, and asks the
+// drives for the rest.
 import type { DriveRead, ExpertRead, ExpertSupply } from '../../drive-workers/expert-supply.js';
 import type { StagedExpert } from '../../gpu-worker/experts/device-experts.js';
-import { EXPERTS_IN_PARTS, type LandingBoard } from '../../gpu-worker/experts/landing-board.js';
+import type { LandingBoard } from '../../gpu-worker/experts/landing-board.js';
 import type { K3Config } from '../../model/types.js';
 import type { EngineCounters } from '../status.js';
 import { ExpertCache, type LayerCache } from './cache.js';
@@ -9,6 +10,7 @@ import type { Heat, RowRange } from './heat.js';
 import { LayerReads, type Fetch } from './layer-reads.js';
 import { Prefetcher } from './prefetcher.js';
 import { Stager } from './stager.js';
+import { chooseForParts } from './upload-in-parts.js';
 
 export interface FeedSetting {
   readonly config: K3Config;
@@ -27,7 +29,7 @@ export class ExpertFeed {
   readonly cache: ExpertCache;
   readonly stager = new Stager();
   private readonly prefetcher: Prefetcher;
-  /** By layer, as of its last pass. */
+  /** By layer, how likely each expert was to be chosen, as of that layer's last pass. */
   private readonly estimates: (Float32Array | undefined)[] = [];
   /** Prefetches that `expertReads` already includes. */
   private readonly counted = new WeakSet<ExpertRead>();
@@ -46,17 +48,15 @@ export class ExpertFeed {
     const needed = groupByExpert(ids, live, config.moe);
     const cache = this.layerCache(layer);
     const reads = this.startReads(layer, needed, cache);
-    const landingLast = uploads ? [...reads.keys()].slice(-EXPERTS_IN_PARTS) : [];
+    const landingLast = uploads ? chooseForParts(reads.keys()) : [];
 
     const estimates = (this.estimates[layer] = heat.observe(layer, ids, live));
     const staged = this.stager.take();
     const hottestFirst = [...needed].sort(([a], [b]) => estimates[b] - estimates[a]);
     const fetches = hottestFirst.map(([expert, outputs]): Fetch => {
       const cacheSlot = cache.vram.get(expert) ?? staged.get(expert);
-      if (cacheSlot !== undefined) {
-        const checksums = staged.has(expert) ? cache.ram.get(expert)?.checksumsLeft() : undefined;
-        return { expert, outputs, cacheSlot, checksums, isMiss: false, isOwned: false, isInParts: false };
-      }
+      if (cacheSlot !== undefined)
+        return { expert, outputs, cacheSlot, isMiss: false, isOwned: false, isInParts: false };
       const missed = reads.get(expert);
       const read = missed ?? cache.ram.get(expert);
       const admitted = cache.admitToVram(expert, estimates, needed);
@@ -67,7 +67,7 @@ export class ExpertFeed {
     return (this.current = new LayerReads(layer, startedAt, fetches, cache, board));
   }
 
-  /** Whether guesses at `layer`'s routes would be of use. */
+  /** Whether the look-ahead's guess of `layer`'s experts would be of use. */
   wantsHint(layer: number, rows: number, isDecoding: boolean): boolean {
     const { config, prefetchSlots } = this.setting;
     if (prefetchSlots === 0 || layer >= config.attention.length || !this.prefetcher.wantsGuesses(rows, isDecoding))
@@ -76,6 +76,7 @@ export class ExpertFeed {
     return Math.max(vram.size, ram.size) < config.moe.experts;
   }
 
+  /** Starts prefetches. `ids` are the look-ahead's guess of `layer`'s experts, `perToken` a row. */
   hint(layer: number, ids: Int32Array, isDecoding: boolean): void {
     const cache = this.layerCache(layer);
     for (const read of this.prefetcher.hint(layer, ids, isDecoding, (expert) => cache.has(expert))) {
@@ -145,19 +146,19 @@ export class ExpertFeed {
   }
 }
 
-/** For each expert, the outputs that need it. A counting sort: a wide pass has a million, and the event loop waits. */
+/** For each expert, the outputs that need it. It is a counting sort, since a wide pass has many and blocks the event loop. */
 function groupByExpert(
   ids: Int32Array,
   live: readonly RowRange[],
   { experts, perToken }: K3Config['moe'],
 ): Map<number, Int32Array> {
-  const eachSlot = (visit: (slot: number) => void): void => {
+  const eachOutput = (visit: (output: number) => void): void => {
     for (const { firstRow, rows } of live) {
-      for (let slot = firstRow * perToken; slot < (firstRow + rows) * perToken; slot++) visit(slot);
+      for (let output = firstRow * perToken; output < (firstRow + rows) * perToken; output++) visit(output);
     }
   };
   const cursors = new Int32Array(experts);
-  eachSlot((slot) => cursors[ids[slot]]++);
+  eachOutput((output) => cursors[ids[output]]++);
   const sorted = new Int32Array(ids.length);
   const groups = new Map<number, Int32Array>();
   for (let expert = 0, end = 0; expert < experts; expert++) {
@@ -166,6 +167,6 @@ function groupByExpert(
     cursors[expert] = end;
     end += count;
   }
-  eachSlot((slot) => (sorted[cursors[ids[slot]]++] = slot));
+  eachOutput((output) => (sorted[cursors[ids[output]]++] = output));
   return groups;
 }

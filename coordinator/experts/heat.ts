@@ -3,12 +3,12 @@ import { expertIndex, type ExpertGeometry } from '../../model/expert-geometry.js
 
 /**
  * Half-lives in rows: the last few tokens, the present topic, and the user's habits. The last is kept across runs.
- * The longer spans count as if `doubtRows` more had used none of these experts, so that a few rows are not a trend.
+ * The longer spans are smoothed as if `priorRows` more rows had used no expert, so that a few rows are not a trend.
  */
 const SPANS = [
-  { halfLife: 1, weight: 0.2, doubtRows: 0 },
-  { halfLife: 48, weight: 0.48, doubtRows: 16 },
-  { halfLife: 8192, weight: 0.32, doubtRows: 16 },
+  { halfLife: 1, weight: 0.2, priorRows: 0 },
+  { halfLife: 48, weight: 0.48, priorRows: 16 },
+  { halfLife: 8192, weight: 0.32, priorRows: 16 },
 ];
 
 /** A wide pass counts as its last rows only, so that one long prompt cannot erase what decoding has shown. */
@@ -32,6 +32,7 @@ export class Heat {
     this.counts = [fresh(), fresh(), habits ?? fresh()];
   }
 
+  /** The longest span's counts, which the heat profile saves. */
   get habits(): Float32Array {
     return this.counts[SPANS.length - 1];
   }
@@ -43,10 +44,10 @@ export class Heat {
     const elapsed = Math.min(COUNTED_ROWS, Math.max(...live.map(({ rows }) => rows)));
     this.observations++;
     const estimates = new Float32Array(expertsPerLayer);
-    for (const [span, { halfLife, weight, doubtRows }] of SPANS.entries()) {
+    for (const [span, { halfLife, weight, priorRows }] of SPANS.entries()) {
       const counts = this.counts[span].subarray(first, first + expertsPerLayer);
       const decay = 0.5 ** (elapsed / halfLife);
-      let total = doubtRows * perToken;
+      let total = priorRows * perToken;
       for (let expert = 0; expert < expertsPerLayer; expert++) total += counts[expert] *= decay;
       for (const { firstRow, rows } of live) {
         for (let age = 0; age < Math.min(rows, elapsed); age++) {

@@ -1,21 +1,20 @@
-// One layer's experts on their way to the GPU worker: from the cache, a prefetch or the drives.
-import type { DriveRead, ExpertRead } from '../../drive-workers/expert-supply.js';
+// Posts one layer's experts to the GPU worker as they become ready, from the cache, a prefetch or the drives, and
+// releases their slots afterwards.
+import type { DriveRead, ExpertRead, LandedPiece } from '../../drive-workers/expert-supply.js';
 import type { ExpertOrder } from '../../gpu-worker/experts/expert-runner.js';
 import type { LandingBoard } from '../../gpu-worker/experts/landing-board.js';
-import { BLOCKS_PER_EXPERT } from '../../model/expert-geometry.js';
 import type { LayerReport } from '../status.js';
 import type { LayerCache } from './cache.js';
+import { postInParts } from './upload-in-parts.js';
 
 export interface Fetch extends ExpertOrder {
   readonly expert: number;
-  /** Absent when it is in VRAM already. */
+  /** Absent when the expert is in VRAM already. */
   readonly read?: ExpertRead;
-  /** Of one that is in VRAM but has not been checked there. */
-  readonly checksums?: Uint32Array;
   readonly isMiss: boolean;
   /** Whether the read is ours to release, rather than the cache's. */
   readonly isOwned: boolean;
-  /** Whether to post its pieces as they land, so that little is left to upload when the last one has. */
+  /** Whether to post its pieces as they land: see upload-in-parts.ts. */
   readonly isInParts: boolean;
 }
 
@@ -35,11 +34,11 @@ export class LayerReads {
     private readonly board: LandingBoard,
   ) {
     board.clear();
-    for (const [job, { expert, read, checksums, isMiss, isOwned, isInParts }] of fetches.entries()) {
+    for (const [job, { expert, read, isMiss, isOwned, isInParts }] of fetches.entries()) {
       if (isMiss) this.misses.add(expert);
       if (read && isOwned) this.owned.set(job, read);
       const pieces = read ? read.piecesNow() : [];
-      if (pieces) board.post({ job, pieces, checksums: checksums ?? read?.checksumsLeft() });
+      if (pieces) board.post({ job, pieces });
       else if (read) this.postOnLanding(job, read, isInParts);
     }
   }
@@ -61,7 +60,7 @@ export class LayerReads {
     }
   }
 
-  /** Call once the device is done with all of them. */
+  /** Call once the device is done with all of the layer's experts. */
   finish(rows: number): LayerReport {
     this.isOver = true;
     this.release([...this.owned.keys()]);
@@ -75,29 +74,22 @@ export class LayerReads {
     };
   }
 
-  /** As `finish`, for a layer that was cut short: what the cache was promised may never have arrived. */
+  /** Ends a layer that was cut short. The cache forgets the experts that were to enter it, as they may not have arrived. */
   abandon(): void {
     this.finish(0);
     for (const { expert, read } of this.fetches) if (read) this.cache.forget(expert);
   }
 
   private postOnLanding(job: number, read: ExpertRead, isInParts: boolean): void {
-    const { board } = this;
-    let blocksPosted = 0;
-    if (isInParts) {
-      read.follow((piece, partFrom) => {
-        blocksPosted += piece.blocks;
-        if (!this.isOver) board.post({ job, pieces: [piece], partFrom });
-      });
-    }
+    const post = (pieces: readonly LandedPiece[], partFrom?: number): void => {
+      if (!this.isOver) this.board.post({ job, pieces, partFrom });
+    };
+    const unposted = isInParts ? postInParts(read, (piece, firstBlock) => post([piece], firstBlock)) : undefined;
     read.landed.then(
-      (pieces) => {
-        const unposted = blocksPosted === BLOCKS_PER_EXPERT ? [] : pieces;
-        if (!this.isOver) board.post({ job, pieces: unposted, checksums: read.checksumsLeft() });
-      },
+      (pieces) => post(unposted?.(pieces) ?? pieces),
       (error: unknown) => {
         this.failure ??= error;
-        if (!this.isOver) board.cancel();
+        if (!this.isOver) this.board.cancel();
       },
     );
   }

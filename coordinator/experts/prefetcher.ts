@@ -2,7 +2,7 @@
 import type { ExpertRead, ExpertSupply } from '../../drive-workers/expert-supply.js';
 import type { K3Config } from '../../model/types.js';
 
-/** Below this, a guess's wasted reads get in the way of real ones more than its hits help. */
+/** Below this precision, a guess's wasted reads get in the way of real ones more than its hits help. */
 const LEAST_PRECISION = 0.45;
 const PROBE_EVERY = 7;
 const LEARNING_RATE = 1 / 32;
@@ -16,7 +16,7 @@ interface Guess {
 }
 
 export class Prefetcher {
-  /** By the guess's rank; then again for layers that start a block, whose input the state so far foretells badly. */
+  /** How often guesses of each rank came true. Layers that start a residual block are harder to guess, and have a second set. */
   private readonly precision: Float64Array;
   private declined = 0;
   private guesses: Guess[] = [];
@@ -25,13 +25,13 @@ export class Prefetcher {
   constructor(
     private readonly config: K3Config,
     private readonly supply: ExpertSupply,
-    /** Less than the ring, so that a retry always finds a slot. */
+    /** The most prefetches for one layer. */
     private readonly maxReads: number,
   ) {
     this.precision = new Float64Array(2 * config.moe.perToken).fill(LEAST_PRECISION);
   }
 
-  /** A short prompt's drives are never idle for long enough. While guesses fail, a few are made to keep score. */
+  /** A short prompt never leaves the drives idle. While guesses are failing, a few are still made to notice a change. */
   wantsGuesses(rows: number, isDecoding: boolean): boolean {
     if (!isDecoding) return rows >= WIDE.rows;
     return this.precision.some((share) => share > LEAST_PRECISION) || this.declined++ % PROBE_EVERY === 0;

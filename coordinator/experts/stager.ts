@@ -1,10 +1,12 @@
-// The link to the GPU is idle from a layer's last upload until the next layer's routes are known. This fills that gap
-// with the experts in RAM that the next layer is likeliest to need.
+// Latency trick: staging, which uploads the next layer's likeliest experts from the RAM cache before its routes are known.
+//
+// The PCIe link is idle for about 1 ms, from a layer's last upload until the next layer's routes arrive. That is time for
+// three uploads at 55 GB/s, and each one that turns out to be needed saves 0.3 ms in a layer that is bound by uploads.
 import { stagingSlot, type StagedExpert } from '../../gpu-worker/experts/device-experts.js';
 import type { LayerCache } from './cache.js';
 
 export class Stager {
-  /** How many uploads fit in the gap. */
+  /** How many uploads fit between two layers. */
   room = 0;
   private slots = new Map<number, number>();
 
@@ -22,7 +24,7 @@ export class Stager {
     return staged;
   }
 
-  /** Where the chosen experts are, until the next are chosen. */
+  /** Hands over the chosen experts' staging slots, which stay valid until the next are chosen. */
   take(): ReadonlyMap<number, number> {
     const { slots } = this;
     this.slots = new Map();

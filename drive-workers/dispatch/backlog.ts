@@ -1,11 +1,11 @@
 // The blocks that no drive has been asked for yet, grouped by the drives that could serve them.
-// Levelling looks only at the groups, of which there are few however many experts wait.
+// Sharing the work out (level.ts) looks only at the groups, of which there are few however many experts wait.
 import { drivesOf, level, type SharedWork } from './level.js';
 
 export interface Group<Job> extends SharedWork {
   readonly mask: number;
   amount: number;
-  /** In order of `turn`. */
+  /** Sorted by `turn`, the place of their expert in the queue. */
   readonly stretches: Stretch<Job>[];
 }
 

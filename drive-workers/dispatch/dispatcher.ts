@@ -2,24 +2,24 @@
 // It does no I/O and has no clock: the supply and the simulator tell it the time, in milliseconds.
 import { BLOCKS_PER_EXPERT } from '../../model/expert-geometry.js';
 import { Backlog, type Stretch } from './backlog.js';
-import { Pace } from './pace.js';
+import { RateEstimate } from './rate-estimate.js';
 import { isTiny, Round } from './round.js';
 import { holderMasks, splitByHolders, type BlockRange, type HolderMasks } from './stretches.js';
 
 export type { BlockRange };
 
-/** Sets of drives are bits of one small integer. */
+/** A set of drives is the bits of one small integer, which limits their number. */
 export const MAX_DRIVES = 30;
-/** How often one expert may be cut by choice. Every other edge of a piece is an edge of some drive's holdings. */
+/** How often one expert may be split to balance the drives. It is also split wherever a drive's holdings end. */
 export const MAX_CUTS = 8;
 
 const MIN_PIECE_BYTES = 1e6;
-/** Within its depth, a drive keeps this many demand reads queued, and more while they last less than this long. */
+/** A drive keeps at least MIN_QUEUED_READS demand reads queued, and more until they would take it QUEUED_MS. */
 const MIN_QUEUED_READS = 4;
 const QUEUED_MS = 2.5;
 /** A prefetch in flight delays the demand reads that follow it, so its queue is shallow. */
 const PREFETCH_DEPTH = 2;
-/** A drive too slow to be given work gets one small read after idling for this many times its length. */
+/** A drive that is too slow to be given work gets one small read once it has idled for this many times that read's duration. */
 const PROBE_PATIENCE = 50;
 const MIN_PROBE_MS = 250;
 const WHOLE_EXPERT = { first: 0, count: BLOCKS_PER_EXPERT };
@@ -37,6 +37,7 @@ export interface DispatchDrive {
   holdings(layer: number, expert: number): readonly BlockRange[];
 }
 
+/** The reading of one expert. */
 export interface ReadJob<Tag> {
   readonly layer: number;
   readonly expert: number;
@@ -44,10 +45,11 @@ export interface ReadJob<Tag> {
   readonly priority: Priority;
   /** `lost` means that some block has no holder left. */
   readonly state: 'reading' | 'landed' | 'lost' | 'cancelled';
-  /** Orders not yet reported. The expert's memory is in use until this is 0. */
+  /** How many of its orders have not ended. The expert's memory is in use until this is 0. */
   readonly inFlight: number;
 }
 
+/** Tells one drive to read some blocks of one job. */
 export interface Order<Tag> extends BlockRange {
   readonly job: ReadJob<Tag>;
   readonly drive: number;
@@ -57,6 +59,7 @@ interface LiveJob<Tag> extends ReadJob<Tag> {
   priority: Priority;
   state: ReadJob<Tag>['state'];
   inFlight: number;
+  /** Its place in the queue: lower turns are served first. */
   turn: number;
   cutsLeft: number;
   readonly masks: HolderMasks;
@@ -67,7 +70,7 @@ export class Dispatcher<Tag> {
   private readonly blockBytes: number;
   private readonly drives: readonly DispatchDrive[];
   private readonly minBlocks: number;
-  private readonly paces: Pace[];
+  private readonly estimates: RateEstimate[];
   private readonly inFlight: Order<Tag>[][];
   private readonly backlogs: Record<Priority, Backlog<LiveJob<Tag>>>;
   private readonly regular: number;
@@ -79,7 +82,7 @@ export class Dispatcher<Tag> {
     this.blockBytes = blockBytes;
     this.drives = drives;
     this.minBlocks = Math.min(BLOCKS_PER_EXPERT, Math.ceil(MIN_PIECE_BYTES / blockBytes));
-    this.paces = drives.map(({ rate }) => new Pace(rate));
+    this.estimates = drives.map(({ rate }) => new RateEstimate(rate));
     this.inFlight = drives.map(() => []);
     this.backlogs = { demand: new Backlog(drives.length), prefetch: new Backlog(drives.length) };
     this.regular = drives.reduce((mask, { lastResort }, drive) => (lastResort ? mask : mask | (1 << drive)), 0);
@@ -129,7 +132,7 @@ export class Dispatcher<Tag> {
 
   finish(order: Order<Tag>, endedAt: number): void {
     const job = this.retire(order);
-    this.paces[order.drive].finish(order.count * this.blockBytes, endedAt);
+    this.estimates[order.drive].finish(order.count * this.blockBytes, endedAt);
     if (job.state === 'reading' && job.inFlight === 0 && job.waiting.length === 0) job.state = 'landed';
   }
 
@@ -137,7 +140,7 @@ export class Dispatcher<Tag> {
   fail(order: Order<Tag>, now: number, retrySameDrive = false): void {
     const job = this.retire(order);
     const { drive, first, count } = order;
-    this.paces[drive].abandon(count * this.blockBytes, now);
+    this.estimates[drive].abandon(count * this.blockBytes, now);
     for (let block = first; !retrySameDrive && block < first + count; block += 1) {
       job.masks.held[block] &= ~(1 << drive);
     }
@@ -157,7 +160,7 @@ export class Dispatcher<Tag> {
 
   /** The live estimate, in bytes a second. */
   rate(drive: number): number {
-    return this.paces[drive].steadyRate * 1000;
+    return this.estimates[drive].steadyRate * 1000;
   }
 
   private enqueue(job: LiveJob<Tag>, range: BlockRange): void {
@@ -203,26 +206,28 @@ export class Dispatcher<Tag> {
       // A deep queue is used only as far as it takes to keep the drive busy while its next reads are on their way.
       // Any more, and the experts would all land at the end.
       const bytes = orders.reduce((blocks, { count }) => blocks + count, 0) * this.blockBytes;
-      return orders.length < Math.max(MIN_QUEUED_READS, depth / 4) || bytes < QUEUED_MS * this.paces[drive].steadyRate;
+      return (
+        orders.length < Math.max(MIN_QUEUED_READS, depth / 4) || bytes < QUEUED_MS * this.estimates[drive].steadyRate
+      );
     }
     const isIdle = orders.every(({ job }) => job.priority === 'prefetch') && this.backlogs.demand.shareOf(drive) < 1;
     return isIdle && orders.length < PREFETCH_DEPTH;
   }
 
-  /** Gives each drive that has room one order a round, levelling anew before each round. */
+  /** In each round, shares the backlog out anew and gives one order to each drive that has room. */
   private serve(priority: Priority, now: number, orders: Order<Tag>[]): void {
     const backlog = this.backlogs[priority];
     for (let issued = true; issued && backlog.groups.length > 0;) {
       issued = false;
       let round: Round<LiveJob<Tag>> | undefined;
-      for (const [drive, pace] of this.paces.entries()) {
+      for (const [drive, estimate] of this.estimates.entries()) {
         if (!this.hasRoom(drive, priority)) continue;
         round ??= this.level(priority, now);
-        const piece = round.pull(drive) ?? (this.deservesProbe(pace, now) ? round.probe(drive) : undefined);
+        const piece = round.pull(drive) ?? (this.deservesProbe(estimate, now) ? round.probe(drive) : undefined);
         if (!piece) continue;
         const order = { ...piece, drive };
         piece.job.inFlight += 1;
-        pace.issue(piece.count * this.blockBytes, now);
+        estimate.issue(piece.count * this.blockBytes, now);
         this.inFlight[drive].push(order);
         orders.push(order);
         issued = true;
@@ -231,13 +236,13 @@ export class Dispatcher<Tag> {
   }
 
   private level(priority: Priority, now: number): Round<LiveJob<Tag>> {
-    const rates = this.paces.map((pace) => pace.rate(now) / this.blockBytes);
-    const busy = this.paces.map((pace) => pace.busyFor(now));
+    const rates = this.estimates.map((estimate) => estimate.rate(now) / this.blockBytes);
+    const busy = this.estimates.map((estimate) => estimate.busyFor(now));
     this.backlogs[priority].level(rates, busy);
     return new Round(this.backlogs[priority], rates, this.minBlocks, priority === 'prefetch');
   }
 
-  private deservesProbe({ reads, lastActive, steadyRate }: Pace, now: number): boolean {
+  private deservesProbe({ reads, lastActive, steadyRate }: RateEstimate, now: number): boolean {
     const patience = Math.max(MIN_PROBE_MS, (PROBE_PATIENCE * this.minBlocks * this.blockBytes) / steadyRate);
     return reads === 0 && lastActive > -Infinity && now - lastActive >= patience;
   }

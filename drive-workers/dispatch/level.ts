@@ -1,4 +1,5 @@
-// Shares work among the drives that can do it, so that they all finish together where holdings allow.
+// Levelling, or water-filling: shares work among the drives that can do it, so that they all finish together where
+// their holdings allow.
 
 /** Work that any of `drives` can do. */
 export interface SharedWork {

@@ -1,9 +1,9 @@
-// One round of pulls from a levelled backlog: which blocks each drive takes next, and how many.
+// One round of dispatching: given each drive's share of the backlog, chooses the blocks that it reads next.
 import { BLOCKS_PER_EXPERT } from '../../model/expert-geometry.js';
 import type { Backlog, Group, Stretch } from './backlog.js';
 import type { BlockRange, HolderMasks } from './stretches.js';
 
-/** A drive takes a piece when levelling gives it at least this much of it. */
+/** A piece is due to a drive when the drive's share covers at least this fraction of it. */
 const DUE_SHARE = 0.6;
 /** A prefetch in flight delays the demand reads that follow it, so it is short. */
 const PREFETCH_BLOCKS = 13;
@@ -27,19 +27,19 @@ export class Round<Job extends Carvable<Job>> {
     private readonly isPrefetch: boolean,
   ) {}
 
-  /** Nothing if other drives would finish all that waits sooner. */
+  /** The drive's next piece, or nothing if other drives would finish all the waiting blocks sooner. */
   pull(drive: number): Piece<Job> | undefined {
     const seed = this.firstStretch(drive, (stretch) => this.isDue(stretch, drive));
     return seed && this.carve(seed, drive, this.budget(seed.job, drive));
   }
 
-  /** The smallest piece, due or not. */
+  /** The smallest piece that the drive could read, due or not, to measure its rate again. */
   probe(drive: number): Piece<Job> | undefined {
     const seed = this.firstStretch(drive, ({ job, count }) => job.cutsLeft > 0 || count <= this.minBlocks);
     return seed && this.carve(seed, drive, this.minBlocks);
   }
 
-  /** Of the earliest expert that the drive can help with, the stretch that has the least other bandwidth. */
+  /** Finds the earliest expert that the drive can help with, and its stretch whose holders have the least bandwidth. */
   private firstStretch(drive: number, accepts: (stretch: Stretch<Job>) => boolean): Stretch<Job> | undefined {
     let best: Stretch<Job> | undefined;
     for (const group of this.backlog.groups) {
@@ -62,8 +62,8 @@ export class Round<Job extends Carvable<Job>> {
   }
 
   /**
-   * About the drive's part of one expert, so that experts land one by one; more while the backlog is long; and at
-   * most half of its share, so that the last pieces are small enough to level the finish.
+   * How many blocks to take: about the drive's part of one expert, so that experts land one by one; more while the
+   * backlog is long; and at most half of its share, so that the last pieces are small and the drives end together.
    */
   private budget(job: Job, drive: number): number {
     const share = this.backlog.shareOf(drive);

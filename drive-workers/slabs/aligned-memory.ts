@@ -1,4 +1,4 @@
-// Shared memory that drives can read into directly and that devices can wrap.
+// Allocates shared memory that drives can read into directly, and that devices can pin or map.
 import { roundUp } from '../../support/units.js';
 import { ALIGNMENT } from '../holder.js';
 import { ioAddon } from '../sources/io-addon.js';

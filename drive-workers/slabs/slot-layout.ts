@@ -15,7 +15,17 @@ const PADDED_FROM = 8 * ALIGNMENT;
 export interface PlannedPiece extends PlannedRead {
   readonly first: number;
   readonly blocks: number;
+  /** The checksums that the reading thread checks. */
+  checksums: readonly number[] | undefined;
+  unchecked: LandedPiece['unchecked'];
 }
+
+export const landedPiece = ({ slab, roomOffset, at, blocks, unchecked }: PlannedPiece): LandedPiece => ({
+  slab,
+  offset: roomOffset + at,
+  blocks,
+  unchecked,
+});
 
 /**
  * A direct read of unaligned bytes covers one page more than they do. So when a drive holds unaligned experts, each
@@ -35,7 +45,7 @@ export class SlotLayout {
     this.slotBytes = roundUp(BLOCKS_PER_EXPERT * (blockBytes + this.#padding), CACHE_LINE_BYTES);
   }
 
-  /** Undefined when `runs` lack one of the blocks. */
+  /** The reads that bring `range` into `slot`, or undefined when `runs` lack one of its blocks. */
   plan(runs: readonly BlockRun[], range: BlockRange, slot: Slot, mostBlocks = Infinity): PlannedPiece[] | undefined {
     const pieces: PlannedPiece[] = [];
     const end = range.first + range.count;
@@ -52,13 +62,23 @@ export class SlotLayout {
     return pieces;
   }
 
-  /** In block order, with neighbours joined. */
+  /** An expert's pieces in block order, with neighbours joined. */
   join(planned: readonly PlannedPiece[]): LandedPiece[] {
-    const pieces: { slab: number; offset: number; blocks: number }[] = [];
-    for (const { slab, roomOffset, at, blocks } of planned.toSorted((a, b) => a.first - b.first)) {
+    const pieces: LandedPiece[] = [];
+    for (const piece of planned.toSorted((a, b) => a.first - b.first).map(landedPiece)) {
       const last = pieces.at(-1);
-      if (last && last.offset + last.blocks * this.blockBytes === roomOffset + at) last.blocks += blocks;
-      else pieces.push({ slab, offset: roomOffset + at, blocks });
+      const touches = last !== undefined && last.offset + last.blocks * this.blockBytes === piece.offset;
+      if (!touches || !last.unchecked !== !piece.unchecked) {
+        pieces.push(piece);
+        continue;
+      }
+      const unchecked = last.unchecked?.concat(piece.unchecked ?? []);
+      pieces[pieces.length - 1] = {
+        slab: last.slab,
+        offset: last.offset,
+        blocks: last.blocks + piece.blocks,
+        unchecked,
+      };
     }
     return pieces;
   }
@@ -76,6 +96,7 @@ export class SlotLayout {
       at: this.#padding > 0 && offset % 4 === 0 ? offset % this.#padding : 0,
       blockBytes,
       checksums: checksums && Array.from({ length: blocks }, (_, block) => checksums[first - run.firstBlock + block]),
+      unchecked: undefined,
       scaleBase,
       slab: slot.slab,
       roomOffset: slot.offset + first * stride,

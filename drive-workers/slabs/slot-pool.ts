@@ -13,7 +13,7 @@ export interface Slot {
 
 export interface SlotPoolOptions {
   readonly slots: number;
-  /** Held back to stand in for quarantined slots. */
+  /** Extra slots that are held back to stand in for quarantined ones. */
   readonly spares: number;
   readonly slotBytes: number;
   readonly maxSlabBytes: number;
@@ -74,7 +74,7 @@ export class SlotPool {
     this.#free.push(slot);
   }
 
-  /** A read that is blocked in the kernel has it, and may write to it at any time. */
+  /** Marks a slot that a read blocked in the kernel may write to at any time. */
   quarantine(slot: Slot): void {
     if (!slot.quarantined) this.#quarantined += 1;
     slot.quarantined = true;

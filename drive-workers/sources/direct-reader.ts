@@ -23,7 +23,7 @@ export interface ReadResult {
 
 interface PendingRead {
   readonly room: Uint8Array;
-  resolve(landing: ReadResult): void;
+  resolve(result: ReadResult): void;
   reject(error: Error): void;
 }
 

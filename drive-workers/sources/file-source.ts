@@ -1,4 +1,4 @@
-// A local drive's reads, and the watch for one that never returns.
+// Reads a local drive's files, and watches for a read that never returns from the kernel.
 import { DirectReader, type ReadResult, type Throttle } from './direct-reader.js';
 import { PATIENT_STALL_MS, Stall, STALL_MS, type DriveSource, type Transfer } from '../drive-protocol.js';
 
@@ -8,7 +8,7 @@ const GRACE_MS = 50;
 
 interface WatchedRead {
   readonly patient: boolean;
-  readonly landing: Promise<ReadResult>;
+  readonly result: Promise<ReadResult>;
   reject(error: unknown): void;
   stalledAfter?: number;
 }
@@ -19,17 +19,17 @@ export class FileSource implements DriveSource {
   #watch: NodeJS.Timeout | undefined;
   #wasLate = false;
 
-  constructor(private readonly pace: Throttle) {
-    this.#reader = new DirectReader(pace);
+  constructor(private readonly throttle: Throttle) {
+    this.#reader = new DirectReader(throttle);
   }
 
   read(transfer: Transfer, room: Uint8Array): Promise<ReadResult> {
     return new Promise((resolve, reject) => {
       const reads = this.#reads;
-      const read: WatchedRead = { patient: transfer.patient, landing: this.#reader.read(transfer, room), reject };
+      const read: WatchedRead = { patient: transfer.patient, result: this.#reader.read(transfer, room), reject };
       reads.add(read);
       this.#watch ??= setInterval(() => this.#check(), WATCH_MS);
-      void read.landing
+      void read.result
         .then(resolve, (error: unknown) => read.reject(read.stalledAfter ? new Stall(read.stalledAfter) : error))
         .then(() => reads.delete(read));
     });
@@ -56,10 +56,10 @@ export class FileSource implements DriveSource {
     const reads = this.#reads;
     for (const read of reads) read.stalledAfter = waitedMs;
     this.#reader.close();
-    this.#reader = new DirectReader(this.pace);
+    this.#reader = new DirectReader(this.throttle);
     this.#reads = new Set();
     setTimeout(() => {
-      for (const read of reads) read.reject(new Stall(waitedMs, Promise.allSettled([read.landing])));
+      for (const read of reads) read.reject(new Stall(waitedMs, Promise.allSettled([read.result])));
     }, GRACE_MS);
   }
 }

@@ -11,8 +11,8 @@ export class HttpSource implements DriveSource {
   readonly #checker: DirectReader;
   readonly #downloads = new Set<AbortController>();
 
-  constructor(pace: Throttle) {
-    this.#checker = new DirectReader(pace);
+  constructor(throttle: Throttle) {
+    this.#checker = new DirectReader(throttle);
   }
 
   async read(transfer: Transfer, room: Uint8Array): Promise<ReadResult> {

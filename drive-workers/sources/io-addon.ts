@@ -1,4 +1,4 @@
-// The typed boundary of native/io.
+// Loads the addon that native/io builds, and gives its types.
 import { loadAddon } from '../../support/addons.js';
 
 /** Bytes of a file, and where they go in the memory that the read is given. It may overwrite all of that memory. */
@@ -13,7 +13,7 @@ export interface MemoryRange {
 export interface BlockExtent extends MemoryRange {
   readonly blockBytes: number;
   readonly checksums: readonly number[] | undefined;
-  /** From 0 up, the last block is stored as scale4, and `length` counts half of it. */
+  /** If this is 0 or more, the last block is stored as scale4 with this base, and `length` counts half of it. */
   readonly scaleBase: number;
 }
 
@@ -25,7 +25,7 @@ export interface NativeResult {
   /** 0, an errno value, END_OF_FILE or WRONG_CHECKSUM. */
   readonly error: number;
   readonly direct: boolean;
-  /** Milliseconds since it ended. */
+  /** Milliseconds since the read ended. */
   readonly age: number;
 }
 
@@ -34,7 +34,7 @@ export interface NativeReader {
   takeResults(): NativeResult[];
   /** For how many milliseconds the slowest call now in the kernel has been there. */
   longestCall(): number;
-  /** Whether it keeps the event loop alive. */
+  /** Sets whether the reader keeps the event loop alive. */
   hold(held: boolean): void;
   cancel(): void;
   close(): void;
@@ -44,8 +44,8 @@ interface IoAddon {
   readonly Reader: new (bytesPerSecond: number, latencySeconds: number, onResults: () => void) => NativeReader;
   /** What a direct read's offset and address are multiples of. */
   readonly pageBytes: number;
-  /** The calls that a reader has in the kernel at once. */
-  readonly lanes: number;
+  /** How many threads a reader has, and so how many calls it can have in the kernel at once. */
+  readonly readingThreads: number;
   crc32c(bytes: Uint8Array): number;
   crc32cPortable(bytes: Uint8Array): number;
   encodeScale4(block: Uint8Array, into: Uint8Array): number;

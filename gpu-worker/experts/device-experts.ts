@@ -1,18 +1,18 @@
-// Room for experts in the memory of a device that cannot read the slabs: an upload ring, a few slots for the next
-// layer's likely experts, and the VRAM cache.
+// The slots for experts in a discrete GPU's memory, and the uploads into them. There is a ring for experts that are
+// used once, a few staging slots (coordinator/experts/stager.ts), and the VRAM cache.
 import type { LandedPiece } from '../../drive-workers/expert-supply.js';
 import { BLOCKS_PER_EXPERT, type ExpertGeometry } from '../../model/expert-geometry.js';
 import { roundUp } from '../../support/units.js';
 import { TENSOR_ALIGNMENT } from '../backend/arena.js';
-import { Stream, type Backend, type BufferHandle, type ExpertPiece, type Tensor } from '../backend/backend.js';
+import { Stream, type Backend, type BufferHandle, type ExpertPiece } from '../backend/backend.js';
 import { drain } from '../backend/device.js';
-import { matrix } from '../backend/tensor.js';
+import { DeviceChecksums } from './device-checksums.js';
 
 export const UPLOAD_RING_SLOTS = 12;
 const STAGING_SLOTS = 4;
 /** The ring and the staging slots share a buffer, and the cache grows and shrinks by as many slots. */
 export const SLOTS_PER_BUFFER = UPLOAD_RING_SLOTS + STAGING_SLOTS;
-/** About how long the link is idle between two layers. */
+/** About how long the PCIe link is idle between two layers. */
 const GAP_MS = 1;
 
 /** An expert that is uploaded before its layer's routes are known. */
@@ -21,20 +21,19 @@ export interface StagedExpert {
   readonly pieces: readonly LandedPiece[];
 }
 
-/** The staging slots lie just before the cache's first. */
+/** A staging slot's number among the cache's slots: they lie just before its slot 0. */
 export const stagingSlot = (index: number): number => -1 - index;
 
 export const deviceSlotBytes = (geometry: ExpertGeometry): number => roundUp(geometry.expertBytes, TENSOR_ALIGNMENT);
 
 export class DeviceExperts {
-  /** The ring and the staging slots, then the cache. */
+  /** The first buffer has the ring and the staging slots, and the others the cache. */
   private readonly buffers: BufferHandle[] = [];
   /** Per slot, the compute mark after which it may be overwritten. */
   private readonly lastUse: (number | undefined)[] = [];
   /** By job, the slots of the experts that are on their way in. */
   private readonly filling = new Map<number, number>();
-  /** Set by the device when an uploaded expert fails its checksums. */
-  private readonly damage: Tensor;
+  private readonly checksums: DeviceChecksums;
   private uploads = 0;
 
   constructor(
@@ -42,8 +41,7 @@ export class DeviceExperts {
     private readonly geometry: ExpertGeometry,
     private readonly slabs: readonly BufferHandle[],
   ) {
-    this.damage = matrix(backend.allocate(TENSOR_ALIGNMENT), 0, 1, 1);
-    this.clearDamage();
+    this.checksums = new DeviceChecksums(backend, geometry.blockBytes);
     this.resizeCache(0);
   }
 
@@ -87,31 +85,28 @@ export class DeviceExperts {
     return slot;
   }
 
-  /** Gathers the pieces on the transfer stream. */
+  /** Copies the pieces, which follow each other from `firstBlock` on, into a slot on the transfer stream. */
   upload(slot: number, pieces: readonly LandedPiece[], firstBlock = 0): void {
     this.backend.holdUntil(Stream.transfer, this.lastUse[slot] ?? 0);
     const { buffer, offset } = this.locate(slot);
-    let filled = firstBlock * this.geometry.blockBytes;
+    const { blockBytes } = this.geometry;
+    let block = firstBlock;
     for (const piece of pieces) {
-      const bytes = piece.blocks * this.geometry.blockBytes;
-      this.backend.copyBytes(Stream.transfer, buffer, offset + filled, this.slabs[piece.slab], piece.offset, bytes);
-      filled += bytes;
+      const [target, bytes] = [offset + block * blockBytes, piece.blocks * blockBytes];
+      this.backend.copyBytes(Stream.transfer, buffer, target, this.slabs[piece.slab], piece.offset, bytes);
+      this.checksums.noteUpload(slot, block, piece);
+      block += piece.blocks;
     }
   }
 
-  /** Nothing waits for the verdict until `takeDamage`. */
-  check(stream: Stream, slot: number, checksums: Uint32Array): void {
-    const { buffer, offset } = this.locate(slot);
-    this.backend.checkBlocks(stream, this.damage, buffer, offset, this.geometry.blockBytes, checksums);
+  /** Queues the check of the blocks in `slot` that were uploaded unchecked. */
+  check(stream: Stream, slot: number): void {
+    this.checksums.check(stream, slot, this.locate(slot));
   }
 
   /** Whether a check has failed since this was last asked. */
   takeDamage(): boolean {
-    const flag = new Float32Array(1);
-    drain(this.backend, Stream.transfer);
-    this.backend.read(this.damage.buffer, 0, flag);
-    if (flag[0] !== 0) this.clearDamage();
-    return flag[0] !== 0;
+    return this.checksums.takeDamage();
   }
 
   locate(slot: number): ExpertPiece {
@@ -127,10 +122,5 @@ export class DeviceExperts {
     const mark = this.backend.mark(Stream.compute);
     for (const slot of slots) this.lastUse[slot] = mark;
     for (const [job, slot] of this.filling) if (slots.includes(slot)) this.filling.delete(job);
-  }
-
-  private clearDamage(): void {
-    this.backend.fill(this.damage, 0);
-    drain(this.backend);
   }
 }

@@ -1,26 +1,27 @@
-// Runs a layer's experts as they land, and says when their slabs are no longer needed.
+// Runs a layer's experts in the order in which they land, and reports when their slab slots are no longer needed.
 import type { ExpertGeometry } from '../../model/expert-geometry.js';
 import { Stream, type Backend, type BufferHandle, type ExpertJob } from '../backend/backend.js';
 import { DeviceExperts, UPLOAD_RING_SLOTS } from './device-experts.js';
 import type { Landing, LandingBoard } from './landing-board.js';
 
+/** One expert that a layer needs. Its index among the layer's orders is called its job. */
 export interface ExpertOrder {
-  /** The outputs that need this expert, each `row × perToken + choice`. */
+  /** The expert outputs that it is to compute, each `row × perToken + choice`. */
   readonly outputs: Int32Array;
-  /** Where the VRAM cache holds it, or is to hold it. */
+  /** The VRAM cache slot that holds the expert, or is to hold it. */
   readonly cacheSlot?: number;
 }
 
 type Compute = (jobs: readonly ExpertJob[]) => void;
 
 export interface RunListeners {
-  /** The slabs of these jobs are free. */
+  /** Called with the jobs whose slab slots the device no longer needs. */
   readonly onConsumed?: (jobs: number[]) => void;
-  /** Nothing has landed that is not queued, and the thread is about to wait. */
+  /** Called when every expert that has landed is queued, and the thread is about to wait. */
   readonly onIdle?: () => void;
 }
 
-/** Landings whose slabs are free once `stream` reaches `mark`. */
+/** Jobs whose slab slots are free once `stream` reaches `mark`. */
 interface Batch {
   readonly jobs: number[];
   readonly stream: Stream;
@@ -29,9 +30,6 @@ interface Batch {
 
 // Half the ring, so that one batch uploads while the one before it is computed.
 const BATCH_LIMIT = UPLOAD_RING_SLOTS / 2;
-
-// Experts land about half a millisecond apart, and waking takes a tenth. Beside a GPU this thread has a core to spare.
-const SPIN_MS = 1;
 
 export class ExpertRunner {
   /** Absent when the backend reads the slabs in place. */
@@ -70,12 +68,12 @@ export class ExpertRunner {
       } else if (unreported.length > 0) backend.waitFor(unreported[0].stream, unreported[0].mark);
       else {
         onIdle?.();
-        board.waitBeyond(seen, this.device ? SPIN_MS : 0);
+        board.waitBeyond(seen, this.device !== undefined); // Beside a discrete GPU this thread has a core to spare.
       }
     }
   }
 
-  /** Returns the landings that complete an expert. */
+  /** Uploads what needs uploading, and returns the landings that complete an expert. */
   private upload(landings: readonly Landing[], orders: readonly ExpertOrder[]): Landing[] {
     const { device } = this;
     for (const { job, pieces, partFrom } of landings) {
@@ -104,10 +102,9 @@ export class ExpertRunner {
     const mark = backend.mark(Stream.transfer);
     backend.holdUntil(Stream.compute, mark);
     compute(slots.map((slot, index) => ({ pieces: [device.locate(slot)], outputs: outputs[index] })));
-    // A check keeps clear of whichever stream the layer is waiting for: the uploads, and after the last one the compute.
+    // The layer waits for uploads, and after the last upload for compute, so checks go on the other stream.
     const stream = isLast ? Stream.transfer : Stream.compute;
-    for (const [index, { checksums }] of landings.entries())
-      if (checksums) device.check(stream, slots[index], checksums);
+    for (const slot of slots) device.check(stream, slot);
     device.noteUse(slots);
     return { jobs, stream: Stream.transfer, mark };
   }

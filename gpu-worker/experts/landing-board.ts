@@ -1,17 +1,15 @@
 // Shared memory through which the coordinator tells a blocked GPU worker that an expert is ready, or to give up.
 import type { LandedPiece } from '../../drive-workers/expert-supply.js';
-import { ioAddon } from '../../drive-workers/sources/io-addon.js';
+import { spinWhile } from '../../drive-workers/stay-awake.js';
 import { BLOCKS_PER_EXPERT } from '../../model/expert-geometry.js';
 
 export interface Landing {
-  /** An index into the layer's jobs. */
+  /** The expert's index among the layer's orders. */
   readonly job: number;
   /** Empty when the expert is already in device memory, or all of it has been posted in parts. */
   readonly pieces: readonly LandedPiece[];
-  /** Makes it a part of the expert, which can be uploaded but not yet run: the block at which `pieces` start. */
+  /** Set when this is only a part of the expert, to be uploaded but not yet run: the block at which `pieces` start. */
   readonly partFrom?: number;
-  /** Per block of the whole expert, the CRC32C that the device is to check, or 0. */
-  readonly checksums?: Uint32Array;
 }
 
 /** How many of a layer's experts may be posted in parts. */
@@ -19,10 +17,11 @@ export const EXPERTS_IN_PARTS = 2;
 
 const CANCELLED = -1;
 const WHOLE = BLOCKS_PER_EXPERT;
-/** A record: job, `partFrom`, the number of pieces and whether there are checksums; the pieces; the checksums. */
-const HEAD_WORDS = 4;
-const CHECKSUMS_AT = HEAD_WORDS + 3 * BLOCKS_PER_EXPERT;
-const RECORD_WORDS = CHECKSUMS_AT + BLOCKS_PER_EXPERT;
+/** A record is the job, `partFrom`, the number of pieces, and the pieces. */
+const HEAD_WORDS = 3;
+/** A piece is its slab, offset and blocks, and then a list: its length, and the `unchecked` checksums. */
+const PIECE_WORDS = 4;
+const RECORD_WORDS = HEAD_WORDS + BLOCKS_PER_EXPERT * (PIECE_WORDS + 1);
 
 export class LandingBoard {
   private readonly count: Int32Array;
@@ -38,17 +37,19 @@ export class LandingBoard {
     return new LandingBoard(new Uint8Array(new SharedArrayBuffer(4 + 4 * RECORD_WORDS * records)));
   }
 
-  /** Only while the worker is not reading. */
+  /** Call only while the GPU worker is not reading the board. */
   clear(): void {
     Atomics.store(this.count, 0, 0);
   }
 
-  post({ job, pieces, partFrom = WHOLE, checksums }: Landing): void {
+  post({ job, pieces, partFrom = WHOLE }: Landing): void {
     const posted = Atomics.load(this.count, 0);
     if (posted === CANCELLED) return;
-    const words = pieces.flatMap(({ slab, offset, blocks }) => [slab, offset, blocks]);
-    this.records.set([job, partFrom, pieces.length, checksums ? 1 : 0, ...words], posted * RECORD_WORDS);
-    if (checksums) this.records.set(checksums, posted * RECORD_WORDS + CHECKSUMS_AT);
+    const words = [job, partFrom, pieces.length];
+    for (const { slab, offset, blocks, unchecked = [] } of pieces) {
+      words.push(slab, offset, blocks, unchecked.length, ...unchecked);
+    }
+    this.records.set(words, posted * RECORD_WORDS);
     this.publish(posted + 1);
   }
 
@@ -65,24 +66,24 @@ export class LandingBoard {
     return landings;
   }
 
-  waitBeyond(seen: number, spinMs: number): void {
-    const sleepAt = performance.now() + spinMs;
-    while (Atomics.load(this.count, 0) === seen && performance.now() < sleepAt) ioAddon().yieldCore();
+  /** Blocks until more than `seen` landings have been posted, or the board is cancelled. */
+  waitBeyond(seen: number, maySpin: boolean): void {
+    if (maySpin) spinWhile(() => Atomics.load(this.count, 0) === seen);
     Atomics.wait(this.count, 0, seen);
   }
 
   private record(start: number): Landing {
-    const { records } = this;
-    const pieces: LandedPiece[] = [];
-    for (let at = start + HEAD_WORDS; pieces.length < records[start + 2]; at += 3) {
-      pieces.push({ slab: records[at], offset: records[at + 1], blocks: records[at + 2] });
-    }
-    return {
-      job: records[start],
-      pieces,
-      partFrom: records[start + 1] === WHOLE ? undefined : records[start + 1],
-      checksums: records[start + 3] ? records.subarray(start + CHECKSUMS_AT, start + RECORD_WORDS) : undefined,
+    let at = start;
+    const word = (): number => this.records[at++];
+    const list = (): number[] | undefined => {
+      const words: number[] = [];
+      for (let left = word(); left > 0; left--) words.push(word());
+      return words.length > 0 ? words : undefined;
     };
+    const [job, partFrom, count] = [word(), word(), word()];
+    const pieces: LandedPiece[] = [];
+    while (pieces.length < count) pieces.push({ slab: word(), offset: word(), blocks: word(), unchecked: list() });
+    return { job, pieces, partFrom: partFrom === WHOLE ? undefined : partFrom };
   }
 
   private publish(count: number): void {

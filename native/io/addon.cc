@@ -1,4 +1,4 @@
-// The JavaScript face of direct I/O. drive-workers/sources/io-addon.ts gives its types. Every offset and length is checked.
+// Binds direct I/O for JavaScript, and checks every offset and length. drive-workers/sources/io-addon.ts gives the types.
 // A result may arrive while its thread is being ended, when JavaScript can no longer be called or thrown to.
 #define NODE_API_SWALLOW_UNTHROWABLE_EXCEPTIONS
 
@@ -95,9 +95,9 @@ class Reader : public Napi::ObjectWrap<Reader> {
   }
 
   explicit Reader(const Napi::CallbackInfo& info) : ObjectWrap(info) {
-    const Pace pace{numberIn(info[0], 0, kMaxSafeInteger), numberIn(info[1], 0, 60)};
+    const Throttle throttle{numberIn(info[0], 0, kMaxSafeInteger), numberIn(info[1], 0, 60)};
     expect(info[2], info[2].IsFunction(), "a callback was expected");
-    queue_ = std::make_shared<ReadQueue>(pace, [signal = signal_] { signal->NonBlockingCall(); });
+    queue_ = std::make_shared<ReadQueue>(throttle, [signal = signal_] { signal->NonBlockingCall(); });
     // The finalizer also runs when the thread is ended from outside, after which no result may be signalled.
     *signal_ = Napi::ThreadSafeFunction::New(info.Env(), info[2].As<Napi::Function>(), "deltafin reads", 0, 1,
                                              [queue = queue_](Napi::Env) { queue->shutDown(); });
@@ -205,7 +205,7 @@ Napi::Object initialize(Napi::Env env, Napi::Object exports) {
   exports["dropPages"] = Napi::Function::New<dropPages>(env);
   exports["yieldCore"] = Napi::Function::New<yieldCore>(env);
   exports["pageBytes"] = static_cast<double>(kPageBytes);
-  exports["lanes"] = static_cast<double>(kLanes);
+  exports["readingThreads"] = static_cast<double>(kReadingThreads);
   return exports;
 }
 

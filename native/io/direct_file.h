@@ -19,7 +19,7 @@ constexpr size_t kPageBytes = 4096;
 constexpr int kEndOfFile = -1;
 constexpr int kWrongChecksum = -2;
 
-// The memory that a read may overwrite. What lies around the wanted bytes spares a copy.
+// The memory that a read may overwrite. If it covers whole pages around the wanted bytes, no copy is needed.
 struct Room {
   uint8_t* begin = nullptr;
   uint8_t* end = nullptr;

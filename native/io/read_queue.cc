@@ -72,31 +72,31 @@ void ReadQueue::submit(ReadRequest request) {
       read->chunksLeft++;
       begin = std::exchange(end, end + kChunkBytes);
     } while (begin < read->bytes);
-    startLanes();
-    sleepers = std::min(read->chunksLeft, idleLanes_);
+    startThreads();
+    sleepers = std::min(read->chunksLeft, idleThreads_);
   }
   for (; sleepers > 0; sleepers--) workArrived_.notify_one();
 }
 
 Clock::time_point ReadQueue::reserveTime(size_t bytes, Clock::time_point now) {
-  if (pace_.bytesPerSecond <= 0) return {};
-  bookedUntil_ = std::max(bookedUntil_, now + fromSeconds(pace_.latencySeconds));
-  return bookedUntil_ += fromSeconds(static_cast<double>(bytes) / pace_.bytesPerSecond);
+  if (throttle_.bytesPerSecond <= 0) return {};
+  bookedUntil_ = std::max(bookedUntil_, now + fromSeconds(throttle_.latencySeconds));
+  return bookedUntil_ += fromSeconds(static_cast<double>(bytes) / throttle_.bytesPerSecond);
 }
 
-void ReadQueue::startLanes() {
+void ReadQueue::startThreads() {
   try {
-    for (; lanes_ < kLanes && idleLanes_ < chunks_.size(); lanes_++, idleLanes_++) {
-      std::thread([self = shared_from_this(), lane = lanes_] { self->runLane(lane); }).detach();
+    for (; threads_ < kReadingThreads && idleThreads_ < chunks_.size(); threads_++, idleThreads_++) {
+      std::thread([self = shared_from_this(), thread = threads_] { self->runThread(thread); }).detach();
     }
   } catch (const std::system_error&) {
-    if (lanes_ > 0) return;  // Fewer threads only read more slowly.
+    if (threads_ > 0) return;  // Fewer threads only read more slowly.
     chunks_.clear();
     throw;
   }
 }
 
-void ReadQueue::runLane(size_t lane) {
+void ReadQueue::runThread(size_t thread) {
 #ifdef __linux__
   prctl(PR_SET_TIMERSLACK, 1);  // By default a paced read would end up to 50 microseconds late.
   prctl(PR_SET_NAME, "deltafin-read");
@@ -107,23 +107,23 @@ void ReadQueue::runLane(size_t lane) {
     if (cancelled_) return;
     Chunk chunk = std::move(chunks_.front());
     chunks_.pop_front();
-    idleLanes_--;
-    endChunk(*chunk.read, chunk.read->error ? chunk.read->error : serve(chunk, lane, lock));
+    idleThreads_--;
+    endChunk(*chunk.read, chunk.read->error ? chunk.read->error : serve(chunk, thread, lock));
     lock.unlock();
     chunk.read.reset();  // Closing the file may block.
     lock.lock();
-    idleLanes_++;
+    idleThreads_++;
   }
 }
 
-int ReadQueue::serve(const Chunk& chunk, size_t lane, std::unique_lock<std::mutex>& lock) {
+int ReadQueue::serve(const Chunk& chunk, size_t thread, std::unique_lock<std::mutex>& lock) {
   Read& read = *chunk.read;
   if (!read.path.empty()) {
-    inKernelSince_[lane] = Clock::now();
+    inKernelSince_[thread] = Clock::now();
     lock.unlock();
     const int error = read.transfer(chunk.begin, chunk.end);
     lock.lock();
-    inKernelSince_[lane].reset();
+    inKernelSince_[thread].reset();
     if (error) return error;
   }
   if (chunk.dueAt > Clock::now()) cancellation_.wait_until(lock, chunk.dueAt, [this] { return cancelled_; });

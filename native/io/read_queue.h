@@ -18,7 +18,7 @@ namespace deltafin::io {
 
 using Clock = std::chrono::steady_clock;
 
-constexpr size_t kLanes = 8;
+constexpr size_t kReadingThreads = 8;
 
 struct ReadRequest {
   double id = 0;
@@ -29,7 +29,7 @@ struct ReadRequest {
   Room room;
   size_t blockBytes = 0;            // 0 when the bytes are not blocks.
   std::vector<uint32_t> checksums;  // One per block, or none.
-  int scaleBase = -1;               // From 0 up, the last block is stored as scale4.
+  int scaleBase = -1;               // If 0 or more, the last block is stored as scale4 with this base.
 };
 
 struct ReadResult {
@@ -40,7 +40,7 @@ struct ReadResult {
 };
 
 // Holds reads to the times at which a drive of this rate and latency would end them. A rate of 0 is no limit.
-struct Pace {
+struct Throttle {
   double bytesPerSecond = 0;
   double latencySeconds = 0;
 };
@@ -48,7 +48,7 @@ struct Pace {
 class ReadQueue : public std::enable_shared_from_this<ReadQueue> {
  public:
   // `onResults` is called, from any thread, when there are results and there were none.
-  ReadQueue(Pace pace, std::function<void()> onResults) : pace_(pace), onResults_(std::move(onResults)) {}
+  ReadQueue(Throttle throttle, std::function<void()> onResults) : throttle_(throttle), onResults_(std::move(onResults)) {}
 
   void submit(ReadRequest request);
   // A read that has a result no longer touches its memory.
@@ -69,20 +69,20 @@ class ReadQueue : public std::enable_shared_from_this<ReadQueue> {
   };
 
   Clock::time_point reserveTime(size_t bytes, Clock::time_point now);
-  void startLanes();
-  void runLane(size_t lane);
-  int serve(const Chunk& chunk, size_t lane, std::unique_lock<std::mutex>& lock);
+  void startThreads();
+  void runThread(size_t thread);
+  int serve(const Chunk& chunk, size_t thread, std::unique_lock<std::mutex>& lock);
   void endChunk(Read& read, int error);
 
-  const Pace pace_;
+  const Throttle throttle_;
   std::mutex mutex_;
   std::function<void()> onResults_;
   std::condition_variable workArrived_, cancellation_, checkEnded_;
   std::deque<Chunk> chunks_;
   std::vector<ReadResult> results_;
-  std::array<std::optional<Clock::time_point>, kLanes> inKernelSince_;
+  std::array<std::optional<Clock::time_point>, kReadingThreads> inKernelSince_;
   Clock::time_point bookedUntil_;
-  size_t lanes_ = 0, idleLanes_ = 0, checking_ = 0;
+  size_t threads_ = 0, idleThreads_ = 0, checking_ = 0;
   bool cancelled_ = false;
 };
 

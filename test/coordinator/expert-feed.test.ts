@@ -23,7 +23,6 @@ function feedOf(layers, { vram = 0, ram = 0 }, piecesOf = () => undefined) {
       return {
         landed: new Promise(() => {}),
         piecesNow: () => piecesOf(expert),
-        checksumsLeft() {},
         promote() {},
         release: () => drives.held--,
       };

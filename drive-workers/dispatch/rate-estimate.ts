@@ -1,20 +1,20 @@
-// One drive's live rate, and how long the reads it has in flight will keep it busy. Bytes and milliseconds.
+// Estimates one drive's live rate, and how long its reads in flight will keep it busy. Units are bytes and milliseconds.
 
 /** The steady estimate forgets over this long, so that one bad layer does not mislead the next. */
 const STEADY_MS = 500;
 /** The recent estimate keeps this much of its past at each read, so that a stall is seen within a layer. */
 const RECENT_MEMORY = 0.7;
-/** A given rate weighs as much as this long a measurement. */
+/** The rate that the user gave counts as a measurement of this many milliseconds. */
 const GIVEN_WEIGHT_MS = 20;
 const UNMEASURED_RATE = 1e6;
 
-export class Pace {
+export class RateEstimate {
   reads = 0;
-  /** When it last got or ended a read. */
+  /** When the drive last started or ended a read. */
   lastActive = -Infinity;
   private queuedBytes = 0;
   /** When the drive last ended a read, or woke from idle. */
-  private mark = -Infinity;
+  private busySince = -Infinity;
   private steadyAt = -Infinity;
   private steadyBytes: number;
   private steadyMs: number;
@@ -30,7 +30,7 @@ export class Pace {
     return this.steadyBytes / this.steadyMs;
   }
 
-  /** Falls while reads are overdue, so that work moves off a drive that has stopped answering. */
+  /** The rate to plan with. It falls while reads are overdue, so that work moves off a drive that has stopped answering. */
   rate(now: number): number {
     if (this.reads === 0) return this.steadyRate;
     return Math.min(this.recentBytes / this.recentMs, this.steadyRate * 1.25, this.queuedBytes / this.waited(now));
@@ -46,7 +46,7 @@ export class Pace {
 
   issue(bytes: number, now: number): void {
     if (this.reads === 0) {
-      this.mark = now;
+      this.busySince = now;
       this.recentBytes = bytes / (1 - RECENT_MEMORY);
       this.recentMs = this.recentBytes / this.steadyRate;
     }
@@ -70,11 +70,11 @@ export class Pace {
   abandon(bytes: number, now: number): void {
     this.reads -= 1;
     this.queuedBytes -= bytes;
-    this.mark = Math.max(this.mark, now);
-    this.lastActive = this.mark;
+    this.busySince = Math.max(this.busySince, now);
+    this.lastActive = this.busySince;
   }
 
   private waited(now: number): number {
-    return Math.max(1e-6, now - this.mark);
+    return Math.max(1e-6, now - this.busySince);
   }
 }
