@@ -4,12 +4,13 @@ import { expertGeometry, type ExpertGeometry } from '../../model/expert-geometry
 import { K3_CONFIG } from '../../setup/releases/kimi-k3.js';
 import { syntheticLayers, traceLayers, type SimulatedLayer } from '../../placement/simulator/workload.js';
 import { readTrace } from '../../placement/planner/usage-trace.js';
+import { markdownTable } from '../../support/text-table.js';
 import { formatRate, sum } from '../../support/units.js';
 import { measureLadder, type Rung } from './ladder.js';
 import { withScratchExperts } from './scratch.js';
 import { measureUnpaced, type UnpacedRates } from './unpaced.js';
 import type { Spread } from '../harness/spread.js';
-import { formatSeconds, textTable } from '../harness/text.js';
+import { formatSeconds } from '../harness/text.js';
 
 export interface DriveBenchOptions {
   readonly dir: string;
@@ -56,11 +57,11 @@ function unpacedTable({ sweep, layers, fio }: UnpacedRates): string {
     fio ? `${Math.round((100 * median) / fio.median)}%` : 'fio is not installed',
   ];
   const rows = [row('deltafin, one sweep', sweep), row('deltafin, layer by layer', layers)];
-  return textTable(['One unpaced drive', 'Median', 'Range', 'Of fio'], fio ? [row('fio', fio), ...rows] : rows);
+  return markdownTable(['One unpaced drive', 'Median', 'Range', 'Of fio'], fio ? [row('fio', fio), ...rows] : rows);
 }
 
 function ladderTable(ladder: readonly Rung[]): string {
-  return textTable(
+  return markdownTable(
     ['Paced drives', 'Total rate', 'Floor', 'Layer', '÷ floor', 'Simulated', 'Round-robin', '÷ floor', 'Simulated'],
     ladder.map(({ rates, floor, planned, roundRobin }) => [
       String(rates.length),

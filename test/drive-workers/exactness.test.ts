@@ -1,4 +1,4 @@
-// `deltafin run` gives the same bits on any drives, and through any fault that leaves a holder.
+// The engine gives the same bits on any drives, and through any fault that leaves a holder.
 import { cpSync, readFileSync, renameSync, statSync, truncateSync, writeFileSync } from 'node:fs';
 import { beforeAll, describe, expect, test } from '@jest/globals';
 import { writeSyntheticCheckpoint } from '../../bench/synth/checkpoint.js';
@@ -7,6 +7,7 @@ import {
   applyPlan,
   blockForever,
   dataFilesOf,
+  engineProcess,
   readEverything,
   serveFolder,
   until,
@@ -26,12 +27,12 @@ const argsFor = (root, drives) => [
   ...drives.flatMap((at) => ['--drive', at]),
 ];
 
-async function run(root, drives, flags = []) {
-  const { code, stdout, stderr } = await deltafin([...argsFor(root, drives), ...flags]);
-  if (code !== 0) throw new Error(stderr);
-  const { ids, top_ids, top_logprobs, stats } = JSON.parse(stdout);
-  const served = stats.drives.flatMap(({ path, bytes }) => (bytes > 0 ? path : []));
-  return { answer: { ids, top_ids, top_logprobs }, served, stderr };
+const generate = engineProcess();
+
+async function run(modelRoot, drives, options = {}) {
+  const settings = { modelRoot, drives, device: 'cpu', cacheGb: 0, draft: 'off', ...options };
+  const { tokens, served, warnings } = await generate(settings, { promptIds: [5, 6, 7], maxNew: 3, logprobs: 5 });
+  return { answer: tokens, served, warnings };
 }
 
 function copyOf(folder) {
@@ -54,16 +55,16 @@ describe.each([
   beforeAll(async () => {
     checkpoint = await openCheckpoint((root = await makeRoot()));
     ({ answer: expected } = await run(root, []));
-    slices = await applyPlan(checkpoint, { count: 4, share: 0.6, flags: ['--survive', '1', '--scale4'] });
+    slices = await applyPlan(checkpoint, { count: 4, share: 0.6, survive: 1, scale4: true });
   });
 
   test.each([1, 2, 3, 4])(
     'a placement on %i drives gives the same bits, without the original shards',
     async (count) => {
       const { plan, folders } = count === 4 ? slices : await applyPlan(checkpoint, { count, share: 1.1 / count });
-      const { answer, served, stderr } = await run(root, [], ['--placement', plan]);
+      const { answer, served, warnings } = await run(root, [], { placement: plan });
       expect([answer, served]).toEqual([expected, folders]);
-      expect(stderr).not.toContain('unverified');
+      expect(warnings).not.toContain('unverified');
       if (size === 'small' || count === 1) return;
       const { reads } = await readEverything(checkpoint, { placement: plan });
       for (const expert of [0, 1, 2, 3]) {
@@ -76,9 +77,9 @@ describe.each([
 
   test('shards, expert files, a store and a URL together give the same bits', async () => {
     const drives = [copyOf(root), writeBinFolder(checkpoint), slices.folders[0], (await serveFolder(root)).url];
-    const { answer, served, stderr } = await run(root, drives);
+    const { answer, served, warnings } = await run(root, drives);
     expect([answer, served]).toEqual([expected, drives]);
-    expect(stderr).toContain('unverified');
+    expect(warnings).toContain('unverified');
   });
 
   const onEachFile = (damage) => (folder) => dataFilesOf(folder).forEach((file) => damage(file));
@@ -96,9 +97,9 @@ describe.each([
       if (headers.range && !isInjected) inject(faulty);
       isInjected ||= Boolean(headers.range);
     });
-    const { answer, served, stderr } = await run(root, [faulty, url, ...rest]);
+    const { answer, served, warnings } = await run(root, [faulty, url, ...rest]);
     expect(answer).toEqual(expected);
-    expect(stderr).toMatch(new RegExp(`drive ${faulty} (failed|is failing)`));
+    expect(warnings).toMatch(new RegExp(`drive ${faulty} (failed|is failing)`));
     expect(served).not.toContain(root);
   });
 
@@ -107,10 +108,10 @@ describe.each([
     const { url, stop } = await serveFolder(slices.folders[0], ({ headers }) => {
       if (headers.range && ++requests === 3) stop();
     });
-    const { answer, served, stderr } = await run(root, [url]);
+    const { answer, served, warnings } = await run(root, [url]);
     expect(answer).toEqual(expected);
     expect(served).toContain(root);
-    expect(stderr).toContain(`drive ${url}`);
+    expect(warnings).toContain(`drive ${url}`);
   });
 });
 
@@ -139,7 +140,7 @@ describe('with a store as the only holder', () => {
     );
   });
 
-  test.each(['SIGTERM', 'SIGINT'])('%s ends a run whose reads are blocked in the kernel', async (signal) => {
+  async function expectToEndBlockedRun(signal) {
     const drive = copyOf(store);
     dataFilesOf(drive).forEach(blockForever);
     // The server refuses its reads, so after the first stall the run waits on the blocked drive again.
@@ -150,5 +151,9 @@ describe('with a store as the only holder', () => {
     expect(child.kill(signal)).toBe(true);
     expect((await exited).signal).not.toBe('SIGKILL');
     clearTimeout(deadline);
+  }
+
+  test('SIGTERM and SIGINT each end a run whose reads are blocked in the kernel', async () => {
+    await Promise.all(['SIGTERM', 'SIGINT'].map(expectToEndBlockedRun));
   });
 });

@@ -10,7 +10,7 @@ import { nginx, serveWithNginx, serveWithS3, weed } from '../helpers/stock-serve
 const odd = await openCheckpoint(K3_ODD);
 let copies;
 beforeAll(async () => {
-  const { folders } = await applyPlan(odd, { count: 1, flags: ['--scale4'] });
+  const { folders } = await applyPlan(odd, { count: 1, scale4: true });
   copies = { shards: K3_ODD, 'expert files': writeBinFolder(odd), store: folders[0] };
 });
 

@@ -16,14 +16,18 @@ import {
 } from 'node:fs';
 import { createServer } from 'node:http';
 import { join } from 'node:path';
-import { afterEach } from '@jest/globals';
+import { createInterface } from 'node:readline';
+import { pathToFileURL } from 'node:url';
+import { afterAll, afterEach } from '@jest/globals';
 import { expertGeometry } from '../../model/expert-geometry.js';
 import { RESIDENT_FOLDER } from '../../model/layout.js';
 import { TEXT_PREFIX } from '../../model/spine-tensors.js';
 import { openExpertSources } from '../../setup/open/expert-sources.js';
-import { everyExpert, modelBytes } from '../../placement/planner/plan.js';
-import { storeOverhead } from '../../placement/store/store.js';
-import { deltafin, scratchFolder } from './product.js';
+import { everyExpert } from '../../placement/planner/plan.js';
+import { applyPlan as applyToStores } from '../../placement/store/apply.js';
+import { packageRoot } from '../../support/package-root.js';
+import { driveOf, makePlan } from './placement.js';
+import { scratchFolder, startNode } from './product.js';
 
 const cleanups = [];
 afterEach(() => Promise.all(cleanups.splice(0).map((cleanup) => cleanup())));
@@ -107,20 +111,48 @@ export async function serveFolder(folder, intercept = () => false) {
 }
 
 /** Plans and writes stores in `count` new folders. Each has room for `share` of the experts. */
-export async function applyPlan(checkpoint, { count, share = 1.2, flags = [] }) {
+export async function applyPlan(checkpoint, { count, share = 1.2, ...options }) {
   const geometry = expertGeometry(checkpoint.config);
-  const capacity = Math.ceil(share * modelBytes(geometry) + storeOverhead(geometry));
-  const folders = Array.from({ length: count }, scratchFolder);
-  const plan = join(scratchFolder(), 'plan.json');
-  const drives = folders.flatMap((folder) => ['--drive', `${folder},rate=1GB/s,capacity=${capacity}B`]);
-  for (const args of [
-    ['plan', '--model-root', checkpoint.root, ...drives, ...flags, '--out', plan],
-    ['apply', plan],
-  ]) {
-    const { code, stderr } = await deltafin(['placement', ...args]);
-    if (code !== 0) throw new Error(stderr);
-  }
-  return { plan, folders };
+  const drives = Array.from({ length: count }, () => driveOf(geometry, share));
+  const { plan, file, folders } = await makePlan(checkpoint.root, geometry, drives, options);
+  await applyToStores(plan, { checkpoint, from: [], onWarning: () => {} });
+  return { plan: file, folders };
+}
+
+/**
+ * Starts one process that opens engine after engine, which is quicker than a `deltafin run` for each.
+ * Returns a function from an engine's options and a request to the tokens, the warnings and the drives that served.
+ */
+export function engineProcess() {
+  const script = `
+    import { createInterface } from 'node:readline';
+    import { openEngine } from ${JSON.stringify(pathToFileURL(join(packageRoot, 'dist/setup/open/engine.js')).href)};
+    async function answer([options, request]) {
+      const [tokens, warnings] = [[], []];
+      const engine = await openEngine({ ...options, onWarning: (warning) => warnings.push(warning) });
+      try {
+        for await (const token of engine.generate(request)) tokens.push(token);
+        const served = engine.status().drives.flatMap(({ path, bytes }) => (bytes > 0 ? path : []));
+        return { tokens, warnings: warnings.join('\\n'), served };
+      } finally {
+        await engine.close();
+      }
+    }
+    for await (const line of createInterface(process.stdin)) {
+      console.log(JSON.stringify(await answer(JSON.parse(line)).catch(({ stack }) => ({ error: stack }))));
+    }`;
+  const file = join(scratchFolder(), 'engines.mjs');
+  writeFileSync(file, script);
+  const { child, output } = startNode([file], { input: null });
+  const lines = createInterface(child.stdout)[Symbol.asyncIterator]();
+  afterAll(() => child.kill('SIGKILL'));
+  return async (options, request) => {
+    child.stdin.write(`${JSON.stringify([options, request])}\n`);
+    const { value } = await lines.next();
+    const result = value === undefined ? { error: output.stderr } : JSON.parse(value);
+    if (result.error !== undefined) throw new Error(result.error);
+    return result;
+  };
 }
 
 export const dataFilesOf = (folder) =>
