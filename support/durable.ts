@@ -1,3 +1,4 @@
+// Makes written data survive a power cut.
 import { fsync } from 'node:fs';
 import { promisify } from 'node:util';
 

@@ -1,4 +1,4 @@
-// Keeps two downloads out of one folder. It goes by process id, so that a resume after a kill never has to wait.
+// A lock that keeps two writers out of one folder. It holds a process id, so a resume after a kill need not wait.
 import { readFileSync, rmSync, statSync, writeFileSync } from 'node:fs';
 import { uptime } from 'node:os';
 import { join } from 'node:path';

@@ -98,7 +98,7 @@ async function sourceOptions({ modelRoot }: Plan, flags: StoreFlags): Promise<So
 
 async function applyShowingProgress(loaded: Plan, options: ApplyOptions): Promise<Applied> {
   const [copying, tidying] = [byteProgress('Copying'), byteProgress('Tidying')];
-  return applyPlan(loaded, { ...options, onCopying: copying.update, onTidying: tidying.update }).finally(() => {
+  return applyPlan(loaded, { ...options, onCopying: copying.update, onCompacting: tidying.update }).finally(() => {
     copying.stop();
     tidying.stop();
   });

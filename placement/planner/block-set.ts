@@ -12,7 +12,7 @@ export const hasBlock = (set: BlockSet, block: number): boolean => ((set >> BigI
 
 export const unionOf = (sets: readonly BlockSet[]): BlockSet => sets.reduce((union, set) => union | set, 0n);
 
-// A layout has few distinct sets, and each is asked about for every read.
+// Ranges are cached, since a layout has few distinct sets and every read asks for one.
 const knownRanges = new Map<BlockSet, readonly BlockRange[]>();
 const MAX_KNOWN = 10_000;
 
@@ -31,7 +31,7 @@ export const blocksOf = (set: BlockSet): number[] =>
 
 export const countOf = (set: BlockSet): number => rangesOf(set).reduce((total, { count }) => total + count, 0);
 
-/** Like `0-9,40-50`. */
+/** Writes a set like `0-9,40-50`. */
 export const formatBlocks = (set: BlockSet): string =>
   rangesOf(set)
     .map(({ first, count }) => (count === 1 ? first : `${first}-${first + count - 1}`))

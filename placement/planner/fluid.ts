@@ -1,9 +1,9 @@
-// When drives would finish if blocks could be split without limit: a quick bound for comparing layouts.
+// Estimates when each drive would finish if reads could be split without limit. A quick way to compare layouts.
 import { drivesOf, level } from '../../drive-workers/dispatch/level.js';
 
 const EFFORT = { tolerance: 0.01, sweeps: 40 };
 
-/** `holders` has a bit mask of drives for each block to read. Times are multiples of the floor, by drive. */
+/** `holders` has a bit mask of drives for each block to read. Returns each drive's time, where 1 is a perfect split. */
 export function fluidFinishes(holders: readonly number[], rates: readonly number[]): number[] {
   const amounts = new Map<number, number>();
   for (const mask of holders) amounts.set(mask, (amounts.get(mask) ?? 0) + 1);

@@ -43,7 +43,7 @@ function decode(path: string, bytes: Buffer, geometry: ExpertGeometry): Float32A
   return heat;
 }
 
-/** By `expertIndex`; undefined when there is none yet. A torn or foreign file throws, and the next save mends it. */
+/** Heat by `expertIndex`, or undefined with no file. A torn or foreign file throws, and the next save mends it. */
 export function loadHeatProfile(path: string, geometry: ExpertGeometry): Float32Array | undefined {
   try {
     const stats = statSync(path, { throwIfNoEntry: false });

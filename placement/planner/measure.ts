@@ -10,7 +10,7 @@ import type { ExpertGeometry } from '../../model/expert-geometry.js';
 import { formatBytes, sum } from '../../support/units.js';
 import { freeBytes } from '../../support/disk-space.js';
 import { rankExperts } from './plan.js';
-import { inLanes, rangeOfRun, type FileRange } from '../store/range-source.js';
+import { withParallelReads, rangeOfRun, type FileRange } from '../store/range-source.js';
 
 const READ_BYTES = 2 ** 23;
 const PROBE_READS = 16;
@@ -20,11 +20,11 @@ const SAMPLED_EXPERTS = 2000;
 
 export interface MeasureTarget {
   readonly location: string;
-  /** Data that is there already. Without any, a file is written and removed. */
+  /** Data on the drive to read. Without any, a probe file is written and removed. */
   readonly ranges?: readonly FileRange[];
 }
 
-/** Bytes a second. */
+/** Bytes a second, with the drive read alone and with all drives read together. */
 export interface MeasuredRate {
   readonly alone: number;
   readonly together: number;
@@ -35,7 +35,7 @@ const nearestFolder = (path: string): string => (existsSync(path) ? path : neare
 /** The file system that holds `path`, or would. */
 export const deviceOf = (path: string): number => statSync(nearestFolder(path)).dev;
 
-/** Ranges from all over a holder. */
+/** File ranges to measure with, sampled across all layers of a holder. */
 export function sampleRanges(holder: Holder, geometry: ExpertGeometry): FileRange[] {
   const { firstLayer, expertsPerLayer, blockBytes } = geometry;
   const ranges: FileRange[] = [];
@@ -49,7 +49,7 @@ export function sampleRanges(holder: Holder, geometry: ExpertGeometry): FileRang
 async function readRate(ranges: readonly FileRange[]): Promise<number> {
   let [next, bytes, elapsed] = [0, 0, 0];
   const start = performance.now();
-  await inLanes(LANES, READ_BYTES, async (read) => {
+  await withParallelReads(LANES, READ_BYTES, async (read) => {
     do {
       const range = ranges[next++ % ranges.length];
       const { length } = await read({ ...range, length: Math.min(range.length, READ_BYTES) });
@@ -60,7 +60,7 @@ async function readRate(ranges: readonly FileRange[]): Promise<number> {
   return Math.ceil((1000 * bytes) / elapsed);
 }
 
-/** The file has no name from the start, so not even a kill leaves it behind. */
+/** The probe file is unlinked as soon as it is open, so not even a kill leaves it behind. */
 async function writeProbe(location: string, opened: FileHandle[]): Promise<FileRange[]> {
   try {
     const reads = Math.min(PROBE_READS, Math.floor(freeBytes(location) / READ_BYTES / 2));
@@ -73,7 +73,7 @@ async function writeProbe(location: string, opened: FileHandle[]): Promise<FileR
     const noise = randomBytes(READ_BYTES);
     await probe.writeFile(noise);
     // On macOS a direct read turns caching off for this descriptor, and so for the writes that follow.
-    await inLanes(1, 1, (read) => read({ file, offset: 0, length: 1 }));
+    await withParallelReads(1, 1, (read) => read({ file, offset: 0, length: 1 }));
     for (let written = 1; written < reads; written += 1) await probe.writeFile(noise);
     await syncDurably(probe.fd);
     return Array.from({ length: reads }, (_, at) => ({ file, offset: at * READ_BYTES, length: READ_BYTES }));

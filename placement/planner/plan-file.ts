@@ -1,4 +1,4 @@
-// plan.json.
+// Reads, checks and writes the JSON file of a plan.
 import { existsSync } from 'node:fs';
 import { dirname, resolve } from 'node:path';
 import writeFileAtomic from 'write-file-atomic';
@@ -97,7 +97,7 @@ function findFault({ geometry, drives, patterns, layers, usage }: z.output<typeo
   return partial < 0 ? undefined : `pattern ${partial} leaves some blocks on no drive`;
 }
 
-/** Relative paths in it are taken from its own folder. */
+/** Relative paths in the plan are taken from the file's own folder. */
 export function loadPlan(path: string): Plan {
   const head = readJsonFile(path, headSchema, MAX_PLAN_BYTES);
   if (head.format !== FORMAT) throw new UserError(`${path} is not a plan; make one with "deltafin placement plan"`);

@@ -2,16 +2,16 @@
 import { expertIndex, type ExpertGeometry } from '../../model/expert-geometry.js';
 import { countOf, type BlockSet } from './block-set.js';
 
-/** Experts are held in few distinct ways, so each way is written once. */
+/** Which blocks each drive holds. Experts are split in few distinct ways, so each way is stored once, as a pattern. */
 export interface Layout {
   /** Each pattern has one set of blocks per drive. */
   readonly patterns: readonly (readonly BlockSet[])[];
-  /** By `expertIndex`. */
+  /** Each expert's pattern, by `expertIndex`. */
   readonly patternOf: Uint32Array;
 }
 
 export interface PlanDrive {
-  /** Written into its store, by which the drive is found when mount points swap. */
+  /** The id is also written into the drive's store, so the drive is found even when mount points swap. */
   readonly id: string;
   readonly location: string;
   /** A `copy` (shards, a folder of .bin files, a URL) is used as it is, and never written. */
@@ -48,7 +48,7 @@ export function* everyExpert(geometry: ExpertGeometry): Generator<[layer: number
   }
 }
 
-/** Indexes, busiest first. Equals go across the layers, so that any leading part has as many of each layer. */
+/** Expert indexes, busiest first. Ties alternate between layers, so that any prefix has as many of each layer. */
 export function rankExperts(geometry: ExpertGeometry, usage?: Float64Array): number[] {
   const { layers, expertsPerLayer } = geometry;
   const indexAt = (at: number): number => (at % layers) * expertsPerLayer + Math.floor(at / layers);

@@ -1,4 +1,5 @@
-// Chooses slices and replicas within the drives' capacities. It touches no file.
+// Chooses the blocks that each drive holds, within the drives' capacities. It touches no file. A drive's slice of an
+// expert is the blocks that it holds of it, and the slice's width is their number.
 import { holderMasks } from '../../drive-workers/dispatch/stretches.js';
 import { UserError } from '../../support/errors.js';
 import { BLOCKS_PER_EXPERT, expertIndex, type ExpertGeometry } from '../../model/expert-geometry.js';
@@ -9,13 +10,13 @@ import { syntheticLayers, type SimulatedLayer } from '../simulator/workload.js';
 import { storeOverhead } from '../store/store.js';
 import { fluidFinishes } from './fluid.js';
 import { chooseSlices } from './slices.js';
-import { chooseWidths, type Room, type UsageTier } from './widths.js';
+import { chooseWidths, type DriveRoom, type ExpertGroup } from './widths.js';
 
 export interface PlannerDrive {
-  /** Bytes a second, and bytes. */
+  /** The rate is in bytes a second, and the capacity in bytes. */
   readonly rate: number;
   readonly capacity: number;
-  /** Holds what `existing` says, and nothing else. */
+  /** A fixed drive is never written: it holds what `existing` says, and nothing else. */
   readonly isFixed?: boolean;
 }
 
@@ -43,9 +44,9 @@ class Planner {
   private readonly experts: number;
   private readonly existing: Layout;
   private readonly copies: number;
-  private readonly rooms: Room[];
-  /** By pattern of `existing`. */
-  private readonly needs: Pick<UsageTier, 'need' | 'reach'>[];
+  private readonly rooms: DriveRoom[];
+  /** What the writable drives must supply, for each pattern of `existing`. */
+  private readonly needs: Pick<ExpertGroup, 'need' | 'reach'>[];
   private readonly ranking: number[];
 
   constructor(private readonly input: PlannerInput) {
@@ -69,7 +70,7 @@ class Planner {
     const even = keeps ?? this.lay(evenly, false);
     if (!even) throw new UserError('the drives cannot hold enough copies of every expert; add room on another drive');
     const { geometry, usage } = this.input;
-    const isShort = ({ blocks, fairWidth }: Room): boolean => blocks > 0 && blocks < fairWidth * this.experts;
+    const isShort = ({ blocks, fairWidth }: DriveRoom): boolean => blocks > 0 && blocks < fairWidth * this.experts;
     if (!usage || !this.rooms.some(isShort)) return even;
     const concentrated = CONCENTRATIONS.map((factor) => {
       const widths = this.rooms.map((room) =>
@@ -96,7 +97,7 @@ class Planner {
     return sum(times);
   }
 
-  private needOf(sets: readonly BlockSet[]): Pick<UsageTier, 'need' | 'reach'> {
+  private needOf(sets: readonly BlockSet[]): Pick<ExpertGroup, 'need' | 'reach'> {
     const fixed = sets.filter((_, drive) => this.input.drives[drive].isFixed);
     const missing = blocksOf(ALL_BLOCKS)
       .map((block) => this.copies - fixed.filter((set) => hasBlock(set, block)).length)
@@ -122,7 +123,7 @@ class Planner {
   /** `concentrated` gives the width at which a drive holds only the busiest experts, or undefined for all experts. */
   private lay(concentrated: readonly (number | undefined)[], keepsExisting: boolean): Layout | undefined {
     const { drives } = this.input;
-    const widths = chooseWidths(this.tiers(concentrated, keepsExisting), this.rooms);
+    const widths = chooseWidths(this.groups(concentrated, keepsExisting), this.rooms);
     if (!widths) return undefined;
     const problem = {
       rates: drives.map(({ rate }) => rate),
@@ -140,12 +141,12 @@ class Planner {
     return layout.patterns.some(({ length }) => length === 0) ? undefined : layout;
   }
 
-  private tiers(concentrated: readonly (number | undefined)[], keepsExisting: boolean): UsageTier[] {
+  private groups(concentrated: readonly (number | undefined)[], keepsExisting: boolean): ExpertGroup[] {
     const { existing, rooms } = this;
     const held = heldBlocks(existing);
     const keeps = rooms.map(({ blocks }, drive) => keepsExisting && held[drive] <= blocks);
     const leasts = existing.patterns.map((sets) => sets.map((set, drive) => (keeps[drive] ? countOf(set) : 0)));
-    const tiers = new Map<string, UsageTier & { experts: number[] }>();
+    const groups = new Map<string, ExpertGroup & { experts: number[] }>();
     this.ranking.forEach((expert, rank) => {
       const pattern = existing.patternOf[expert];
       const least = leasts[pattern];
@@ -155,11 +156,11 @@ class Planner {
       });
       const { need, reach } = this.needs[pattern];
       const key = `${need}:${reach}:${least.join()}:${most.join()}`;
-      const tier = tiers.get(key) ?? { experts: [], need, reach, least, most };
-      tiers.set(key, tier);
-      tier.experts.push(expert);
+      const group = groups.get(key) ?? { experts: [], need, reach, least, most };
+      groups.set(key, group);
+      group.experts.push(expert);
     });
-    return [...tiers.values()];
+    return [...groups.values()];
   }
 }
 

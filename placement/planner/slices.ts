@@ -28,7 +28,7 @@ function best<Item>(items: readonly Item[], scoreOf: (item: Item) => readonly nu
 }
 
 class Slicer {
-  /** By block, its drives as a bit mask. */
+  /** For each block, a bit mask of the drives that hold it. */
   private readonly holders = BLOCKS.map(() => 0);
   private readonly room: number[];
   private readonly writable: number[];
@@ -66,7 +66,7 @@ class Slicer {
     return drivesOf(this.holders[block]).length;
   }
 
-  /** How many of the block's two neighbours on the ring the drive holds. */
+  /** How many of the block's two neighbours the drive holds. The last block counts as next to the first. */
   private touching(drive: number, block: number): number {
     return Number(this.holds(drive, block - 1)) + Number(this.holds(drive, block + 1));
   }
@@ -103,7 +103,7 @@ class Slicer {
     return true;
   }
 
-  /** Drives grow in turns: where that relieves a later drive, else next to their runs, where others are weakest. */
+  /** Drives take spare blocks in turns: those that relieve a later drive, else ones next to their runs. */
   private widen(): void {
     let ends = fluidFinishes(this.holders, this.problem.rates);
     const hasRoom = (drive: number): boolean => this.room[drive] > 0;

@@ -26,7 +26,7 @@ function lineSchema({ firstLayer, layers, expertsPerLayer }: ExpertGeometry) {
   });
 }
 
-/** A wide pass that continues on further lines comes back as one. */
+/** A wide pass that continues on further lines is returned as one TraceLine. */
 export function parseTrace(
   path: string,
   text: string,

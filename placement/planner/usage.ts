@@ -10,7 +10,7 @@ const USAGE_KEY = /^L?(\d+)-E?(\d+)(?:\.bin)?$/i;
 
 function isHeatProfile(path: string): boolean {
   try {
-    // Peeking would take the first bytes out of a pipe.
+    // A pipe is taken for text, since reading its first bytes here would consume them.
     if (!statSync(path).isFile()) return false;
     const start = Buffer.alloc(HEAT_SIGNATURE.length);
     const descriptor = openSync(path, 'r');
@@ -18,7 +18,7 @@ function isHeatProfile(path: string): boolean {
     closeSync(descriptor);
     return start.toString('latin1') === HEAT_SIGNATURE;
   } catch {
-    return false; // Reading it as text words the fault.
+    return false; // The caller then reads it as text, and reports the fault.
   }
 }
 

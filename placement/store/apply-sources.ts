@@ -29,7 +29,7 @@ function splitRun(run: BlockRun, sound: BlockSet, blockBytes: number): BlockRun[
   }));
 }
 
-/** One bad block fails a whole read, and the blocks beside it may be the last copies. */
+/** Hides the damaged blocks, since one would fail a whole read, and the blocks beside it may be the last copies. */
 function withoutDamage(store: Store, damaged: (layer: number, expert: number) => BlockSet): Holder {
   return {
     verified: store.verified,

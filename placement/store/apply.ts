@@ -18,7 +18,7 @@ export interface ApplyOptions extends SourceOptions {
   /** Stored blocks to rewrite. It makes this a repair, which restores all that it can and tidies nothing away. */
   readonly damaged?: Holdings;
   readonly onCopying?: OnProgress;
-  readonly onTidying?: OnProgress;
+  readonly onCompacting?: OnProgress;
 }
 
 export interface Applied {
@@ -99,9 +99,9 @@ function lostError(lost: readonly Task[], sources: readonly Drive[]): UserError 
 }
 
 export async function applyPlan(plan: Plan, options: ApplyOptions): Promise<Applied> {
-  const { checkpoint, damaged = NO_DAMAGE, onTidying } = options;
+  const { checkpoint, damaged = NO_DAMAGE, onCompacting } = options;
   refuseOtherPlan(plan, checkpoint);
-  const writer = await PlacementWriter.open(plan, { identity: checkpoint.identity }, onTidying);
+  const writer = await PlacementWriter.open(plan, { identity: checkpoint.identity }, onCompacting);
   try {
     const tasks = findTasks(plan, writer, damaged);
     const sources = tasks.length > 0 ? await openSources(plan, writer.mounts, damaged, options) : [];
@@ -117,7 +117,7 @@ export async function applyPlan(plan: Plan, options: ApplyOptions): Promise<Appl
       options,
     );
     if (lost.length > 0) throw lostError(lost, sources);
-    const rewrittenBytes = options.damaged ? 0 : await writer.finish(checkpoint.identity, onTidying);
+    const rewrittenBytes = options.damaged ? 0 : await writer.finish(checkpoint.identity, onCompacting);
     return { experts: tasks.length, copiedBytes, rewrittenBytes };
   } finally {
     await writer.close();

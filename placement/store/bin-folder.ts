@@ -52,7 +52,7 @@ export class BinFolder implements Holder {
     return [{ firstBlock: 0, blocks: BLOCKS_PER_EXPERT, file: this.fileOf(layer, expert), offset: 0 }];
   }
 
-  /** Servers do not list folders alike, so it asks for a sample of files, and for the rest only if it finds a part. */
+  /** Finds a URL's files without a listing: it asks for a sample, and for all the rest only if some are missing. */
   async probe(): Promise<void> {
     const all = [...everyExpert(this.geometry)];
     const step = Math.ceil(all.length / SAMPLED_FILES);

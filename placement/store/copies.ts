@@ -1,4 +1,4 @@
-// Finds the experts that already lie somewhere: with the checkpoint, or at a drive's path or URL.
+// Opens existing copies of the experts (stores, shards or expert files) beside the checkpoint, or at a path or URL.
 import { existsSync, realpathSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { isUrl, type BlockRun, type Drive, type Holder } from '../../drive-workers/holder.js';
@@ -68,7 +68,7 @@ async function openLocal(folder: string, checkpoint: Checkpoint, onWarning: OnWa
   ].filter((holder) => holder !== undefined);
 }
 
-/** Looking costs requests, so a URL is taken to hold only the first kind that is found. */
+/** Each kind of copy costs requests to look for, so a URL is taken to hold only the first kind that is found. */
 async function openRemote(url: string, checkpoint: Checkpoint, onWarning: OnWarning): Promise<Holder[]> {
   const { username, password, host } = new URL(url);
   if (username || password) throw new UserError(`the drive at ${host} must be readable without a name and password`);
@@ -96,7 +96,7 @@ export async function openCopy(
 export const variableFolders = (): string[] =>
   FOLDER_VARIABLES.flatMap((name) => process.env[name]?.trim() || []).map((folder) => parseLocation(folder));
 
-/** The variables are set for the real model, so a folder that does not suit this one is only left out. */
+/** The folders that K3_EXPERT_* variables name. They are meant for Kimi K3, so a misfit is only left out. */
 export async function variableDrives(checkpoint: Checkpoint, onWarning: OnWarning): Promise<Drive[]> {
   const drives: Drive[] = [];
   for (const path of variableFolders()) {

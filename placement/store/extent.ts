@@ -1,4 +1,5 @@
-// The bytes of an extent: laying an expert's blocks out for a data file, and checking and restoring them from one.
+// Encodes an expert's blocks for a data file, and checks and decodes them. An extent is the blocks of one expert that
+// lie back to back in a data file.
 import { crc32c, decodeScale4, encodeScale4 } from '../../drive-workers/blocks.js';
 import { recodedBlockBytes, scaleBaseOf, type BlockRun } from '../../drive-workers/holder.js';
 import { BLOCKS_PER_EXPERT } from '../../model/expert-geometry.js';
@@ -11,7 +12,7 @@ const ALL_RAW = [-1, -1, -1];
 type Encoding = Pick<Extent, 'blocks' | 'scaleBases'>;
 type Checked = Encoding & Pick<Extent, 'checksums'>;
 
-/** An expert ready to be written: any of its blocks, as stored. */
+/** An expert ready to be written: each of its blocks in the form that is stored. */
 export interface EncodedExpert extends Pick<Extent, 'scaleBases' | 'checksums'> {
   readonly stored: ReadonlyMap<number, Uint8Array>;
 }

@@ -118,7 +118,7 @@ export class LayerIndex {
     return held;
   }
 
-  /** Disjoint: a record replaces the earlier ones of the same blocks. `record` is its place in the file. */
+  /** The expert's extents. They are disjoint, since a record replaces the earlier ones of the same blocks. */
   extents(expert: number): (Extent & { readonly record: number })[] {
     const extents = [];
     let held = 0n;
@@ -140,7 +140,7 @@ export class LayerIndex {
     return extents;
   }
 
-  /** In the order of the data file. */
+  /** The extents of all experts, in the order of the data file. */
   allExtents(): ReturnType<LayerIndex['extents']> {
     const experts = Array.from({ length: this.owner.experts }, (_, expert) => expert);
     return experts.flatMap((expert) => this.extents(expert)).sort((a, b) => a.offset - b.offset);

@@ -7,7 +7,7 @@ import type { Checkpoint } from '../../model/types.js';
 import type { DriveSpec } from '../planner/drive-spec.js';
 import { isSameGeometry, loadPlan } from '../planner/plan-file.js';
 import { everyExpert, plannedBlocks, type Plan, type PlanDrive } from '../planner/plan.js';
-import { findStore, refuseOtherModel, Store, type FoundStore, type ModelClaim } from './store.js';
+import { findStore, refuseOtherModel, Store, type FoundStore, type ExpectedModel } from './store.js';
 
 /** Where one of a plan's drives is today. */
 export interface Mount {
@@ -17,7 +17,7 @@ export interface Mount {
   readonly fault?: string;
 }
 
-export const claimOf = ({ config, identity }: Checkpoint): ModelClaim => ({
+export const expectedModel = ({ config, identity }: Checkpoint): ExpectedModel => ({
   geometry: expertGeometry(config),
   identity,
 });
@@ -44,8 +44,8 @@ async function search(location: string): Promise<Mount> {
   }
 }
 
-/** One per drive. A drive gets the store with its id, else what is at its own location, else a location left over. */
-export async function findMounts(plan: Plan, claim: ModelClaim): Promise<Mount[]> {
+/** One mount for each drive: the store with its id, else what is at its own location, else a location left over. */
+export async function findMounts(plan: Plan, claim: ExpectedModel): Promise<Mount[]> {
   const own = await Promise.all(
     plan.drives.map(async ({ kind, location }): Promise<Mount> => (kind === 'store' ? search(location) : { location })),
   );
@@ -66,7 +66,7 @@ export async function findMounts(plan: Plan, claim: ModelClaim): Promise<Mount[]
 export async function openStore(location: string, checkpoint: Checkpoint): Promise<Holder | undefined> {
   const found = await findStore(location);
   if (!found) return undefined;
-  refuseOtherModel(found, claimOf(checkpoint));
+  refuseOtherModel(found, expectedModel(checkpoint));
   return Store.open(found);
 }
 
@@ -87,7 +87,7 @@ export async function openPlacement(
 ): Promise<Drive[]> {
   const plan = loadPlan(planFile);
   refuseOtherPlan(plan, checkpoint);
-  const mounts = await findMounts(plan, claimOf(checkpoint));
+  const mounts = await findMounts(plan, expectedModel(checkpoint));
   const apply = `"deltafin placement apply ${planFile}"`;
   if (plan.drives.some(({ kind }) => kind === 'store') && !mounts.some(({ store, fault }) => store ?? fault)) {
     throw new UserError(`none of the drives of ${planFile} has its store; mount them, or run ${apply}`);

@@ -1,4 +1,4 @@
-// Brings a plan's stores into being from whole experts, which may come in any order. Blocks that the plan no longer
+// Writes all the stores of a plan from whole experts, which may come in any order. Blocks that the plan no longer
 // wants are dropped only at the end, so the old layout stays readable until the new one is whole.
 import { UserError } from '../../support/errors.js';
 import { sum } from '../../support/units.js';
@@ -8,9 +8,9 @@ import { encodeExpert, type EncodedExpert } from './extent.js';
 import type { Extent } from './layer-index.js';
 import { findMounts, type Mount } from './open.js';
 import { restoreManifests } from './restore-manifest.js';
-import { checkRoom, keptMeanwhile, type Holdings } from './room-check.js';
+import { checkRoom, keptUntilComplete, type Holdings } from './room-check.js';
 import { StoreWriter } from './store-writer.js';
-import { Store, type ModelClaim } from './store.js';
+import { Store, type ExpectedModel } from './store.js';
 
 export type OnProgress = (doneBytes: number, totalBytes: number) => void;
 
@@ -21,7 +21,7 @@ async function allEnded<Result>(tasks: readonly Promise<Result>[]): Promise<Resu
 }
 
 export class PlacementWriter {
-  /** By drive number; a copy has none. */
+  /** The writers by drive number. A drive that is an existing copy has none. */
   private readonly stores = new Map<number, StoreWriter>();
 
   private constructor(
@@ -30,7 +30,11 @@ export class PlacementWriter {
   ) {}
 
   /** A download knows only its `origin` at first, and gives the model's identity to `finish`. */
-  static async open(plan: Plan, model: Omit<ModelClaim, 'geometry'>, onTidying?: OnProgress): Promise<PlacementWriter> {
+  static async open(
+    plan: Plan,
+    model: Omit<ExpectedModel, 'geometry'>,
+    onCompacting?: OnProgress,
+  ): Promise<PlacementWriter> {
     const { geometry, scale4 } = plan;
     await restoreManifests(plan, model);
     const mounts = await findMounts(plan, { geometry, ...model });
@@ -44,7 +48,7 @@ export class PlacementWriter {
         const manifest = { id, model: model.identity, origin: model.origin, geometry, scale4, peers: [] };
         writer.stores.set(drive, await StoreWriter.open(mounts[drive].location, mounts[drive].store, manifest));
       }
-      await writer.tidy(crowded, (...place) => keptMeanwhile(plan, writer.held, ...place), onTidying);
+      await writer.tidy(crowded, (...place) => keptUntilComplete(plan, writer.held, ...place), onCompacting);
       return writer;
     } catch (error) {
       await writer.close();
@@ -96,13 +100,17 @@ export class PlacementWriter {
   }
 
   /** Drops what the plan does not want, and returns the size of the files that this had to rewrite. */
-  async finish(identity: string, onTidying?: OnProgress): Promise<number> {
+  async finish(identity: string, onCompacting?: OnProgress): Promise<number> {
     const { plan } = this;
     for (const [layer, expert] of everyExpert(plan.geometry)) {
       if (!this.has(layer, expert)) throw new UserError(`expert ${expert} of layer ${layer} has not been stored`);
     }
     await this.checkpoint();
-    const rewritten = await this.tidy([...this.stores.keys()], (...place) => plannedBlocks(plan, ...place), onTidying);
+    const rewritten = await this.tidy(
+      [...this.stores.keys()],
+      (...place) => plannedBlocks(plan, ...place),
+      onCompacting,
+    );
     const peers = this.mounts.map(({ location }) => location);
     await allEnded(
       [...this.stores.values()].map((store) => store.update({ model: identity, scale4: plan.scale4, peers })),

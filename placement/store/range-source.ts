@@ -21,7 +21,7 @@ export const rangeOfRun = (run: BlockRun, blockBytes: number): FileRange => ({
 export type ReadRange = (range: FileRange) => Promise<Uint8Array>;
 
 /** Runs `lanes` copies of `work` side by side, each with memory of its own. */
-export async function inLanes(
+export async function withParallelReads(
   lanes: number,
   maxBytes: number,
   work: (read: ReadRange) => Promise<unknown>,

@@ -10,7 +10,7 @@ import { readExtent } from './layer-writer.js';
 import { findMounts } from './open.js';
 import { readLayerIndex } from './store.js';
 
-/** As released, and checked. */
+/** The expert's bytes as released, checked against the stores' checksums. */
 export async function readStoredExpert(plan: Plan, layer: number, expert: number): Promise<Uint8Array> {
   const { geometry } = plan;
   const { blockBytes } = geometry;

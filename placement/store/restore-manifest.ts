@@ -11,7 +11,7 @@ import {
   readLayerIndex,
   storeFolderIn,
   type FoundStore,
-  type ModelClaim,
+  type ExpectedModel,
 } from './store.js';
 
 async function hasIndexOf(store: FoundStore): Promise<boolean> {
@@ -19,8 +19,11 @@ async function hasIndexOf(store: FoundStore): Promise<boolean> {
   return false;
 }
 
-/** Only for a store that was written under one of this plan's drive ids. */
-export async function restoreManifests(plan: Plan, { identity, origin }: Omit<ModelClaim, 'geometry'>): Promise<void> {
+/** Restores store.json only where the indexes carry one of this plan's drive ids. */
+export async function restoreManifests(
+  plan: Plan,
+  { identity, origin }: Omit<ExpectedModel, 'geometry'>,
+): Promise<void> {
   const stores = plan.drives.filter(({ kind }) => kind === 'store');
   for (const { location } of stores) {
     const folder = storeFolderIn(location);

@@ -11,20 +11,20 @@ import type { Mount } from './open.js';
 export type Holdings = (drive: number, layer: number, expert: number) => BlockSet;
 
 /** What a drive must keep until the new layout is whole: its planned blocks, and any that no other drive will keep. */
-export function keptMeanwhile(plan: Plan, held: Holdings, drive: number, layer: number, expert: number): BlockSet {
+export function keptUntilComplete(plan: Plan, held: Holdings, drive: number, layer: number, expert: number): BlockSet {
   const staying = plan.drives.map((_, other) => held(other, layer, expert) & plannedBlocks(plan, other, layer, expert));
   return plannedBlocks(plan, drive, layer, expert) | ~unionOf(staying);
 }
 
-interface Demand {
+interface SpaceNeeded {
   readonly added: number;
-  /** Spare copies that could go first. */
+  /** Bytes that another drive will also keep, and that could therefore be dropped before the copying. */
   readonly spare: number;
-  /** Dropping blocks rewrites one layer's file at a time. */
+  /** Room for the largest layer, since dropping blocks rewrites one layer's file at a time. */
   readonly scratch: number;
 }
 
-function demandOf(plan: Plan, held: Holdings, drive: number): Demand {
+function spaceNeeded(plan: Plan, held: Holdings, drive: number): SpaceNeeded {
   const { blockBytes, expertsPerLayer } = plan.geometry;
   const demand = { added: 0, spare: 0, scratch: 0 };
   for (const layer of routedLayers(plan.geometry)) {
@@ -35,7 +35,7 @@ function demandOf(plan: Plan, held: Holdings, drive: number): Demand {
       if ((wants & ~has) !== 0n) demand.added += countOf(wants & ~has) * blockBytes + RECORD_BYTES;
       if ((has & ~wants) === 0n) continue;
       drops = true;
-      demand.spare += countOf(has & ~keptMeanwhile(plan, held, drive, layer, expert)) * blockBytes;
+      demand.spare += countOf(has & ~keptUntilComplete(plan, held, drive, layer, expert)) * blockBytes;
     }
     if (drops) demand.scratch = Math.max(demand.scratch, planned);
   }
@@ -48,7 +48,7 @@ export function checkRoom(plan: Plan, mounts: readonly Mount[], held: Holdings):
   const devices = new Map(stores.map((drive) => [drive, deviceOf(mounts[drive].location)]));
   return [...new Set(devices.values())].flatMap((device) => {
     const drives = stores.filter((drive) => devices.get(drive) === device);
-    const demands = drives.map((drive) => demandOf(plan, held, drive));
+    const demands = drives.map((drive) => spaceNeeded(plan, held, drive));
     const [added, spare, scratch] = (['added', 'spare', 'scratch'] as const).map((field) =>
       sum(demands.map((demand) => demand[field])),
     );

@@ -20,7 +20,7 @@ const PARALLEL_SHARDS = 4;
 /** After the layers' shards come the head's, and perhaps two for vision. */
 const EXTRA_SHARDS = [1, 2, 3];
 
-/** By hash of the header: copies of a shard share one, and the real ones take seconds to parse. */
+/** Parsed headers by their hash. Copies of a shard share a header, and the real ones take seconds to parse. */
 const parsedHeaders = new WeakMap<Checkpoint, Map<string, ShardContents>>();
 
 export function shardHolder(locateExpert: Checkpoint['locateExpert']): Holder {

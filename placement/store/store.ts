@@ -1,4 +1,4 @@
-// A store as it is read: store.json, and an index and a data file for each layer. Every name is known without a
+// Finds and opens one drive's store: store.json, and an index and a data file for each layer. No name needs a folder
 // listing, so a store opens from a URL as it does from a path.
 import pLimit from 'p-limit';
 import { z } from 'zod';
@@ -29,12 +29,12 @@ const manifestSchema = z.object({
   id: driveIdSchema,
   /** The checkpoint's identity; absent while the download that fills the store has yet to bring the spine. */
   model: z.string().optional(),
-  /** What that download fetches. */
+  /** The repository and revision that a download into this store fetches. */
   origin: z.string().optional(),
   geometry: geometrySchema,
   /** Whether every scale block that can be recoded has been. */
   scale4: z.boolean().default(false),
-  /** The drives of the last plan that was applied, which the next one can copy from. */
+  /** The drives of the last applied plan. The next `apply` can copy from them. */
   peers: z.array(z.string()).default([]),
 });
 
@@ -49,7 +49,7 @@ export interface FoundStore {
 }
 
 /** The model that a store must belong to. Without an identity or an origin, only the shape is compared. */
-export interface ModelClaim {
+export interface ExpectedModel {
   readonly geometry: ExpertGeometry;
   readonly identity?: string;
   readonly origin?: string;
@@ -58,7 +58,7 @@ export interface ModelClaim {
 export const manifestText = (manifest: StoreManifest): string =>
   `${JSON.stringify({ format: FORMAT, version: VERSION, ...manifest, geometry: geometryJson(manifest.geometry) }, null, 2)}\n`;
 
-/** What a store needs beside its blocks. */
+/** The bytes that a store needs besides its blocks: store.json and the indexes. */
 export const storeOverhead = (geometry: ExpertGeometry): number =>
   4096 + geometry.layers * HEADER_BYTES + expertCount(geometry) * RECORD_BYTES;
 
@@ -76,7 +76,7 @@ function parseObject(bytes: Buffer): { format?: unknown } | undefined {
 }
 
 export async function findStore(location: string): Promise<FoundStore | undefined> {
-  // The second is a store whose files were uploaded or moved without their folder.
+  // The location itself is tried too, since a store's files may have been uploaded or moved without their folder.
   for (const folder of new Set([storeFolderIn(location), location])) {
     const file = `${folder}/${MANIFEST_FILE}`;
     const bytes = await readLocation(file, MAX_MANIFEST_BYTES);
@@ -90,7 +90,10 @@ export async function findStore(location: string): Promise<FoundStore | undefine
   return undefined;
 }
 
-export function refuseOtherModel({ folder, manifest }: FoundStore, { geometry, identity, origin }: ModelClaim): void {
+export function refuseOtherModel(
+  { folder, manifest }: FoundStore,
+  { geometry, identity, origin }: ExpectedModel,
+): void {
   if (identity !== undefined && manifest.model === undefined && isSameGeometry(manifest.geometry, geometry)) {
     throw new UserError(`the download into ${folder} is unfinished; run "deltafin setup" again to resume it`);
   }

@@ -7,9 +7,9 @@ import type { SourceOptions } from './apply-sources.js';
 import { countOf, rangeSet, type BlockSet } from '../planner/block-set.js';
 import { openCopy } from './copies.js';
 import { everyExpert, heldBlocks, plannedBlocks, type Plan } from '../planner/plan.js';
-import { inLanes, rangeOfRun, type ReadRange } from './range-source.js';
+import { withParallelReads, rangeOfRun, type ReadRange } from './range-source.js';
 import { damagedBlocks } from './extent.js';
-import { claimOf, findMounts, refuseOtherPlan, type Mount } from './open.js';
+import { expectedModel, findMounts, refuseOtherPlan, type Mount } from './open.js';
 import type { OnProgress } from './placement-writer.js';
 import type { Holdings } from './room-check.js';
 import { Store } from './store.js';
@@ -18,7 +18,7 @@ import { textTable } from '../../support/text-table.js';
 
 const LANES = 4;
 
-/** Amounts are blocks. */
+/** What was found on one drive. Amounts are counts of blocks. */
 export interface DriveCheck {
   readonly location: string;
   /** Why the drive could not be opened. */
@@ -54,8 +54,8 @@ function knownChecksums(runs: readonly BlockRun[]): { blocks: BlockSet; checksum
   return known;
 }
 
-/** Block by block, since a bad sector or a short file fails the whole of a read. What cannot be read is left out. */
-async function readPatiently(
+/** After a failed read it tries each block alone, since one bad sector or a short file fails a whole read. */
+async function readAroundErrors(
   read: ReadRange,
   run: BlockRun,
   blockBytes: number,
@@ -91,7 +91,7 @@ class Verifier {
   async check(drive: number, check: DriveCheck): Promise<DriveCheck> {
     const experts = everyExpert(this.plan.geometry);
     const { blockBytes, expertBytes } = this.plan.geometry;
-    await inLanes(LANES, expertBytes, async (read) => {
+    await withParallelReads(LANES, expertBytes, async (read) => {
       for (let next = experts.next(); !next.done; next = experts.next()) {
         const [layer, expert] = next.value;
         const holder = this.holders[drive];
@@ -116,7 +116,7 @@ class Verifier {
       run.checksums ? [run] : this.holders.flatMap((holder) => holder?.locate(layer, expert) ?? []),
     );
     const blocks = rangeSet(run.firstBlock, run.blocks);
-    const { bytes, unread } = await readPatiently(read, run, geometry.blockBytes);
+    const { bytes, unread } = await readAroundErrors(read, run, geometry.blockBytes);
     const scaleBases = Array.from(run.scaleBases ?? [-1, -1, -1]);
     const wrong = damagedBlocks({ blocks, scaleBases, checksums: known.checksums }, bytes, geometry.blockBytes);
     const damaged = (wrong & known.blocks) | unread;
@@ -129,7 +129,7 @@ class Verifier {
 
 export async function verifyPlan(plan: Plan, options: SourceOptions, onProgress?: OnProgress): Promise<DriveCheck[]> {
   refuseOtherPlan(plan, options.checkpoint);
-  const mounts = await findMounts(plan, claimOf(options.checkpoint));
+  const mounts = await findMounts(plan, expectedModel(options.checkpoint));
   const opened = await Promise.all(mounts.map((mount, drive) => openHolder(plan, mount, drive, options)));
   const holders = opened.map(({ holder }) => holder);
   const verifier = new Verifier(plan, holders, onProgress);

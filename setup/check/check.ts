@@ -29,7 +29,7 @@ export interface CheckOptions {
 
 const setupCommand = (root: string, flags = ''): string => `deltafin setup ${flags}--model-root "${root}"`;
 
-/** Our errors read "cause; fix". */
+/** Splits an error of the form "cause; fix" into a finding. */
 function errorFinding(line: string): Finding {
   const [message, ...fix] = line.split('; ');
   return { status: 'error', message, fix: fix.join('; ') || 'check --model-root, or run "deltafin setup"' };
@@ -91,7 +91,7 @@ async function checkModel(options: CheckOptions): Promise<{ findings: Finding[];
   return { findings, checkpoint };
 }
 
-/** None when it is not installed. */
+/** Returns no finding when the drafter is not installed. */
 export async function checkDrafter(drafter: DrafterRelease, root: string, options: CheckOptions): Promise<Finding[]> {
   const folder = findDrafter(drafter, root);
   if (!folder) return [];

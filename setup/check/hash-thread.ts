@@ -3,7 +3,7 @@ import { createHash, type Hash } from 'node:crypto';
 import { closeSync, openSync, readSync } from 'node:fs';
 import { unreadable } from '../../support/files.js';
 import type { ReleaseFile } from '../install/manifest.js';
-import type { FileRange } from './stored-ranges.js';
+import type { FileSpan } from './stored-ranges.js';
 
 /** Bytes at hand, a whole file, or an expert in the stores of the task's plan. */
 export type HashInput = Uint8Array | string | { readonly layer: number; readonly expert: number };
@@ -16,8 +16,8 @@ export interface HashTask {
 
 const buffer = Buffer.allocUnsafeSlow(4 << 20);
 
-/** Blocks, since this thread has nothing else to do, and Node's four file threads are busy with the download. */
-function hashRange(hash: Hash, { file, offset, bytes }: FileRange): void {
+/** Reads synchronously, since this thread has nothing else to do and Node's four file threads serve the download. */
+function hashRange(hash: Hash, { file, offset, bytes }: FileSpan): void {
   let descriptor: number | undefined;
   try {
     descriptor = openSync(file, 'r');
@@ -35,7 +35,7 @@ function hashRange(hash: Hash, { file, offset, bytes }: FileRange): void {
 export default async function matchesHash({ file, segments, planFile }: HashTask): Promise<boolean> {
   const hash = file.hash?.length === 40 ? createHash('sha1').update(`blob ${file.bytes}\0`) : createHash('sha256');
   const stored = planFile ? await (await import('./stored-ranges.js')).openStoredExperts(planFile) : undefined;
-  const partsOf = async (segment: HashInput): Promise<(FileRange | Uint8Array)[]> => {
+  const partsOf = async (segment: HashInput): Promise<(FileSpan | Uint8Array)[]> => {
     if (typeof segment === 'string') return [{ file: segment, offset: 0, bytes: Infinity }];
     return 'expert' in segment ? ((await stored?.(segment.layer, segment.expert)) ?? []) : [segment];
   };

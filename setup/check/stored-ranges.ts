@@ -10,16 +10,16 @@ import { readStoredExpert } from '../../placement/store/read-back.js';
 import { readLayerIndex } from '../../placement/store/store.js';
 import type { Span } from '../hub/part-file.js';
 
-export interface FileRange extends Span {
+export interface FileSpan extends Span {
   readonly file: string;
 }
 
-export type StoredExperts = (layer: number, expert: number) => Promise<(FileRange | Uint8Array)[]>;
+export type StoredExperts = (layer: number, expert: number) => Promise<(FileSpan | Uint8Array)[]>;
 
 /** Every block once and in order, if the runs hold them all as released. */
-function rawRanges(runs: readonly BlockRun[], blockBytes: number): FileRange[] | undefined {
+function rawRanges(runs: readonly BlockRun[], blockBytes: number): FileSpan[] | undefined {
   const raw = runs.filter(({ scaleBases = [] }) => Array.from(scaleBases).every((base) => base < 0));
-  const ranges: FileRange[] = [];
+  const ranges: FileSpan[] = [];
   for (let block = 0; block < BLOCKS_PER_EXPERT;) {
     const run = raw.find(({ firstBlock, blocks }) => firstBlock <= block && block < firstBlock + blocks);
     if (!run) return undefined;

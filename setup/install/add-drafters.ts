@@ -16,7 +16,7 @@ interface AddOptions extends Omit<DrafterOptions, 'hub'> {
   readonly onWarning: (message: string) => void;
 }
 
-/** Returns where each one is. */
+/** Returns a line for each drafter that says where it is. */
 export async function addDrafters(kind: keyof typeof KINDS, options: AddOptions): Promise<string[]> {
   const { root } = resolveInstall(options);
   const hub = new HubClient(hubEndpoint(readManifest(root)?.endpoint), options.onWarning);

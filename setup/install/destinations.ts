@@ -1,4 +1,5 @@
-// The two ways to store a released file: whole, or scattered into one file a tensor and a home for its experts.
+// The two ways to store a downloaded file: whole, or split into one file for each spine tensor, with its experts
+// handed to an ExpertHome (a folder of expert files, or the stores of a plan).
 import { existsSync } from 'node:fs';
 import { readFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
@@ -14,12 +15,12 @@ import { PartFile, writeWhole } from '../hub/part-file.js';
 import { isExpert, mapShard, type ExpertPart } from '../releases/shard-map.js';
 import { copyFrom, type ByteSource, type Piece } from '../hub/transfer.js';
 
-export interface Arrival {
+export interface PendingFile {
   readonly missing: readonly Piece[];
   readonly wantedBytes: number;
   /** Once nothing is missing: where to read the file back. Undefined when only a part of it is wanted. */
   stored(): Omit<HashTask, 'file'> | undefined;
-  /** Gives its files their final names. */
+  /** Renames the file, or its tensors' files, into place. */
   commit(): Promise<void>;
 }
 
@@ -29,13 +30,13 @@ export type Destination = (
   source: ByteSource,
   chunkBytes: number,
   anew: boolean,
-) => Promise<Arrival>;
+) => Promise<PendingFile>;
 
 export interface ExpertHome<Place extends HashInput = HashInput> {
   readonly planFile?: string;
   /** Where the expert is stored, if it is. */
   find(layer: number, expert: number): Place | undefined;
-  /** A file on this machine to take it from. */
+  /** A local file that already holds the expert, which saves downloading it. */
   findCopy?(layer: number, expert: number): string | undefined;
   write(layer: number, expert: number, bytes: Uint8Array): Promise<void>;
 }

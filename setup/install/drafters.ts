@@ -16,7 +16,7 @@ import { withInstallLock } from '../../support/lock.js';
 import { readManifest, writeManifest, type InstallManifest } from './manifest.js';
 import { bytesOnDisk, explainWriteFault, freeBytes } from '../../support/disk-space.js';
 
-/** Where it is, else where it would go: a model that deltafin did not install is never written to. */
+/** The drafter's folder, or where it would go. A model that deltafin did not install is never written to. */
 export function drafterFolder(
   drafter: DrafterRelease,
   root: string,
@@ -70,7 +70,7 @@ async function installDrafter(
   });
 }
 
-/** Returns one line for each that could not be installed. */
+/** Returns one line for each drafter that could not be installed. */
 export async function installDrafters(
   drafters: readonly DrafterRelease[],
   root: string,

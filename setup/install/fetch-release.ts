@@ -1,7 +1,7 @@
-// Brings a release's files to their destinations, and has each read back and hashed before it counts.
+// Downloads a release's files to their destinations, and has each read back and hashed before it counts.
 import { join } from 'node:path';
 import { UserError } from '../../support/errors.js';
-import type { Arrival, Destination } from './destinations.js';
+import type { PendingFile, Destination } from './destinations.js';
 import { withHasher, type Hasher } from '../check/hasher.js';
 import { findCachedBlob } from '../hub/cache.js';
 import { fileUrl, type HubClient } from '../hub/client.js';
@@ -47,28 +47,28 @@ class ReleaseFetch {
       url: fileUrl(this.options.hub.endpoint, this.manifest, file.name),
       copy: anew ? undefined : this.findCopy(file),
       begin: async (source) => {
-        const arrival = await this.destinationOf(file)(file, source, this.chunkBytes, anew);
-        if (arrival.missing.length > 0) await this.setVerified(file, false);
-        const { missing, wantedBytes } = arrival;
-        return { missing, wantedBytes, finish: () => this.finish(file, arrival, onWrong) };
+        const pending = await this.destinationOf(file)(file, source, this.chunkBytes, anew);
+        if (pending.missing.length > 0) await this.setVerified(file, false);
+        const { missing, wantedBytes } = pending;
+        return { missing, wantedBytes, finish: () => this.finish(file, pending, onWrong) };
       },
     };
   }
 
-  /** An earlier full download in the same folder, or the Hugging Face cache. */
+  /** A local copy of the file: from an earlier full download in the same folder, or in the Hugging Face cache. */
   private findCopy(file: ReleaseFile): string | undefined {
     const whole = join(this.folder, file.name);
     const isUsable = this.manifest.layout !== 'shards' && sizeOf(whole) === file.bytes;
     return isUsable ? whole : findCachedBlob(this.manifest.repo, file);
   }
 
-  private async finish(file: ReleaseFile, arrival: Arrival, onWrong: () => void): Promise<void> {
-    const stored = file.hash && !this.manifest.verified.includes(file.name) ? arrival.stored() : undefined;
+  private async finish(file: ReleaseFile, pending: PendingFile, onWrong: () => void): Promise<void> {
+    const stored = file.hash && !this.manifest.verified.includes(file.name) ? pending.stored() : undefined;
     if (stored && !(await this.matches({ file, ...stored }).catch(this.unreadable))) {
       onWrong();
       return;
     }
-    await arrival.commit();
+    await pending.commit();
     if (stored) await this.setVerified(file, true);
   }
 

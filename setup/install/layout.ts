@@ -1,4 +1,4 @@
-// Where things lie under a model's root. The k3-* names are upstream's.
+// The paths of an install's files under the model's root. The k3-* names are upstream's.
 import { existsSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { METADATA_FOLDER, RESIDENT_FOLDER } from '../../model/layout.js';
@@ -8,12 +8,12 @@ export const manifestPath = (root: string): string => join(root, 'deltafin-insta
 /** The plan that `setup --drive` made and applied. */
 export const planPath = (root: string): string => join(root, 'deltafin-plan.json');
 
-/** The start of a shard whose tensors are stored apart. It says where each came from, and is part of the hash. */
+/** The saved header of a shard whose tensors are stored apart. It gives their offsets, and is part of the hash. */
 export const headerPath = (root: string, shard: string): string =>
   join(root, METADATA_FOLDER, 'shard-headers', `${shard}.header`);
 
 export const hasUpstreamLayout = (root: string): boolean =>
   existsSync(join(root, METADATA_FOLDER, 'config.json')) && existsSync(join(root, RESIDENT_FOLDER));
 
-/** Follows links. Undefined when there is no such file. */
+/** The file's size, following links, or undefined when there is no such file. */
 export const sizeOf = (file: string): number | undefined => statSync(file, { throwIfNoEntry: false })?.size;

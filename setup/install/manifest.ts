@@ -34,9 +34,9 @@ const manifestSchema = z.object({
   files: z.array(fileSchema),
   /** The files whose bytes have been read back and matched their hash. */
   verified: z.array(z.string()),
-  /** What is being fetched, or was last. */
+  /** The layout that is being downloaded, or was downloaded last. */
   layout: layoutSchema,
-  /** What is whole and can be run. */
+  /** The layout that is complete and can be run. */
   installed: layoutSchema.optional(),
   /** For `stream`: the room for experts that have been fetched. */
   keepBytes: z.number().nonnegative().optional(),

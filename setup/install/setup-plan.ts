@@ -167,7 +167,7 @@ async function choosePlacement(
   });
 }
 
-/** By default, half of the room that the spine leaves. */
+/** The disk budget for streamed experts. By default it is half of the room that the spine leaves. */
 function chooseKeepBytes(
   request: SetupRequest,
   root: string,

@@ -1,4 +1,4 @@
-// Words a setup plan: what goes where, the room there, and the speed to expect.
+// The summary that `setup` prints before it starts: what goes where, the room there, and the speed to expect.
 import { join } from 'node:path';
 import { expertGeometry } from '../../model/expert-geometry.js';
 import { RESIDENT_FOLDER } from '../../model/layout.js';

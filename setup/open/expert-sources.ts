@@ -50,7 +50,7 @@ async function unlistedDrives({ checkpoint, onWarning }: ExpertSourceOptions): P
   return [...streamed, ...(await variableDrives(checkpoint, onWarning))];
 }
 
-/** A store may share a folder with the shards, and then it does not stand for them. */
+/** Whether a listed drive already reads these files. A store that shares the shards' folder does not. */
 const isListed = (drive: Drive, listed: readonly Drive[]): boolean =>
   listed.some(
     ({ path, holder }) =>
@@ -75,12 +75,12 @@ function checkComplete(checkpoint: Checkpoint, drives: readonly Drive[]): void {
   );
 }
 
-/** Once drives are listed, whatever came with the checkpoint serves only as the last good copy. */
+/** When drives are listed, the checkpoint's own experts become a reserve, read only where no listed drive can serve. */
 export async function openExpertDrives(options: ExpertSourceOptions): Promise<Drive[]> {
   const { checkpoint, placement, drives: specs = [], onWarning } = options;
   const listed = await listedDrives(options);
   const others = (await unlistedDrives(options)).filter((drive) => !isListed(drive, listed));
-  // A stream install has its reserve already: the hub, which must not compete with the experts kept from it.
+  // A streaming install's reserve is the hub, so the experts that it keeps on disk must stay ahead of that.
   const isDemoted = (placement !== undefined || specs.length > 0) && !others.some(({ reserve }) => reserve);
   const drives = [...listed, ...others.map((drive) => (isDemoted ? { ...drive, reserve: true } : drive))];
   if (drives.length > MAX_DRIVES) throw new UserError(`at most ${MAX_DRIVES} drives can be used, the model’s included`);

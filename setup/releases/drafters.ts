@@ -10,7 +10,7 @@ export interface DrafterRelease extends Repository {
   readonly name: string;
   readonly folder: string;
   readonly weights: ReleaseFile;
-  /** Besides its weights, config and licence. */
+  /** The files that it needs besides its weights, config and licence. */
   readonly otherFiles: readonly string[];
   /** What its config.json must say to serve this model. */
   schemaFor(model: K3Config): z.ZodType;
@@ -62,7 +62,7 @@ export const QWEN_MODELS: readonly DrafterRelease[] = [
   ),
 ];
 
-/** The folder in which the engine would find it. */
+/** The folder in which the drafter is installed, if it is. */
 export function findDrafter(drafter: DrafterRelease, root: string): string | undefined {
   return [root, deltafinHome()]
     .map((parent) => join(parent, drafter.folder))

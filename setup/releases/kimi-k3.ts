@@ -8,7 +8,7 @@ import { isShard, type InstallKind, type ReleaseFile } from '../install/manifest
 export const K3_REPO = 'moonshotai/Kimi-K3';
 export const K3_REVISION = '9f62e4e9fffbd0a83ddd60e1c209d828994b3569';
 
-/** The two after these hold the vision tower, which text does not need. */
+/** The shards that text needs. The two after them hold the vision tower. */
 export const K3_TEXT_SHARDS = 94;
 
 export const K3_CONFIG: K3Config = {
@@ -28,7 +28,7 @@ export const K3_CONFIG: K3Config = {
 
 export const isKimiK3 = (config: K3Config): boolean => isDeepStrictEqual(config, K3_CONFIG);
 
-/** Besides the shards. */
+/** The files that a model needs besides its shards. */
 export const REQUIRED_FILES = ['config.json', 'tokenizer_config.json', 'tiktoken.model'];
 
 /** A layer's shard is a little larger from layer 10 on, where the names in its header gain a digit. */
@@ -46,7 +46,7 @@ export const K3_SHARDS: readonly ReleaseFile[] = SHARD_BYTES.map((bytes, index) 
   hash: SHARD_HASHES.at(index),
 }));
 
-/** Those without a hash are known only from another revision, so the hub's listing has the last word on them. */
+/** Files without a hash here are known only from another revision, so their sizes and hashes come from the hub. */
 export const K3_FILES: readonly ReleaseFile[] = [
   { name: 'LICENSE', bytes: 3065 },
   { name: 'config.json', bytes: 7006, hash: '9710e121a58d03ac92c8d6da287a19541994319afbbe6d6202af001ffd379213' },
@@ -64,7 +64,7 @@ export const K3_FILES: readonly ReleaseFile[] = [
 export const isVisionShard = ({ name, bytes }: ReleaseFile): boolean =>
   K3_SHARDS.slice(K3_TEXT_SHARDS).some((shard) => shard.name === name && shard.bytes === bytes);
 
-/** Small files first. Only other tools read the index, and only beside the shards. */
+/** The files to download, small ones first. Only other tools read the index file, so it comes only with shards. */
 export function wantedFiles(files: readonly ReleaseFile[], layout: InstallKind): ReleaseFile[] {
   return files
     .filter((file) => !isVisionShard(file) && (layout === 'shards' || file.name !== INDEX_FILE))

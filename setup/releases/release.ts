@@ -23,7 +23,7 @@ const isPinned = ({ repo, revision }: Repository): boolean => repo === K3_REPO &
 const abbreviates = (typed: string, commit: string): boolean =>
   typed.length >= 7 && commit.startsWith(typed.toLowerCase());
 
-/** Also takes the address of the model's page. */
+/** Reads OWNER/NAME, or the address of the model's page. */
 export function parseRepo(typed: string): string {
   const repo = typed.trim().replace(/^https?:\/\/[^/]+\/|\/+$/g, '');
   if (!REPO_NAME.test(repo)) throw new UserError(`--repo ${typed} is not of the form OWNER/NAME`);
@@ -40,7 +40,7 @@ export function isSameRelease(manifest: InstallManifest, repo = manifest.repo, r
   return repo === manifest.repo && (revision === manifest.ref || abbreviates(revision, manifest.revision));
 }
 
-/** What is recorded of the pinned release outranks what a mirror says. */
+/** The built-in hashes of the pinned release take precedence over a mirror's listing. */
 function withPinnedHashes(listed: readonly ReleaseFile[], endpoint: string): ReleaseFile[] {
   const pinned = K3_FILES.filter((file) => file.hash);
   const differs = ({ name, bytes, hash }: ReleaseFile): boolean =>

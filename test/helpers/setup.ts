@@ -5,6 +5,7 @@ import { afterEach, expect } from '@jest/globals';
 import { EmulatedHub } from '../../bench/download/emulated-hub.js';
 import { openCheckpoint } from '../../model/checkpoint.js';
 import { packageRoot } from '../../support/package-root.js';
+import { runInProcess } from './placement-commands.js';
 import { writeBinFolder } from './drives.js';
 import { K3_MINI, readVectors, runJson, scratchFolder, startDeltafin } from './product.js';
 
@@ -50,6 +51,13 @@ export function userOf({ endpoint }, extraEnv = {}) {
     run: (...args) => start(...args).exited,
     setup: (...args) => succeeded(start(...setupArgs, ...args).exited),
   };
+}
+
+/** The same user, whose `setup` and `placement` commands run inside the test's process, which saves a start each. */
+export function inProcessUserOf(hub, extraEnv = {}) {
+  const user = userOf(hub, extraEnv);
+  const run = (...args) => (/^(setup|placement)/.test(args[0]) ? runInProcess(args, user.env) : user.run(...args));
+  return { ...user, run, setup: (...args) => succeeded(run(...user.setupArgs, ...args)) };
 }
 
 export async function succeeded(exited) {

@@ -162,7 +162,10 @@ test('full drives give up spare copies first, and never a last one', async () =>
   freeBytes.mockReturnValueOnce(1);
   await expect(applyPlan(plan, using(original))).rejects.toThrow('where 1 B is free');
   freeBytes.mockReturnValueOnce((1.15 * modelBytes(geometry)) / geometry.layers + 0.1 * modelBytes(geometry));
-  await applyPlan(plan, using(original, { onTidying: () => events.add('tidy'), onCopying: () => events.add('copy') }));
+  await applyPlan(
+    plan,
+    using(original, { onCompacting: () => events.add('tidy'), onCopying: () => events.add('copy') }),
+  );
   expect([...events]).toEqual(['tidy', 'copy']);
   await readWith(file);
 });

@@ -5,13 +5,14 @@ import { expect, test } from '@jest/globals';
 import { readConfig } from '../../model/config.js';
 import { expertGeometry } from '../../model/expert-geometry.js';
 import { until } from '../helpers/drives.js';
+import { runInProcess } from '../helpers/placement-commands.js';
 import { driveOf, fileWith, flipByte, makePlan, storeFile } from '../helpers/placement.js';
 import { deltafin, K3_MINI, runJson, scratchFolder, startDeltafin } from '../helpers/product.js';
 
 const geometry = expertGeometry(readConfig(K3_MINI));
 
 async function placement(...args) {
-  const { code, stdout, stderr } = await deltafin(['placement', ...args]);
+  const { code, stdout, stderr } = await runInProcess(['placement', ...args]);
   if (code !== 0) throw new Error(stderr);
   return stdout;
 }
@@ -53,7 +54,7 @@ test.each([
   [['--drive', '/a,rate=1GB/s,capacity=1TB', '--usage', 'nowhere.json'], /^deltafin: cannot read nowhere.json.*\n$/],
 ])('plan %j fails in one line and writes nothing', async (args, message) => {
   const file = join(scratchFolder(), 'plan.json');
-  const { code, stderr } = await deltafin(['placement', 'plan', ...args, '--out', file]);
+  const { code, stderr } = await runInProcess(['placement', 'plan', ...args, '--out', file]);
   expect([code, stderr, existsSync(file)]).toEqual([1, expect.stringMatching(message), false]);
 });
 

@@ -18,7 +18,7 @@ import {
   snapshotOf,
   startHub,
   succeeded,
-  userOf,
+  inProcessUserOf,
   writeUpstreamInstall,
 } from '../helpers/setup.js';
 
@@ -72,7 +72,7 @@ test('version 1 of the record, the manifest and the journal still open', () => {
 test('the fork’s install runs in place from its own folder, and setup adopts it without a write', async () => {
   const { root, checkpoint } = await writeUpstreamInstall((_, expert) => expert % 3 > 0);
   const hub = await startHub({}, { 'Inferact/Kimi-K3-DSpark': DSPARK_MINI });
-  const user = userOf(hub, {
+  const user = inProcessUserOf(hub, {
     K3_EXPERT_DIR_B: writeBinFolder(checkpoint, (_, expert) => expert % 3 < 2),
     K3_EXPERT_DIR_C: writeBinFolder(checkpoint, (layer) => layer === 1),
     K3_EXPERT_HOT_DIR: writeBinFolder(checkpoint, (_, expert) => expert < 9),
@@ -90,7 +90,7 @@ test('the fork’s install runs in place from its own folder, and setup adopts i
 test('an upstream install that lacks experts is completed with those alone', async () => {
   const { root } = await writeUpstreamInstall((layer) => layer !== 5);
   const hub = await startHub();
-  const user = userOf(hub, { DELTAFIN_ROOT: root });
+  const user = inProcessUserOf(hub, { DELTAFIN_ROOT: root });
   expect(await user.run('setup', '--check')).toMatchObject({ code: 1, stdout: expect.stringContaining('784 of 896') });
   await succeeded(user.run('setup', '--repo', MINI_REPO));
   const headers = SHARDS.map((name) => 8 + readFileSync(join(K3_MINI, name)).readUInt32LE());
@@ -100,7 +100,7 @@ test('an upstream install that lacks experts is completed with those alone', asy
 
 test('a snapshot in the hub’s cache runs in place, is checked by its blobs’ names, and feeds other installs', async () => {
   const hub = await startHub();
-  const user = userOf(hub);
+  const user = inProcessUserOf(hub);
   const snapshot = writeCacheSnapshot(user.env.HF_HOME, 'moonshotai/Kimi-K3');
   await expectVectors(user);
   expect((await succeeded(user.run('setup'))).stdout).toContain('used as it is');

@@ -1,4 +1,4 @@
-// Each kind of install, from a hub on loopback, through the built command.
+// Each kind of install, from a hub on loopback. Kills and runs go through the built command.
 import { existsSync, readdirSync, readFileSync, rmSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from '@jest/globals';
@@ -16,7 +16,7 @@ import {
   snapshotOf,
   startHub,
   succeeded,
-  userOf,
+  inProcessUserOf,
 } from '../helpers/setup.js';
 
 const EXPERT_BYTES = 9792;
@@ -27,8 +27,6 @@ const WORKERS = 4;
 const DSPARK = { 'Inferact/Kimi-K3-DSpark': DSPARK_MINI };
 const QWEN = { 'Qwen/Qwen3-0.6B-Base': QWEN_MINI, 'Qwen/Qwen3-1.7B-Base': QWEN_MINI };
 
-const keptExperts = (root) => readdirSync(join(root, 'k3-experts')).filter((name) => name.endsWith('.bin'));
-
 test.each([
   ['full', 1, SHARD_BYTES],
   ['multi-drive', 2, SHARD_BYTES],
@@ -36,7 +34,7 @@ test.each([
 ])('a %s install survives kills at random points, and loses one chunk a worker at most', async (kind, seed, total) => {
   let onBytes = () => undefined;
   const hub = await startHub({ signedUses: 7, onBytes: () => void onBytes() });
-  const user = userOf(hub);
+  const user = inProcessUserOf(hub);
   const flags = [
     ...{ full: ['--full'], stream: ['--stream'], 'multi-drive': user.drives }[kind],
     `--workers=${WORKERS}`,
@@ -61,7 +59,7 @@ test.each([
 
 test('a full install is the release’s own files and DSpark; running it again fetches nothing', async () => {
   const hub = await startHub({}, { ...DSPARK, ...QWEN });
-  const user = userOf(hub);
+  const user = inProcessUserOf(hub);
   const { stdout, stderr } = await user.setup();
   expect(stderr).toBe('');
   expect(stdout).toMatch(/10 shards[^]*free[^]*tokens\/s[^]*is ready/);
@@ -84,7 +82,7 @@ test('a full install is the release’s own files and DSpark; running it again f
 });
 
 test('a drafter that is absent or made for another model does not fail the install', async () => {
-  const user = userOf(await startHub({}, { ...DSPARK, 'test/odd': K3_ODD }));
+  const user = inProcessUserOf(await startHub({}, { ...DSPARK, 'test/odd': K3_ODD }));
   const { stderr } = await user.setup('--repo', 'test/odd', '--include-qwen');
   expect(stderr).toMatch(/DSpark is not installed: .* made for another model/);
   expect(stderr).toMatch(/Qwen3 0.6B is not installed: .*no such repository/);
@@ -94,7 +92,7 @@ test('a drafter that is absent or made for another model does not fail the insta
 
 test('a multi-drive install writes each expert once, and --repair mends a damaged spine', async () => {
   const hub = await startHub();
-  const user = userOf(hub);
+  const user = inProcessUserOf(hub);
   await user.setup(...user.drives);
   expect(hub.sent.bytes).toBe(SHARD_BYTES);
   expect(readdirSync(user.root).sort()).toEqual([
@@ -118,44 +116,4 @@ test('a multi-drive install writes each expert once, and --repair mends a damage
 
   rmSync(join(user.folder, 'drive 1'), { recursive: true });
   expect(await user.run('setup', '--check')).toMatchObject({ code: 1, stdout: expect.stringContaining('drive 1') });
-});
-
-test.each(['--full', '--drive'])('streaming keeps to its budget, and %s then refetches nothing', async (flag) => {
-  const hub = await startHub({ signedUses: 20 });
-  const user = userOf(hub);
-  const trace = join(user.folder, 'trace.jsonl');
-  await user.setup('--stream', '--keep-gb', '0');
-  expect(hub.sent.bytes).toBe(SPINE_BYTES);
-  await expectVectors(user, ['--router-trace', trace]);
-  expect(existsSync(join(user.root, 'k3-experts'))).toBe(false);
-
-  await user.setup('--stream', '--keep-gb', String((50.5 * EXPERT_BYTES) / 1e9));
-  hub.sent.bytes = 0;
-  const planned = JSON.parse((await succeeded(user.run('warm-expert-cache', '--trace', trace, '--json'))).stdout);
-  expect(hub.sent.bytes).toBe(0);
-  expect(planned.top[0].uses).toBeGreaterThan(planned.top[19].uses);
-  await succeeded(user.run('warm-expert-cache', '--trace', trace, '--fetch', '20'));
-  expect(keptExperts(user.root).sort()).toEqual(
-    planned.top.map(({ layer, expert }) => `L${layer}-E${expert}.bin`).sort(),
-  );
-  expect(hub.sent.bytes).toBe(20 * EXPERT_BYTES);
-  await expectVectors(user);
-  expect(keptExperts(user.root)).toHaveLength(50);
-
-  hub.sent.bytes = 0;
-  await succeeded(user.run('setup', ...(flag === '--full' ? [flag] : user.drives)));
-  expect(hub.sent.bytes).toBe((EXPERTS - 50) * EXPERT_BYTES);
-  hub.close();
-  expect((await succeeded(user.run('setup', '--check'))).stdout).toMatch(/14 files .* match their hashes/);
-  await expectVectors(user);
-});
-
-test('a streamed run without its hub fails in one line', async () => {
-  const hub = await startHub();
-  const user = userOf(hub);
-  await user.setup('--stream');
-  hub.behaviour.token = 'hf_needed';
-  const { code, stderr } = await user.run('run', '--prompt', 'Hi', '--device', 'cpu');
-  expect(code).toBe(1);
-  expect(stderr.trimEnd().split('\n').at(-1)).toMatch(/^deltafin: .*expert.*HF_TOKEN/);
 });

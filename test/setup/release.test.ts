@@ -9,7 +9,7 @@ import { PartFile } from '../../setup/hub/part-file.js';
 import { isExpert, mapShard, releaseHeader } from '../../setup/releases/shard-map.js';
 import { chunksOf } from '../../setup/hub/transfer.js';
 import { K3_DATA, K3_MINI, scratchFolder, testWithK3Data } from '../helpers/product.js';
-import { SHARDS, startHub, succeeded, userOf } from '../helpers/setup.js';
+import { SHARDS, startHub, succeeded, inProcessUserOf } from '../helpers/setup.js';
 
 const RIG = [
   '13.6GB/s,capacity=1.22TB',
@@ -28,7 +28,7 @@ test.each([
   ],
 ])('a dry run of Kimi K3 with %s makes no request and writes nothing', async (_, flagsOf, expected) => {
   const hub = await startHub();
-  const user = userOf(hub);
+  const user = inProcessUserOf(hub);
   const { stdout } = await succeeded(user.run('setup', '--dry-run', ...flagsOf(user.folder)));
   expect(stdout).toContain('96 shards, 1.56 TB (1,560,936,091,448 bytes)');
   expect(stdout).toMatch(expected);
