@@ -1,4 +1,4 @@
-// `deltafin doctor`.
+// `deltafin doctor`: checks this machine and its install, and prints the findings.
 import { Option, type Command } from 'commander';
 import { withProgress } from './setup/progress.js';
 

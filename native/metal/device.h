@@ -1,4 +1,5 @@
-// The little that the backend asks of Metal itself. host.mm implements it; everything else here is portable C++.
+// The interface between the backend and Metal's API. host.mm implements it on a Mac, and the tests' emulation on
+// Linux, so every other file in this folder is portable C++.
 #pragma once
 
 #include <cstdint>
@@ -12,7 +13,7 @@ namespace deltafin::metal {
 // clang-format off
 #define DELTAFIN_METAL_KERNELS(KERNEL)                                                                         \
   KERNEL(copyBytes) KERNEL(fillTensor) KERNEL(copyTensor) KERNEL(elementwise) KERNEL(rotatePairs)              \
-  KERNEL(combineSlots) KERNEL(rmsNorm) KERNEL(depthMix) KERNEL(shortConv) KERNEL(deltaScan)                    \
+  KERNEL(combineOutputs) KERNEL(rmsNorm) KERNEL(depthMix) KERNEL(shortConv) KERNEL(deltaScan)                    \
   KERNEL(attendSegments) KERNEL(joinSegments) KERNEL(routeRows) KERNEL(argmaxRows)                             \
   KERNEL(bf16Rows1) KERNEL(bf16Rows4) KERNEL(bf16Rows8) KERNEL(int8Rows1) KERNEL(int8Rows4) KERNEL(int8Rows8)  \
   KERNEL(mxfp4Rows1) KERNEL(mxfp4Rows4) KERNEL(mxfp4Rows8)

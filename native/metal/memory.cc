@@ -1,7 +1,7 @@
-// Reads, writes, copies and marks.
+// The Metal backend's reads, writes and copies, and the marks that name points in its queue.
 #include <cstring>
 
-#include "metal/metal_backend.h"
+#include "metal/metal-backend.h"
 
 namespace deltafin {
 

@@ -1,6 +1,6 @@
 // Launch geometry and arguments of every operation but the weight products.
 // Whatever decides the order of a sum is chosen from the columns, never from the number of rows.
-#include "metal/metal_backend.h"
+#include "metal/metal-backend.h"
 
 namespace deltafin::metal {
 namespace {
@@ -48,10 +48,10 @@ void MetalBackend::rotate(const Tensor& x, const Tensor& turns, bool adjacent) {
   queue_->launch(Kernel::rotatePairs, pointwise(x.rows, x.heads, arguments.pairs), arguments, {x, turns});
 }
 
-void MetalBackend::combine(const Tensor& out, const Tensor& slots, const Tensor& shares) {
-  const CombineArguments arguments{stridesOf(out), stridesOf(slots), stridesOf(shares), narrow(out.cols),
-                                   narrow(slots.heads)};
-  queue_->launch(Kernel::combineSlots, pointwiseOver(out), arguments, {out, slots, shares});
+void MetalBackend::combine(const Tensor& out, const Tensor& outputs, const Tensor& shares) {
+  const CombineArguments arguments{stridesOf(out), stridesOf(outputs), stridesOf(shares), narrow(out.cols),
+                                   narrow(outputs.heads)};
+  queue_->launch(Kernel::combineOutputs, pointwiseOver(out), arguments, {out, outputs, shares});
 }
 
 void MetalBackend::rmsNorm(const Tensor& out, const Tensor& x, const Tensor& weight, float epsilon) {

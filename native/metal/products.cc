@@ -2,14 +2,14 @@
 #include <tuple>
 #include <utility>
 
-#include "metal/metal_backend.h"
+#include "metal/metal-backend.h"
 
 namespace deltafin::metal {
 namespace {
 
 constexpr uint32_t kSimdsPerGroup = 4;
 // Bounds the scratch memory for the experts' inner activations.
-constexpr size_t kSlotsPerRound = 512;
+constexpr size_t kRowsPerRound = 512;
 
 using TileKernels = std::array<Kernel, 3>;
 constexpr std::array<int64_t, 3> kTileRows{1, 4, 8};
@@ -35,25 +35,25 @@ Strides stridesInWords(const Tensor& weights) {
   return {weights.rowStride / perWord, weights.headStride / perWord};
 }
 
-// Up to kSlotsPerLaunch of one job's slots. Their inner activations lie together in scratch memory.
-struct SlotGroup {
+// Up to kRowsPerExpertLaunch of the rows that chose one expert. Their inner activations lie together in scratch memory.
+struct ExpertRows {
   const ExpertJob* job;
-  size_t firstSlot, slots, firstScratchRow;
+  size_t firstOutput, rows, firstScratchRow;
 };
 
 struct Round {
-  std::vector<SlotGroup> groups;
-  size_t slots = 0;
+  std::vector<ExpertRows> groups;
+  size_t rows = 0;
 };
 
 std::vector<Round> roundsOf(const std::vector<ExpertJob>& jobs) {
   std::vector<Round> rounds;
   for (const ExpertJob& job : jobs) {
-    for (size_t first = 0; first < job.outputs.size(); first += kSlotsPerLaunch) {
-      const size_t slots = std::min<size_t>(kSlotsPerLaunch, job.outputs.size() - first);
-      if (rounds.empty() || rounds.back().slots + slots > kSlotsPerRound) rounds.emplace_back();
-      rounds.back().groups.push_back({&job, first, slots, rounds.back().slots});
-      rounds.back().slots += slots;
+    for (size_t first = 0; first < job.outputs.size(); first += kRowsPerExpertLaunch) {
+      const size_t rows = std::min<size_t>(kRowsPerExpertLaunch, job.outputs.size() - first);
+      if (rounds.empty() || rounds.back().rows + rows > kRowsPerRound) rounds.emplace_back();
+      rounds.back().groups.push_back({&job, first, rows, rounds.back().rows});
+      rounds.back().rows += rows;
     }
   }
   return rounds;
@@ -66,15 +66,15 @@ class ProductWave {
  public:
   ProductWave(Queue& queue, int64_t outputs, int64_t cols) : queue_(queue), outputs_(outputs), cols_(cols) {}
 
-  // One launch for each run of blocks that lie together. `place` gives a slot's offsets in `x` and `out`.
+  // One launch for each run of blocks that lie together. `place` gives a row's offsets in `x` and `out`.
   template <typename Place>
-  void add(const SlotGroup& group, Matrix matrix, Address out, Address x, Place place) {
+  void add(const ExpertRows& group, Matrix matrix, Address out, Address x, Place place) {
     Mxfp4Arguments arguments{};
-    arguments.rows = narrow(group.slots);
+    arguments.rows = narrow(group.rows);
     arguments.cols = narrow(cols_);
-    for (size_t i = 0; i < group.slots; ++i) {
+    for (size_t i = 0; i < group.rows; ++i) {
       std::tie(arguments.xAt[i], arguments.outAt[i]) =
-          place(group.job->outputs[group.firstSlot + i], group.firstScratchRow + i);
+          place(group.job->outputs[group.firstOutput + i], group.firstScratchRow + i);
     }
     const Address* blocks = &group.job->blocks[static_cast<int>(matrix) * kBlocksPerMatrix];
     const int64_t outputsPerBlock = outputs_ / kWeightBlocks;
@@ -124,27 +124,27 @@ void MetalBackend::matmul(const Tensor& out, const Tensor& x, const Tensor& weig
 void MetalBackend::experts(const Tensor& out, const Tensor& x, const std::vector<ExpertJob>& jobs, int64_t inner,
                            SituCaps caps) {
   using Offsets = std::pair<uint64_t, uint64_t>;
-  const auto intoScratch = [&](int64_t slot, int64_t row) {
-    return Offsets(slot / out.heads * x.rowStride, row * inner);
+  const auto intoScratch = [&](int64_t output, int64_t row) {
+    return Offsets(output / out.heads * x.rowStride, row * inner);
   };
-  const auto intoSlot = [&](int64_t slot, int64_t row) {
-    return Offsets(row * inner, slot / out.heads * out.rowStride + slot % out.heads * out.headStride);
+  const auto intoOutput = [&](int64_t output, int64_t row) {
+    return Offsets(row * inner, output / out.heads * out.rowStride + output % out.heads * out.headStride);
   };
 
   for (const Round& round : roundsOf(jobs)) {
-    const size_t bytes = round.slots * inner * sizeof(float);
-    const Tensor gates{scratch(2 * bytes), ElementType::f32, int64_t(round.slots), 1, inner, inner, inner};
+    const size_t bytes = round.rows * inner * sizeof(float);
+    const Tensor gates{scratch(2 * bytes), ElementType::f32, int64_t(round.rows), 1, inner, inner, inner};
     Tensor ups = gates;
     ups.offset += bytes;
 
     ProductWave widening(*queue_, inner, x.cols);
-    for (const SlotGroup& group : round.groups) {
+    for (const ExpertRows& group : round.groups) {
       widening.add(group, Matrix::gate, gates, x, intoScratch);
       widening.add(group, Matrix::up, ups, x, intoScratch);
     }
     elementwise(Elementwise::situ, gates, gates, ups, caps);
     ProductWave narrowing(*queue_, x.cols, inner);
-    for (const SlotGroup& group : round.groups) narrowing.add(group, Matrix::down, out, gates, intoSlot);
+    for (const ExpertRows& group : round.groups) narrowing.add(group, Matrix::down, out, gates, intoOutput);
   }
 }
 

@@ -1,3 +1,4 @@
+// Fills, commits and retires command buffers, and frees memory only after the last launch that uses it.
 #include "metal/queue.h"
 
 #include <stdexcept>
@@ -7,7 +8,7 @@ namespace deltafin::metal {
 namespace {
 
 // The GPU starts on a command buffer only once it is committed, and the system stops one that runs for too long.
-constexpr int kLaunchesPerBatch = 128;
+constexpr int kLaunchesPerCommandBuffer = 128;
 
 }  // namespace
 
@@ -44,22 +45,22 @@ void Queue::release(TrackedBuffer& buffer) {
   if (buffer.lastUse <= finished_) return;
   // Wrapped memory goes back to its owner as soon as this returns.
   if (buffer.wrapped) return finishThrough(buffer.lastUse);
-  batches_[buffer.lastUse - finished_ - 1].retired.push_back(std::move(buffer.allocation));
+  inFlight_[buffer.lastUse - finished_ - 1].retired.push_back(std::move(buffer.allocation));
 }
 
 void Queue::encode(Launch launch, std::initializer_list<Address> buffers) {
   for (const Address& address : buffers) {
     launch.bindings.push_back({static_cast<TrackedBuffer*>(address.buffer)->allocation.get(), address.offset});
   }
-  if (openLaunches_ == 0) batches_.push_back({device_->begin(), {}});
+  if (openLaunches_ == 0) inFlight_.push_back({device_->begin(), {}});
   ++openLaunches_;
-  batches_.back().commands->encode(launch);
+  inFlight_.back().commands->encode(launch);
   for (const Address& address : buffers) static_cast<TrackedBuffer*>(address.buffer)->lastUse = newest();
-  if (openLaunches_ == kLaunchesPerBatch) submit();
+  if (openLaunches_ == kLaunchesPerCommandBuffer) submit();
 }
 
 Serial Queue::submit() {
-  if (std::exchange(openLaunches_, 0) > 0) batches_.back().commands->commit();
+  if (std::exchange(openLaunches_, 0) > 0) inFlight_.back().commands->commit();
   return newest();
 }
 
@@ -80,15 +81,15 @@ bool Queue::inUse(const Buffer& buffer) {
 }
 
 void Queue::finishOldest() {
-  const std::string failure = batches_.front().commands->wait();
+  const std::string failure = inFlight_.front().commands->wait();
   if (failure_.empty()) failure_ = failure;
-  batches_.pop_front();
+  inFlight_.pop_front();
   ++finished_;
 }
 
 void Queue::finishReady() {
   const Serial committed = newest() - (openLaunches_ > 0 ? 1 : 0);
-  while (finished_ < committed && batches_.front().commands->finished()) finishOldest();
+  while (finished_ < committed && inFlight_.front().commands->finished()) finishOldest();
 }
 
 void Queue::finishThrough(Serial serial) {

@@ -37,7 +37,7 @@ class Queue : public std::enable_shared_from_this<Queue> {
 
  private:
   struct TrackedBuffer;
-  struct Batch {
+  struct CommandBuffer {
     std::unique_ptr<Commands> commands;
     std::vector<std::unique_ptr<Allocation>> retired;  // Freed when the commands have run.
   };
@@ -45,14 +45,14 @@ class Queue : public std::enable_shared_from_this<Queue> {
   std::unique_ptr<Buffer> track(std::unique_ptr<Allocation> allocation, size_t bytes, bool wrapped);
   void release(TrackedBuffer& buffer);
   void encode(Launch launch, std::initializer_list<Address> buffers);
-  Serial newest() const { return finished_ + batches_.size(); }
+  Serial newest() const { return finished_ + inFlight_.size(); }
   void finishOldest();
   void finishReady();
   void finishThrough(Serial serial);
   void throwIfFailed();
 
   std::shared_ptr<Device> device_;
-  std::deque<Batch> batches_;  // Oldest first. The last is uncommitted while openLaunches_ is above 0.
+  std::deque<CommandBuffer> inFlight_;  // Oldest first. The last is uncommitted while openLaunches_ is above 0.
   Serial finished_ = 0;
   int openLaunches_ = 0;
   std::string failure_;

@@ -1,5 +1,5 @@
 // Checks the addons, and each backend against known answers.
-import { probeBackend, type ProbeOutcome, type ProbeTarget } from '../../gpu-worker/backend/probe/probe.js';
+import { probeBackend, type ProbeResult, type ProbeTarget } from '../../gpu-worker/backend/probe/probe.js';
 import { hasNvidiaDriver } from '../../gpu-worker/backend/probe/trust.js';
 import { chosenInstructionSet, cpuInstructionSets, NATIVE_GPU, NOT_BUILT } from '../../gpu-worker/backend/select.js';
 import type { DeviceReport } from '../../gpu-worker/thread.js';
@@ -12,7 +12,7 @@ const SEND_REPORT = 'and send us the output of "deltafin doctor --json"';
 
 export interface BackendFindings {
   readonly findings: Finding[];
-  /** The one that `--device auto` would take, if any works. */
+  /** The device that `--device auto` would take, if any works. */
   readonly device?: DeviceReport;
 }
 
@@ -27,13 +27,13 @@ export function checkAddons(): Finding[] {
   });
 }
 
-function describeOutcome({ name, instructionSet }: ProbeTarget, outcome: ProbeOutcome): Finding {
+function describeProbe({ name, instructionSet }: ProbeTarget, result: ProbeResult): Finding {
   const check = 'backends';
-  if (outcome.verdict === 'passed') {
-    return { check, status: 'ok', message: `${outcome.device.description} gave all ${outcome.cases} known answers` };
+  if (result.verdict === 'passed') {
+    return { check, status: 'ok', message: `${result.device.description} gave all ${result.cases} known answers` };
   }
-  const { reason, details } = outcome;
-  if (outcome.verdict === 'absent') {
+  const { reason, details } = result;
+  if (result.verdict === 'absent') {
     const fix = 'if this machine has an NVIDIA GPU, install a current driver and check "nvidia-smi"';
     return { check, status: 'warning', message: `${name} is built but unused: ${reason}`, fix, details };
   }
@@ -56,7 +56,7 @@ function missingGpuBackend(): Finding {
   return { ...finding, status: 'warning', fix: `${tools}, then ${REBUILD} with DELTAFIN_BACKENDS=auto` };
 }
 
-/** Unlike a run, this never trusts an earlier pass, and records none. */
+/** Checks the GPU and each CPU instruction set afresh: the record of passed checks is neither read nor written. */
 export async function checkBackends(): Promise<BackendFindings> {
   const targets: ProbeTarget[] = cpuInstructionSets().map((instructionSet) => ({
     name: 'cpu',
@@ -69,9 +69,9 @@ export async function checkBackends(): Promise<BackendFindings> {
 
   let device: DeviceReport | undefined;
   for (const target of targets) {
-    const outcome = await probeBackend(target);
-    findings.push(describeOutcome(target, outcome));
-    if (outcome.verdict === 'passed') device ??= outcome.device;
+    const result = await probeBackend(target);
+    findings.push(describeProbe(target, result));
+    if (result.verdict === 'passed') device ??= result.device;
   }
   try {
     chosenInstructionSet();

@@ -1,4 +1,4 @@
-// The report in words.
+// Formats doctor's findings as text for the terminal.
 import type { DoctorReport } from './doctor.js';
 import type { Finding } from './finding.js';
 
@@ -27,6 +27,6 @@ export function describeReport({ system, findings }: DoctorReport): string {
     '',
     `${count('error')}, ${count('warning')}`,
   ];
-  // Findings quote file names and drivers.
+  // Findings quote file names and drivers' messages, which may hold control characters.
   return lines.map((line) => line.replace(/\p{Cc}/gu, ' ')).join('\n');
 }

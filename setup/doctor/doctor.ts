@@ -1,16 +1,12 @@
 // Examines this machine and its install. It writes nothing and uses no network.
 import { availableParallelism, cpus, release } from 'node:os';
-import type { DeviceReport } from '../../gpu-worker/thread.js';
-import { openCheckpoint } from '../../model/checkpoint.js';
 import { readPackageFacts } from '../../support/package-root.js';
-import type { Checkpoint } from '../../model/types.js';
-import { checkInstall, type CheckOptions } from '../check/check.js';
-import { resolveInstall } from '../open/resolve.js';
+import type { CheckOptions } from '../check/check.js';
 import { hostMemory } from '../../coordinator/memory/host-memory.js';
 import { checkAddons, checkBackends } from './backends.js';
-import { checkBlocks, checkDrives } from './drives.js';
-import type { Finding } from './finding.js';
-import { checkFit, checkMemory } from './memory.js';
+import { isSound, type Finding } from './finding.js';
+import { checkMemory } from './memory.js';
+import { checkModel } from './model.js';
 
 export interface DoctorOptions extends CheckOptions {
   /** Leaves the model and its drives alone. */
@@ -33,36 +29,9 @@ function describeSystem(): DoctorReport['system'] {
   };
 }
 
-/** Undefined when the model does not open, which the install's own check reports. */
-async function openInstall(
-  options: DoctorOptions,
-): Promise<{ checkpoint: Checkpoint; placement?: string } | undefined> {
-  try {
-    const { root, placement } = resolveInstall(options);
-    return { checkpoint: await openCheckpoint(root), placement };
-  } catch {
-    return undefined;
-  }
-}
-
-const isSound = (findings: readonly Finding[]): boolean => findings.every(({ status }) => status !== 'error');
-
-async function checkModel(options: DoctorOptions, device: DeviceReport | undefined): Promise<Finding[]> {
-  const completeness = (await checkInstall(options)).map((finding): Finding => ({ check: 'model', ...finding }));
-  const install = await openInstall(options);
-  if (!install) return completeness;
-  const { checkpoint, placement } = install;
-  const drives = await checkDrives(checkpoint, placement);
-  // The stores that `setup` made have just been read for the shards' hashes.
-  if (options.deep && options.placement !== undefined && isSound([...completeness, ...drives])) {
-    drives.push(...(await checkBlocks(checkpoint, options.placement, options.onProgress)));
-  }
-  return [...(device ? [checkFit(checkpoint, hostMemory(), device)] : []), ...completeness, ...drives];
-}
-
 export async function examine(options: DoctorOptions): Promise<DoctorReport> {
   const findings = checkAddons();
-  // Every other check but that of memory reads or computes through the addons.
+  // All later checks except the memory check need the addons.
   const hasAddons = isSound(findings);
   const backends = hasAddons ? await checkBackends() : { findings: [] };
   findings.push(...backends.findings, ...checkMemory(hostMemory(), backends.device));

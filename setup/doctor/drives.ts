@@ -1,4 +1,4 @@
-// Checks that each local drive can be read, and past the page cache. Drives at URLs are not contacted.
+// Checks that each local drive can be read, and that its reads bypass the page cache. Drives at URLs are not contacted.
 import { allocateAligned } from '../../drive-workers/slabs/aligned-memory.js';
 import { isUrl, type Holder } from '../../drive-workers/holder.js';
 import { RangeReader } from '../../drive-workers/sources/range-reader.js';

@@ -1,3 +1,4 @@
+// One result of doctor's checks, and how a thrown error becomes one.
 import { messageOf } from '../../support/errors.js';
 import type { Finding as InstallFinding } from '../check/finding.js';
 
@@ -7,7 +8,9 @@ export interface Finding extends InstallFinding {
   readonly details?: readonly string[];
 }
 
-/** The project's errors read "cause; fix". */
+export const isSound = (findings: readonly Finding[]): boolean => findings.every(({ status }) => status !== 'error');
+
+/** Splits a message of the form "cause; fix". `otherFix` serves when the message names no fix. */
 export function findingFrom(
   check: Finding['check'],
   status: Finding['status'],

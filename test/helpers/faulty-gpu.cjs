@@ -1,5 +1,5 @@
-// Preloaded into Node. It loads a GPU addon as the CPU addon with a fault, which the addon's file names.
-// FAULT_TODAY overrides that without changing the build.
+// Preloaded into Node, this stands in for a GPU addon: it loads the CPU addon and adds a fault. The GPU addon's file
+// holds the fault's name, and the variable FAULT_TODAY overrides it without changing that file.
 const { readFileSync } = require('node:fs');
 const { basename, dirname, join } = require('node:path');
 

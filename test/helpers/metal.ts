@@ -6,7 +6,7 @@ import { dirname, join } from 'node:path';
 import { promisify } from 'node:util';
 import { expect } from '@jest/globals';
 import { packageRoot } from '../../support/package-root.js';
-import { scratchFolder, startNode } from './product.js';
+import { deltafin, scratchFolder, startNode } from './product.js';
 
 const require = createRequire(import.meta.url);
 
@@ -66,8 +66,7 @@ export function packageWithFaultyGpu(fault) {
 
 /** Runs the conformance suite on an addon, in a process of its own. Resolves to its summary of each backend. */
 export async function conformanceOf(addon, level) {
-  const suite = join(packageRoot, 'dist/gpu-worker/conformance/main.js');
-  const { code, stdout, stderr } = await startNode([suite, addon, level]).exited;
+  const { code, stdout, stderr } = await deltafin(['conformance', addon, level]);
   const lines = stdout.trim().split('\n');
   expect({ code, stderr, failures: lines.filter((line) => line.startsWith('FAIL')) }).toEqual({
     code: 0,

@@ -3,6 +3,7 @@ import { join } from 'node:path';
 import { describe, expect, test } from '@jest/globals';
 import { checkDrives } from '../../setup/doctor/drives.js';
 import { checkFit } from '../../setup/doctor/memory.js';
+import { checkModel } from '../../setup/doctor/model.js';
 import { cpuInstructionSets } from '../../gpu-worker/backend/select.js';
 import { openCheckpoint } from '../../model/checkpoint.js';
 import { loadPlan, savePlan } from '../../placement/planner/plan-file.js';
@@ -15,16 +16,25 @@ import { flipByte, SHARDS, snapshotOf, startHub, userOf } from '../helpers/setup
 const withoutGpu = packageWith();
 const doctor = (args, env = {}) => withoutGpu.deltafin(['doctor', '--json', ...args], { env });
 
+function sorted(findings) {
+  expect(findings.filter(({ status, fix }) => status !== 'ok' && !fix)).toEqual([]);
+  return {
+    errors: findings.filter(({ status }) => status === 'error'),
+    messages: (name) => findings.filter(({ check }) => check === name).map(({ message }) => message),
+  };
+}
+
 /** Also checks what holds for every report. */
 function reportOf({ code, stdout, stderr }) {
   expect(stderr).toBe('');
   const report = JSON.parse(stdout);
-  const errors = report.findings.filter(({ status }) => status === 'error');
+  const { errors, messages } = sorted(report.findings);
   expect([code, report.ok]).toEqual(errors.length === 0 ? [0, true] : [1, false]);
-  expect(report.findings.filter(({ status, fix }) => status !== 'ok' && !fix)).toEqual([]);
-  const messages = (name) => report.findings.filter(({ check }) => check === name).map(({ message }) => message);
   return { ...report, errors, messages };
 }
+
+/** Skips the backends' checks, which take most of a doctor's time. */
+const modelFindings = async (options) => sorted(await checkModel(options));
 
 describe('the runtime', () => {
   test('a bare install is sound, and doctor writes nothing', async () => {
@@ -83,7 +93,7 @@ describe('the model', () => {
   test('a shard that is cut short is named', async () => {
     const root = copyModel(K3_MINI);
     truncateSync(join(root, SHARDS[3]), statSync(join(root, SHARDS[3])).size - 1);
-    const { errors } = reportOf(await doctor(['--model-root', root]));
+    const { errors } = await modelFindings({ modelRoot: root });
     expect(errors).toMatchObject([{ check: 'model', message: expect.stringContaining(SHARDS[3]) }]);
   });
 
@@ -113,7 +123,7 @@ describe('the drives', () => {
     expect(damaged.errors).toMatchObject([{ message: `${folders[1]} has damaged or missing blocks` }]);
 
     rmSync(folders[0], { recursive: true });
-    expect(reportOf(await doctor(args)).errors).toContainEqual(
+    expect((await modelFindings({ modelRoot: K3_ODD, placement: plan })).errors).toContainEqual(
       expect.objectContaining({ check: 'drives', message: `drive ${folders[0]} does not exist` }),
     );
   });
@@ -124,7 +134,7 @@ describe('the drives', () => {
     const { url } = await serveFolder(K3_ODD, (request) => void requests.push(request.url));
     const local = loadPlan(plan);
     await savePlan(plan, { ...local, drives: [local.drives[0], { ...local.drives[1], kind: 'copy', location: url }] });
-    const { messages } = reportOf(await doctor(['--model-root', K3_ODD, '--placement', plan, '--deep']));
+    const { messages } = await modelFindings({ modelRoot: K3_ODD, placement: plan, deep: true });
     expect(messages('drives')).toContain(`${url} was not contacted`);
     expect(requests).toEqual([]);
   });

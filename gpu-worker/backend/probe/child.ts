@@ -2,16 +2,16 @@
 import { messageOf } from '../../../support/errors.js';
 import type { Backend } from '../backend.js';
 import { openBackend } from '../device.js';
-import type { ProbeMessage, ProbeOutcome, ProbeTarget } from './probe.js';
+import type { ProbeMessage, ProbeResult, ProbeTarget } from './probe.js';
 
 const MAX_REASON_LENGTH = 200;
 
-const tell = (message: ProbeMessage): void => void process.send?.(message);
+const report = (message: ProbeMessage): void => void process.send?.(message);
 
-async function probe({ name, ordinal, instructionSet }: ProbeTarget): Promise<ProbeOutcome> {
+async function probe({ name, ordinal, instructionSet }: ProbeTarget): Promise<ProbeResult> {
   let backend: Backend;
   try {
-    tell({ doing: 'opening the device' });
+    report({ doing: 'opening the device' });
     backend = openBackend({ name, options: { threads: 0, ordinal, instructionSet } });
   } catch (error) {
     // Many machines have CUDA's compiler and no card, but every Mac that builds Metal has a GPU.
@@ -22,7 +22,7 @@ async function probe({ name, ordinal, instructionSet }: ProbeTarget): Promise<Pr
   }
   const device = { ...backend.info(), freeBytes: backend.memory().free };
   const { checkKnownAnswers } = await import('./known-answers.js');
-  const { cases, faults } = checkKnownAnswers(name, backend, (running) => tell({ doing: `running "${running}"` }));
+  const { cases, faults } = checkKnownAnswers(name, backend, (running) => report({ doing: `running "${running}"` }));
   if (faults.length === 0) return { verdict: 'passed', device, cases };
   return {
     verdict: 'failed',
@@ -31,4 +31,4 @@ async function probe({ name, ordinal, instructionSet }: ProbeTarget): Promise<Pr
   };
 }
 
-tell({ outcome: await probe(JSON.parse(process.argv[2]) as ProbeTarget) });
+report({ result: await probe(JSON.parse(process.argv[2]) as ProbeTarget) });

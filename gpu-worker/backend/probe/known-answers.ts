@@ -4,7 +4,7 @@ import type { Backend, BackendName } from '../backend.js';
 import { conformanceCases } from '../../conformance/suite.js';
 import { openBackend } from '../device.js';
 
-/** Of an output's largest value. */
+/** The difference allowed from the CPU, as a fraction of an output's largest value. */
 const TOLERANCE = 1e-4;
 
 function expectLikeCpu(got: Float32Array, wanted: Float32Array): void {

@@ -1,4 +1,4 @@
-// Checks a backend in a child process, so that a crash or a hang in a driver is only a finding.
+// Checks a backend in a child process, so that a crash or a hang in a driver is reported and harms nothing else.
 import { spawn } from 'node:child_process';
 import { join } from 'node:path';
 import { packageRoot } from '../../../support/package-root.js';
@@ -11,43 +11,43 @@ export interface ProbeTarget {
   readonly instructionSet: string;
 }
 
-export type ProbeOutcome =
+export type ProbeResult =
   | { readonly verdict: 'passed'; readonly device: DeviceReport; readonly cases: number }
   /** `absent` is a machine with no such device. `details` has one line per fault, for a report. */
   | { readonly verdict: 'absent' | 'failed'; readonly reason: string; readonly details: readonly string[] };
 
-export type ProbeMessage = { readonly doing: string } | { readonly outcome: ProbeOutcome };
+export type ProbeMessage = { readonly doing: string } | { readonly result: ProbeResult };
 
-/** For each step. The first may compile every kernel. */
-const PATIENCE_SECONDS = 120;
-const KEPT_STDERR = 4000;
+/** The time allowed for each step of a probe. Opening the device may compile every kernel. */
+const STEP_TIMEOUT_SECONDS = 120;
+const MAX_STDERR_LENGTH = 4000;
 
-export function probeBackend(target: ProbeTarget, patienceSeconds = PATIENCE_SECONDS): Promise<ProbeOutcome> {
-  const script = join(packageRoot, 'dist/gpu-worker/probe/child.js');
+export function probeBackend(target: ProbeTarget, timeoutSeconds = STEP_TIMEOUT_SECONDS): Promise<ProbeResult> {
+  const script = join(packageRoot, 'dist/gpu-worker/backend/probe/child.js');
   const child = spawn(process.execPath, [script, JSON.stringify(target)], {
     stdio: ['ignore', 'ignore', 'pipe', 'ipc'],
   });
   let doing = 'starting';
   let stderr = '';
-  child.stderr?.setEncoding('utf8').on('data', (text: string) => (stderr = (stderr + text).slice(-KEPT_STDERR)));
+  child.stderr?.setEncoding('utf8').on('data', (text: string) => (stderr = (stderr + text).slice(-MAX_STDERR_LENGTH)));
 
   return new Promise((resolve) => {
-    const finish = (outcome: ProbeOutcome): void => {
+    const finish = (result: ProbeResult): void => {
       clearTimeout(watchdog);
       // A process stuck in a driver may outlive even this signal, so nothing waits for it.
       child.kill('SIGKILL');
       child.stderr?.destroy();
       child.channel?.unref();
       child.unref();
-      resolve(outcome);
+      resolve(result);
     };
     const fail = (what: string): void =>
       finish({ verdict: 'failed', reason: `it ${what} while ${doing}`, details: stderr.split('\n').filter(Boolean) });
-    const watchdog = setTimeout(() => fail(`hung for ${patienceSeconds} s`), patienceSeconds * 1000);
+    const watchdog = setTimeout(() => fail(`hung for ${timeoutSeconds} s`), timeoutSeconds * 1000);
 
     child.on('message', (message: ProbeMessage) => {
       watchdog.refresh();
-      if ('outcome' in message) finish(message.outcome);
+      if ('result' in message) finish(message.result);
       else doing = message.doing;
     });
     child.on('error', (error) => fail(`failed (${error.message})`));

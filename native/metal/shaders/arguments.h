@@ -1,4 +1,4 @@
-// What the host and the shaders agree on. This file is both C++ and Metal.
+// The constants and kernel arguments that the host and the shaders share. This file is both C++ and Metal.
 #ifndef DELTAFIN_METAL_ARGUMENTS_H
 #define DELTAFIN_METAL_ARGUMENTS_H
 
@@ -6,7 +6,7 @@ enum : uint32_t {
   kSimdWidth = 32,
   kBytesPerCopyThread = 16,
   kOutputsPerSimd = 4,
-  kSlotsPerLaunch = 32,
+  kRowsPerExpertLaunch = 32,
   kValuesPerScanSimd = 4,
   kKeysPerSegment = 512,
   // A segment's weighted values are followed by its best score and its total weight, padded to a float4.
@@ -49,7 +49,7 @@ struct RotateArguments {
 };
 
 struct CombineArguments {
-  Strides out, slots, shares;
+  Strides out, outputs, shares;
   uint32_t cols, choices;
 };
 
@@ -67,7 +67,7 @@ struct MatmulArguments {
 
 // Input i starts at x[xAt[i]], and its products at out[outAt[i]].
 struct Mxfp4Arguments {
-  uint64_t xAt[kSlotsPerLaunch], outAt[kSlotsPerLaunch];
+  uint64_t xAt[kRowsPerExpertLaunch], outAt[kRowsPerExpertLaunch];
   uint32_t rows, outputs, cols, scalesSkew;
 };
 

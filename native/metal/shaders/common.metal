@@ -1,4 +1,4 @@
-// What every kernel shares. A kernel takes its arguments, its buffers in order, any threadgroup memory, then PLACE.
+// Helpers for all kernels. A kernel takes its arguments, its buffers in order, any threadgroup memory, then PLACE.
 // Threadgroups are one-dimensional and hold whole SIMD groups.
 
 #define PLACE                                                                                  \

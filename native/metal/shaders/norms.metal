@@ -1,4 +1,5 @@
-// Kernels with one threadgroup for each vector. Its size follows from the columns alone.
+// RMS normalisation and the depth mix, with one threadgroup for each vector. The threadgroup's size depends on the
+// columns alone, so a row's sums are the same however many rows there are.
 
 inline float rootMeanSquare(constant NormArguments& args, float squares) {
   return precise::sqrt(squares / float(args.cols) + args.epsilon);

@@ -63,14 +63,14 @@ kernel void rotatePairs(constant RotateArguments& args [[buffer(0)]], device flo
   *second = a * sine + b * cosine;
 }
 
-kernel void combineSlots(constant CombineArguments& args [[buffer(0)]], device float* out [[buffer(1)]],
-                         const device float* slots [[buffer(2)]], const device float* shares [[buffer(3)]], PLACE) {
+kernel void combineOutputs(constant CombineArguments& args [[buffer(0)]], device float* out [[buffer(1)]],
+                         const device float* outputs [[buffer(2)]], const device float* shares [[buffer(3)]], PLACE) {
   const uint col = THREAD_IN_GRID;
   if (col >= args.cols) return;
   const device float* rowShares = shares + offsetOf(args.shares, group.z, 0);
   float sum = 0.0f;
   for (uint choice = 0; choice < args.choices; ++choice) {
-    sum = fma(rowShares[choice], slots[offsetOf(args.slots, group.z, choice) + col], sum);
+    sum = fma(rowShares[choice], outputs[offsetOf(args.outputs, group.z, choice) + col], sum);
   }
   out[offsetOf(args.out, group.z, 0) + col] = sum;
 }

@@ -1,4 +1,4 @@
-// Opens the one source that build.mk joins from this folder.
+// The first lines of the shader source, which build.mk joins from this folder's files.
 #include <metal_stdlib>
 using namespace metal;
 

@@ -1,4 +1,4 @@
-// The router's choice of experts and a drafter's of a token, with one SIMD group for each row.
+// The router's top-k choice of experts, and the argmax that drafters use, with one SIMD group for each row.
 
 enum : uint32_t { kTakenRank = 0, kNanRank = 0xffffffffu };
 

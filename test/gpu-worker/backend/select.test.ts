@@ -24,15 +24,16 @@ async function select(copy, device, env = {}) {
 const passesIn = (home) => JSON.parse(readFileSync(join(home, 'checked-backends.json'), 'utf8')).passes;
 
 describe('with no GPU addon', () => {
+  const copy = packageWith();
+
   test('auto takes the CPU and says why, and cpu says nothing', async () => {
-    const copy = packageWith();
     const warnings = [expect.stringMatching(/^running on the CPU: the \w+ backend is not built/)];
     expect(await select(copy, 'auto')).toMatchObject({ name: 'cpu', warnings });
     expect(await select(copy, 'cpu')).toMatchObject({ name: 'cpu', warnings: [] });
   });
 
   test.each(['cuda', 'cuda:1', 'metal'])('--device %s is one line and a failure', async (device) => {
-    const { code, stdout, stderr } = await packageWith().deltafin([...RUN, '--device', device]);
+    const { code, stdout, stderr } = await copy.deltafin([...RUN, '--device', device]);
     expect([code, stdout]).toEqual([1, '']);
     expect(stderr).toMatch(new RegExp(`^deltafin: cannot use --device ${device}: .* not built.*\n$`));
   });

@@ -1,4 +1,4 @@
-// Cases for the seams of the Metal backend's own batches, which the conformance suite does not know of.
+// Cases that cross the boundaries at which the Metal backend splits its work. The conformance suite is too small to.
 import { expect } from '@jest/globals';
 import { Stream } from '../../../gpu-worker/backend/backend.js';
 import { GATE_CAP, UP_CAP } from '../../../gpu-worker/conformance/formulas.js';
@@ -21,13 +21,13 @@ function writesWaitTheirTurn({ backend, random }) {
   expect(got.equals(source)).toBe(true);
 }
 
-function expertsInSeveralRounds(trial) {
+function expertsInSeveralRounds(run) {
   const rows = 600;
-  const [expert, x] = [new Mxfp4Expert(trial, 32, 32), trial.random.grid([rows, 1, 32])];
-  const out = trial.blank([rows, 1, 32]);
-  const job = { pieces: expert.scatter(9), outputs: Int32Array.from({ length: rows }, (_, slot) => slot) };
-  trial.backend.experts(out, trial.upload(x), [job], 32, GATE_CAP, UP_CAP);
-  trial.expectClose(
+  const [expert, x] = [new Mxfp4Expert(run, 32, 32), run.random.grid([rows, 1, 32])];
+  const out = run.blank([rows, 1, 32]);
+  const job = { pieces: expert.scatter(9), outputs: Int32Array.from({ length: rows }, (_, output) => output) };
+  run.backend.experts(out, run.upload(x), [job], 32, GATE_CAP, UP_CAP);
+  run.expectClose(
     out,
     Grid.ofLines([rows, 1, 32], (row) => expert.apply(x.line(row))),
     1e-4,

@@ -10,8 +10,7 @@ import { deltafin, K3_ODD, readVectors, scratchFolder, testIf } from '../../help
 import { batchingCases } from './batching.js';
 
 /** Runs k3-odd on Metal with a package's `deltafin`. Its runs share a home, so only the first checks the device. */
-function metalRunner(command) {
-  const env = { DELTAFIN_HOME: scratchFolder() };
+function metalRunner(command, env = { DELTAFIN_HOME: scratchFolder() }) {
   return async (promptIds, maxNew, ...flags) => {
     const request = ['--prompt-ids', promptIds.join(), '--max-new', `${maxNew}`, '--json', '--logprobs', '5'];
     const result = await command(['run', '--device', 'metal', '--model-root', K3_ODD, ...request, ...flags], { env });
@@ -34,15 +33,23 @@ describe('the shipped shaders, emulated', () => {
   const onLinux = testIf(isLinux, 'the emulation needs Linux');
   const open = (ordinal) =>
     new (createRequire(import.meta.url)(addon).Backend)({ threads: 0, ordinal, instructionSet: '' });
-  let run;
+  const env = { DELTAFIN_HOME: scratchFolder() };
+  let copy, run;
   beforeAll(async () => {
     if (!isLinux) return;
     await make('native/metal/emulation/build.mk', '../build/test/native/metal/metal.node');
-    run = metalRunner(packageWith({ metal: addon }).deltafin);
+    copy = packageWith({ metal: addon });
+    run = metalRunner(copy.deltafin, env);
   }, 600_000);
 
+  // The check of a new GPU is the suite's standard level. Running it here spares the first `run` from repeating it.
   onLinux('pass the conformance suite', async () => {
-    expect(await conformanceOf(addon, 'standard')).toEqual([expect.stringMatching(/^Emulated Metal: /)]);
+    const source = `
+      import { gpuFault } from './dist/gpu-worker/backend/probe/trust.js';
+      console.log((await gpuFault('metal', 0)) ?? 'passed');`;
+    const { stdout, stderr } = await copy.node(source, { env });
+    if (stdout !== 'passed\n') await conformanceOf(addon, 'standard'); // This names the cases that failed.
+    expect(stdout + stderr).toBe('passed\n');
   });
 
   for (const [name, body] of Object.entries(batchingCases)) {

@@ -12,7 +12,7 @@ $(EMULATED)/%.o: $(EMULATION)/%.cc
 	@mkdir -p $(@D)
 	$(CXX) $(COMMON_FLAGS) -I$(EMULATION) $(FILE_FLAGS) -MMD -MP -c $< -o $@
 
-$(EMULATED)/metal.node: $(GLUE) $(METAL_PORTABLE) $(addprefix $(EMULATED)/,device.o kernels.o threads.o)
+$(EMULATED)/metal.node: $(GLUE) $(METAL_PORTABLE) $(addprefix $(EMULATED)/,device.o kernels.o stacks.o threads.o)
 	$(LINK)
 
 -include $(wildcard $(EMULATED)/*.d)

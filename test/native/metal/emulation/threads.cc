@@ -1,15 +1,13 @@
-// A fiber starts with makecontext, then switches with _setjmp and _longjmp, which make no system call.
-#undef _FORTIFY_SOURCE  // Its longjmp refuses to change stacks.
-
+// Schedules a threadgroup's threads as fibers. The lanes of a SIMD group hand over to each other directly: they all
+// stop at the same place, so the processor predicts each one's returns.
 #include "threads.h"
-
-#include <setjmp.h>
-#include <ucontext.h>
 
 #include <array>
 #include <memory>
 #include <stdexcept>
 #include <vector>
+
+#include "stacks.h"
 
 namespace emulation {
 namespace {
@@ -19,17 +17,20 @@ constexpr size_t kStackBytes = 64 * 1024 + 1088;
 
 enum class Stop { ended, atBarrier, atReduction };
 
+void fiberMain();
+
 struct Fiber {
-  jmp_buf resume;
-  Stop stop;
-  Reduction reduction;
-  std::unique_ptr<char[]> stack{new char[kStackBytes]};
+  std::unique_ptr<std::byte[]> stack{new std::byte[kStackBytes]};
+  ResumePoint resume = startOfFiber(stack.get() + kStackBytes, fiberMain);
+  Stop stop = Stop::ended;
+  Reduction reduction = nullptr;
 };
 
 struct Scheduler {
-  jmp_buf resume;
-  std::vector<std::unique_ptr<Fiber>> fibers;
-  uint32_t current = 0;
+  ResumePoint resume;
+  std::vector<Fiber> fibers;
+  // The lanes from `current` to `last` run in turn, `step` apart, and then the scheduler resumes.
+  int current = 0, last = 0, step = 1;
   const std::function<void(uint32_t)>* body = nullptr;
   std::array<LaneValue, kLanes> offered;
   LaneValue reduced;
@@ -37,37 +38,17 @@ struct Scheduler {
 
 thread_local Scheduler scheduler;
 
-[[gnu::noinline]] void jump(jmp_buf from, jmp_buf to) {
-  if (_setjmp(from) == 0) _longjmp(to, 1);
-}
-
 void stopAt(Scheduler& s, Stop stop) {
-  Fiber& fiber = *s.fibers[s.current];
+  Fiber& fiber = s.fibers[s.current];
   fiber.stop = stop;
-  jump(fiber.resume, s.resume);
+  switchStacks(&fiber.resume, s.current == s.last ? s.resume : s.fibers[s.current += s.step].resume);
 }
 
 void fiberMain() {
   for (Scheduler& s = scheduler;;) {
-    stopAt(s, Stop::ended);
     (*s.body)(s.current);
+    stopAt(s, Stop::ended);
   }
-}
-
-[[gnu::noinline]] void enter(jmp_buf from, const ucontext_t* to) {
-  if (_setjmp(from) == 0) setcontext(to);
-}
-
-void addFiber(Scheduler& s) {
-  s.current = s.fibers.size();
-  s.fibers.push_back(std::make_unique<Fiber>());
-  ucontext_t start;
-  getcontext(&start);
-  start.uc_stack.ss_sp = s.fibers.back()->stack.get();
-  start.uc_stack.ss_size = kStackBytes;
-  start.uc_link = nullptr;
-  makecontext(&start, fiberMain, 0);
-  enter(s.resume, &start);
 }
 
 [[noreturn]] void abandon(Scheduler& s, const char* why) {
@@ -77,14 +58,15 @@ void addFiber(Scheduler& s) {
 
 // Runs one SIMD group through its reductions, as far as the next barrier or its end.
 Stop runSimdGroup(Scheduler& s, uint32_t firstThread, bool backwards) {
+  const uint32_t lastThread = firstThread + kLanes - 1;
+  s.last = backwards ? firstThread : lastThread;
+  s.step = backwards ? -1 : 1;
   for (;;) {
-    for (uint32_t i = 0; i < kLanes; ++i) {
-      s.current = firstThread + (backwards ? kLanes - 1 - i : i);
-      jump(s.resume, s.fibers[s.current]->resume);
-    }
-    const Fiber& first = *s.fibers[firstThread];
+    s.current = backwards ? lastThread : firstThread;
+    switchStacks(&s.resume, s.fibers[s.current].resume);
+    const Fiber& first = s.fibers[firstThread];
     for (uint32_t lane = 1; lane < kLanes; ++lane) {
-      const Fiber& other = *s.fibers[firstThread + lane];
+      const Fiber& other = s.fibers[firstThread + lane];
       if (other.stop != first.stop || (first.stop == Stop::atReduction && other.reduction != first.reduction)) {
         abandon(s, "the lanes of a SIMD group diverged at a reduction or a barrier");
       }
@@ -99,7 +81,7 @@ Stop runSimdGroup(Scheduler& s, uint32_t firstThread, bool backwards) {
 
 void runThreadgroup(uint32_t threads, bool backwards, const std::function<void(uint32_t)>& body) {
   Scheduler& s = scheduler;
-  while (s.fibers.size() < threads) addFiber(s);
+  if (s.fibers.size() < threads) s.fibers.resize(threads);
   s.body = &body;
   const uint32_t groups = threads / kLanes;
   for (uint32_t ended = 0; ended < groups;) {
@@ -112,10 +94,10 @@ void runThreadgroup(uint32_t threads, bool backwards, const std::function<void(u
 
 void barrier() { stopAt(scheduler, Stop::atBarrier); }
 
-LaneValue reduce(LaneValue value, Reduction reduction) {
+const LaneValue& reduce(const LaneValue& value, Reduction reduction) {
   Scheduler& s = scheduler;
   s.offered[s.current % kLanes] = value;
-  s.fibers[s.current]->reduction = reduction;
+  s.fibers[s.current].reduction = reduction;
   stopAt(s, Stop::atReduction);
   return s.reduced;
 }

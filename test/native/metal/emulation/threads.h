@@ -20,6 +20,6 @@ struct alignas(16) LaneValue {
 using Reduction = void (*)(LaneValue* lanes);
 
 // Waits for all 32 lanes, runs `reduction` once over their values, and returns what it left in the first.
-LaneValue reduce(LaneValue value, Reduction reduction);
+const LaneValue& reduce(const LaneValue& value, Reduction reduction);
 
 }  // namespace emulation

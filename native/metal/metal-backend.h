@@ -57,7 +57,7 @@ class MetalBackend final : public Backend {
   void route(const Tensor& ids, const Tensor& shares, const Tensor& logits, const Tensor& bias, float scaling) override;
   void experts(const Tensor& out, const Tensor& x, const std::vector<ExpertJob>& jobs, int64_t inner,
                SituCaps caps) override;
-  void combine(const Tensor& out, const Tensor& slots, const Tensor& shares) override;
+  void combine(const Tensor& out, const Tensor& outputs, const Tensor& shares) override;
   void argmax(const Tensor& out, const Tensor& x) override;
 
  private:
