@@ -1,18 +1,16 @@
-import { join } from 'node:path';
 import { afterAll, describe, expect, test } from '@jest/globals';
 import { conformanceCases, runConformance } from '../../../gpu-worker/conformance/suite.js';
 import { sliceCols } from '../../../gpu-worker/backend/tensor.js';
-import { packageRoot } from '../../../support/package-root.js';
 import { addonPath, loadAddon } from '../../../support/addons.js';
 import { open } from '../../helpers/cpu.js';
 import { hasCuda } from '../../helpers/engine.js';
-import { startNode, testIf } from '../../helpers/product.js';
+import { deltafin, testIf } from '../../helpers/product.js';
 
-const script = (...args) => startNode([join(packageRoot, 'dist/gpu-worker/conformance/main.js'), ...args]).exited;
+const conformance = (...args) => deltafin(['conformance', ...args]);
 const total = conformanceCases('standard').length;
 
 async function expectAllPass(target, descriptions) {
-  const { code, stdout, stderr } = await script(target, 'standard');
+  const { code, stdout, stderr } = await conformance(target, 'standard');
   const summaries = stdout.split('\n').filter((line) => /^(?!ok ).+/.test(line));
   expect(summaries).toEqual(descriptions.map((text) => expect.stringMatching(`${text}.*: ${total} of ${total} cases`)));
   expect({ code, stderr }).toEqual({ code: 0, stderr: '' });
@@ -26,13 +24,16 @@ test('every instruction set of this processor conforms', async () => {
 
 testIf(hasCuda(), 'no CUDA device')('CUDA conforms', () => expectAllPass('cuda', ['']));
 
-test('the script takes the path of an addon and a pattern, and fails when nothing ran', async () => {
-  expect(await script(addonPath('cpu'), 'quick', '^rotate')).toMatchObject({
+test('the command takes the path of an addon and a pattern, and fails when nothing ran', async () => {
+  expect(await conformance(addonPath('cpu'), 'quick', '^rotate')).toMatchObject({
     code: 0,
     stdout: expect.stringContaining('1 of 1 cases passed'),
   });
-  expect((await script('cpu', 'quick', 'no such case')).code).toBe(1);
-  expect(await script('cpu', 'thorough')).toMatchObject({ code: 1, stderr: expect.stringMatching(/^usage: .*\n$/) });
+  expect((await conformance('cpu', 'quick', 'no such case')).code).toBe(1);
+  expect(await conformance('cpu', 'thorough')).toMatchObject({
+    code: 1,
+    stderr: expect.stringMatching(/^.*quick, standard, full.*\n$/),
+  });
 });
 
 test('the number of threads changes no bit', () => {
