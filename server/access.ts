@@ -1,4 +1,4 @@
-// Who may use the server: the API key, and the checks that keep other sites' pages off a local one.
+// Decides who may use the server: it checks the API key, and keeps other sites' pages away from a local server.
 import { createHash, timingSafeEqual } from 'node:crypto';
 import type { IncomingHttpHeaders } from 'node:http';
 import { BlockList, isIP } from 'node:net';
@@ -15,13 +15,13 @@ export function isLoopbackAddress(address: string): boolean {
 
 export interface AccessPolicy {
   readonly apiKey?: string;
-  /** The name that the server was told to listen on, when that is a loopback one. */
+  /** The value of --host, when it is a loopback address or resolves to one. */
   readonly loopbackHost?: string;
 }
 
 const forbidden = (message: string): ApiError => new ApiError({ status: 403, message, code: 'foreign_request' });
 
-/** A page elsewhere can point its own name at 127.0.0.1, but it cannot hide that name. */
+/** Stops DNS rebinding: another site can point its own name at 127.0.0.1, but the Host header still shows that name. */
 function isLocalHost(header: string, loopbackHost: string): boolean {
   const name = /^(?:\[([\da-f:.]+)\]|([^:]+))(?::\d+)?$/.exec(header)?.slice(1).join('') ?? '';
   return name === 'localhost' || name === loopbackHost.toLowerCase() || isLoopbackAddress(name);
@@ -32,7 +32,7 @@ export function checkOrigin(headers: IncomingHttpHeaders, { apiKey, loopbackHost
   if (loopbackHost !== undefined && !isLocalHost(host, loopbackHost)) {
     throw forbidden('The Host header must name this machine, as localhost or 127.0.0.1.');
   }
-  // Beyond loopback a proxy may stand in between, and the key already stops other sites.
+  // Beyond loopback a proxy may rewrite Host, so Origin cannot be compared with it. The key keeps other sites out.
   if (headers.origin === undefined || (loopbackHost === undefined && apiKey !== undefined)) return;
   if (headers.origin.toLowerCase().replace(/^https?:\/\//, '') !== host) {
     throw forbidden('Requests from pages of another Origin are refused.');

@@ -1,4 +1,4 @@
-// The address to listen on, checked before the model is loaded, since that may take minutes.
+// Checks the address to listen on. This comes before the model is loaded, since loading may take minutes.
 import { lookup } from 'node:dns/promises';
 import { once } from 'node:events';
 import { createServer, isIPv6 } from 'node:net';
@@ -33,7 +33,7 @@ async function tryListening(address: string, port: number): Promise<void> {
 
 export async function checkAddress(settings: ListenSettings): Promise<{ address: string; policy: AccessPolicy }> {
   const { host, port, apiKey, allowUnauthenticated } = settings;
-  // Not a parser of the flag, whose message would quote the key.
+  // The key is checked here because a flag parser's error message would quote it.
   if (apiKey !== undefined && !/^[!-~]+$/.test(apiKey)) {
     throw new UserError('the API key must be one or more printable ASCII characters, with no spaces');
   }

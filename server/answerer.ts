@@ -15,10 +15,10 @@ export interface Answer {
 
 export interface Question {
   readonly request: PreparedRequest;
-  /** `performance.now()` at its first byte. */
+  /** `performance.now()` when the request arrived. */
   readonly arrivedAt: number;
   readonly signal: AbortSignal;
-  /** Never called before `answer` has returned. */
+  /** Gets each item of the reply. It is never called before `answer` has returned. */
   readonly onItem: (item: ReplyItem) => void;
 }
 

@@ -1,4 +1,4 @@
-// A refusal, in the shape that OpenAI's clients read.
+// Defines the error that refuses a request, and spells it as OpenAI's clients expect.
 import { UserError } from '../support/errors.js';
 
 export interface Refusal {

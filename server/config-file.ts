@@ -1,4 +1,4 @@
-// The server's config file: YAML or JSON, one setting for each flag.
+// Reads the server's config file, which is YAML or JSON with one setting for each flag.
 import { homedir } from 'node:os';
 import { dirname, resolve } from 'node:path';
 import { isMap, isScalar, isSeq, LineCounter, parseDocument, type ParsedNode } from 'yaml';
@@ -10,11 +10,11 @@ const MAX_BYTES = 65_536;
 const PATH_SETTINGS = ['modelroot', 'placement', 'drive', 'draftmodel', 'routertrace', 'statedir'];
 
 export interface ConfigSetting {
-  /** As `settingKey` gives it. */
+  /** The setting's name, normalised by `settingKey`. */
   readonly key: string;
   /** The file, the line and the name as written, to start a message with. */
   readonly place: string;
-  /** As they would be typed after the flag; several for a list, and none for a null. */
+  /** The values as they would be typed after the flag: several for a list, and none for a null. */
   readonly values: readonly string[];
 }
 
@@ -41,7 +41,7 @@ function anchored(value: string, configPath: string): string {
 
 function readSource(path: string): string {
   const text = readTextFile(path, MAX_BYTES);
-  // More likely a failed save than a wish for the defaults, which have no API key.
+  // An empty file is more likely a failed save than a wish for the defaults, which have no API key.
   if (text.trim() === '') throw new UserError(`${path} is empty`);
   // Text pasted from a web page has no-break spaces, and JSON is often given // comments.
   return text.replace(/(?<=^|[:\s-])\u00a0/gm, ' ').replace(/^ *\/\//gm, '#');

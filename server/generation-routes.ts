@@ -1,4 +1,4 @@
-// The two routes that generate: prepare, admit, answer, and stop when the client leaves.
+// Serves the routes that generate. A request is prepared, queued and answered, and stops when its client disconnects.
 import type { FastifyInstance, FastifyReply, FastifyRequest } from 'fastify';
 import { messageOf } from '../support/errors.js';
 import type { Tokenizer } from '../model/tokenizer.js';
@@ -19,17 +19,17 @@ export interface GenerationParts {
   readonly onWarning: (message: string) => void;
 }
 
-function signalOfLeaving(reply: FastifyReply): AbortSignal {
-  const leaving = new AbortController();
-  if (reply.raw.destroyed) leaving.abort();
-  reply.raw.once('close', () => reply.raw.writableEnded || leaving.abort());
-  return leaving.signal;
+function disconnectSignal(reply: FastifyReply): AbortSignal {
+  const disconnection = new AbortController();
+  if (reply.raw.destroyed) disconnection.abort();
+  reply.raw.once('close', () => reply.raw.writableEnded || disconnection.abort());
+  return disconnection.signal;
 }
 
 async function respond(route: Route, http: FastifyRequest, reply: FastifyReply, parts: GenerationParts): Promise<void> {
   const { pool, answerer, tokenizer, metrics, model, keepAliveSeconds } = parts;
   const arrivedAt = performance.now();
-  const signal = signalOfLeaving(reply);
+  const signal = disconnectSignal(reply);
   let responder: Responder | undefined;
   try {
     const request = await pool.prepare(route, http.raw, signal);

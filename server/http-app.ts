@@ -1,4 +1,4 @@
-// The fastify instance before its routes: who gets in, and how every refusal is worded and counted.
+// Creates the fastify instance, without routes. It checks access, and words and counts every refusal.
 import { fastify, type FastifyInstance, type FastifyReply, type FastifyRequest } from 'fastify';
 import { messageOf } from '../support/errors.js';
 import type { RequestOutcome, RequestMetrics } from '../observability/request-metrics.js';
@@ -12,7 +12,7 @@ export interface AppParts {
   readonly onWarning: (message: string) => void;
 }
 
-// For receiving a request. An answer has no time limit.
+// The time allowed for receiving a request. An answer has no time limit.
 const REQUEST_TIMEOUT_MS = 300_000;
 const KEYLESS_ROUTES = ['/healthz', '/'];
 const OUTCOMES: Partial<Record<number, RequestOutcome>> = {

@@ -1,4 +1,4 @@
-// The routes that only report: models, health, metrics and the live page.
+// Serves the routes that only report: models, health, metrics and the live page.
 import type { FastifyInstance } from 'fastify';
 import type { Registry } from 'prom-client';
 import { buildLivePage } from '../observability/live-page.js';

@@ -1,10 +1,10 @@
-// A request's bytes as a JSON object, within limits that keep parsing quick and small.
+// Parses a request's bytes as a JSON object, within limits that keep parsing quick and small.
 import { isUtf8 } from 'node:buffer';
 import { messageOf } from '../support/errors.js';
 import { ApiError } from './api-error.js';
 
 const MAX_NESTING = 64;
-// Twice the longest context, so that any prompt of token ids fits.
+// This is twice the longest context, so that any prompt of token ids fits.
 const MAX_VALUES = 2_100_000;
 
 const badBody = (problem: string): ApiError =>

@@ -1,16 +1,16 @@
-// The tokens of recent greedy answers, so that an identical request costs no model work.
+// The response memo keeps the tokens of recent greedy answers, so that an identical request costs no model work.
 import { LRUCache } from 'lru-cache';
 import { sum } from '../support/units.js';
 import type { GeneratedToken } from '../coordinator/types.js';
 
-// About what V8 spends on them.
+// These estimate the heap that V8 uses for an entry and for a token.
 const ENTRY_BYTES = 256;
 const bytesOfToken = ({ logprobs }: GeneratedToken): number => 64 + (logprobs ? 192 + 16 * logprobs.topIds.length : 0);
 
 export class ResponseMemo {
   private readonly answers?: LRUCache<string, readonly GeneratedToken[]>;
 
-  /** Either limit at 0 turns it off. */
+  /** A limit of 0 turns the memo off. */
   constructor(maxEntries: number, maxBytes: number) {
     if (maxEntries === 0 || maxBytes === 0) return;
     this.answers = new LRUCache({

@@ -1,4 +1,4 @@
-// The names that the served model goes by.
+// Lists and checks the model ids that the server answers to.
 import { ApiError } from './api-error.js';
 
 const KIMI_K3 = 'deltafin-kimi-k3';

@@ -1,4 +1,4 @@
-// Admission: `parallel` requests run, `capacity` more wait in order of arrival, and the rest are refused.
+// The admission queue: `parallel` requests run, `capacity` more wait in order of arrival, and the rest are refused.
 import type { QueueStatus } from '../observability/live-snapshot.js';
 import { tooBusy } from './api-error.js';
 

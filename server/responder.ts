@@ -69,7 +69,7 @@ function streamResponder(response: ServerResponse, options: ResponderOptions): R
   };
 }
 
-/** Its keep-alives are line breaks, which JSON allows before a value. */
+/** An unstreamed answer's keep-alives are line breaks, which JSON allows before a value. */
 function wholeResponder(response: ServerResponse, options: ResponderOptions): Responder {
   const { request, format } = options;
   const head = envelope(options, format.wholeObject);

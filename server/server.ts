@@ -37,7 +37,7 @@ export interface Server {
   drain(hurry: AbortSignal): Promise<void>;
 }
 
-/** Returns a wait for the moment when no POST is left unanswered. */
+/** Returns a function that waits until no POST is left unanswered. */
 function watchRequests(app: FastifyInstance): () => Promise<unknown> {
   const events = new EventEmitter();
   let open = 0;

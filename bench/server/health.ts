@@ -1,4 +1,4 @@
-// How quickly /healthz answers while the server is at its busiest.
+// Measures how quickly /healthz answers while the server is at its busiest.
 import { setTimeout as sleep } from 'node:timers/promises';
 import { request } from 'undici';
 import { withServer, type ServerClient } from './process.js';
@@ -18,7 +18,7 @@ export interface Latency {
 }
 
 export interface HealthResult {
-  /** The floor. */
+  /** The latency of an idle server, which is the best possible. */
   readonly idle: Latency;
   readonly prefill: Latency;
   readonly tokenising: Latency;
@@ -49,7 +49,7 @@ export function benchHealth(): Promise<HealthResult> {
     await server.complete('completions', { prompt: 'Warm up', max_tokens: 1 });
     const idle = await probeDuring(server, sleep(IDLE_MS));
     const prefill = await probeDuring(server, server.complete('completions', { prompt, max_tokens: 1 }));
-    // Not `fetch`, which copies the body, and would stall this process's own probes.
+    // `fetch` would copy the body, which would stall this process's own probes.
     const sent = request(`${server.url}/v1/chat/completions`, { method: 'POST', body: largeBody });
     const refusal = sent.then((response) => response.body.text());
     const tokenising = await probeDuring(server, refusal);

@@ -1,4 +1,4 @@
-// The built server in a process of its own, as a benchmark's client sees it.
+// Starts the built server in a process of its own, and gives benchmarks a client for it.
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { join } from 'node:path';

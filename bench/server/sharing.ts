@@ -1,4 +1,4 @@
-// Work that the server does not repeat: earlier turns of a conversation, and reads that requests share.
+// Measures the work that the server does not repeat: earlier turns of a conversation, and reads that requests share.
 import pLimit from 'p-limit';
 import { formatBytes, sum } from '../../support/units.js';
 import { withServer, type Completion } from './process.js';
@@ -19,7 +19,7 @@ const BATCH_TOKENS = 32;
 export interface TurnResult {
   readonly promptTokens: number;
   readonly prefilledTokens: number;
-  /** The floor: what this turn's prompt adds to the last turn's prompt and answer. */
+  /** The least that could be prefilled: what this turn's prompt adds to the last turn's prompt and answer. */
   readonly newTokens: number;
 }
 

@@ -1,4 +1,4 @@
-// Many mixed requests, some of them abandoned, to show that memory stays flat and every slab slot comes back.
+// Sends many mixed requests, some of them abandoned, to show that memory stays flat and every slab slot comes back.
 import { createHash } from 'node:crypto';
 import pLimit from 'p-limit';
 import { formatBytes } from '../../support/units.js';
@@ -17,7 +17,7 @@ export interface SoakResult {
   readonly requests: number;
   readonly seconds: number;
   readonly outcomes: Readonly<Record<string, number>>;
-  /** After each tenth of the requests. */
+  /** The server's resident memory after each tenth of the requests. */
   readonly residentBytes: readonly number[];
   readonly savedStateBytes: readonly number[];
   readonly leakedSlots: number;
@@ -52,7 +52,7 @@ async function send(server: ServerClient, index: number): Promise<void> {
   try {
     const response = await server.post(route, { ...body, stream: streams < 0.5 }, signal);
     await response.text();
-    // As a client would, or refusals would use up the run.
+    // Back off as a real client would. Otherwise most of the run would be refusals.
     if (response.status === 429) await server.metricsWhen((metrics) => metrics('queued_requests') < 3);
   } catch (error) {
     if (!signal?.aborted) throw error;
@@ -61,7 +61,7 @@ async function send(server: ServerClient, index: number): Promise<void> {
 
 export function benchSoak(requests: number): Promise<SoakResult> {
   return withServer(FLAGS, async (server) => {
-    // Sampled, so that the memo does not answer it.
+    // The probe is sampled, so that the memo does not answer it.
     const probe = { prompt: 'The capital of France is', max_tokens: 8, logprobs: 5, temperature: 0.5, seed: 1 };
     const probeAnswer = async (): Promise<string> =>
       JSON.stringify((await server.complete('completions', probe)).choices);

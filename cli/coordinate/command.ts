@@ -1,4 +1,4 @@
-// `deltafin coordinate`: the OpenAI-compatible server.
+// Defines `deltafin coordinate`, which runs the HTTP server until a signal stops it.
 import { once } from 'node:events';
 import type { Command } from 'commander';
 import type { Server, ServerSettings } from '../../server/server.js';

@@ -88,7 +88,7 @@ class Reader {
     }
   }
 
-  /** Skips whitespace. Empty at the end of the text. */
+  /** Skips whitespace and returns the next character, which is empty at the end of the text. */
   #peek(): string {
     this.#match(SPACE);
     return this.text.charAt(this.#at);
@@ -116,7 +116,7 @@ class Reader {
   }
 }
 
-/** Strict JSON. A repeated key keeps its first place and its last value. */
+/** Reads strict JSON. A repeated key keeps its first place and its last value. */
 export function readJson(text: string): Json {
   const reader = new Reader(text, false);
   const value = reader.value(0);

@@ -1,4 +1,4 @@
-// The fixed system messages of K3's chat format. Their wording is part of the model's training.
+// Builds notes, the fixed system messages of K3's chat format. The model was trained on this exact wording.
 import type { Json } from './json-reader.js';
 import { sortedJson } from './python-json.js';
 import { note, type PromptText } from './segments.js';

@@ -5,7 +5,7 @@ import type { Tokenizer } from '../tokenizer.js';
 import { TagScanner, type Piece, type Tag } from './tag-scanner.js';
 
 export interface ToolCall {
-  /** From 0, in the order of emission. */
+  /** The call's position in the turn, from 0. */
   readonly index: number;
   readonly id: string;
   readonly name: string;
@@ -17,7 +17,7 @@ export type OutputDelta =
 
 export type FinishReason = 'stop' | 'length' | 'tool_calls';
 
-/** Named after the element that is open. `between` is inside the message but in none of its parts. */
+/** A state is named after the element that is open. `between` is inside the message but in none of its parts. */
 type State = 'think' | 'response' | 'between' | 'tools' | 'call' | 'argument' | 'over';
 
 interface Value {
@@ -54,7 +54,7 @@ export class OutputParser {
   #calls = 0;
   #deltas: OutputDelta[] = [];
 
-  /** `thinking` is the rendered prompt's. */
+  /** `thinking` says whether the prompt ends inside the `think` element. */
   constructor(tokenizer: Tokenizer, thinking: boolean) {
     this.#scanner = new TagScanner(tokenizer);
     this.#state = thinking ? 'think' : 'response';

@@ -1,4 +1,4 @@
-// JSON as Python writes it, since that is what the model saw in training.
+// Writes JSON as Python does, since that is what the model saw in training.
 import { JsonNumber, type Json } from './json-reader.js';
 
 function writeNumber(source: string): string {
@@ -34,8 +34,8 @@ function write(value: Json, style: 'sorted' | 'spaced'): string {
   return `{${members.map(([key, item]) => `${writeString(key)}:${space}${write(item, style)}`).join(`,${space}`)}}`;
 }
 
-/** Compact, with the keys of every object sorted. */
+/** Writes compact JSON, with the keys of every object sorted. */
 export const sortedJson = (value: Json): string => write(value, 'sorted');
 
-/** With a space after each separator, and keys in their own order. */
+/** Writes JSON with a space after each separator, and keys in their own order. */
 export const spacedJson = (value: Json): string => write(value, 'spaced');

@@ -30,7 +30,7 @@ function readRequest(rawJson: string): Fields {
   }
 }
 
-/** Undefined when thinking is off. */
+/** The thinking effort as K3 names it, or undefined when thinking is off. */
 function effortOf(request: Fields): string | undefined {
   const thinking = request.object('thinking');
   if (thinking?.value('type') === 'disabled') return undefined;
@@ -78,7 +78,7 @@ export function renderChat(rawJson: string): RenderedChat {
 
 /**
  * `boundaries` are the lengths of the prefixes that end a message. The preamble counts as one message, since it is
- * what conversations share. May stop early once past `limit` ids.
+ * what conversations share. Encoding may stop early once it is past `limit` ids.
  */
 export function encodeChat(
   tokenizer: Tokenizer,

@@ -1,4 +1,4 @@
-// Typed access to a chat request, with errors that name the field at fault.
+// Gives typed access to a chat request, with errors that name the field at fault.
 import { UserError } from '../../support/errors.js';
 import type { Json, JsonObject } from './json-reader.js';
 
@@ -34,7 +34,7 @@ export class Fields {
     return new ChatRequestError(this.pathOf(key), problem);
   }
 
-  /** True for a key whose value is null, too. */
+  /** Unlike the getters, this counts a null value as present. */
   has(key: string): boolean {
     return this.#object.has(key);
   }

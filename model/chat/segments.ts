@@ -1,9 +1,9 @@
-// The markup of a prompt. Each segment is encoded alone, and only a marker's may hold a special token,
-// so nothing that a client sends can become one.
+// Builds a prompt's markup as segments of text. Each segment is encoded alone, and only a marker's segment may hold a
+// special token, so nothing that a client sends can become one.
 import { Marker } from '../stop-ids.js';
 
 export type PromptText = readonly [text: string, allowSpecial: boolean];
-/** In order. An undefined value leaves its attribute out. */
+/** A tag's attributes, in order. An undefined value leaves its attribute out. */
 export type Attributes = Readonly<Record<string, string | undefined>>;
 
 export const text = (...parts: string[]): PromptText[] =>

@@ -1,4 +1,4 @@
-// An assistant message's tool calls, and the pairing of tool results with them.
+// Renders an assistant message's tool calls, and pairs tool results with them.
 import { JsonNestingError, JsonNumber, readLeadingObject, type Json, type JsonMember } from './json-reader.js';
 import { spacedJson } from './python-json.js';
 import type { Fields } from './request-fields.js';

@@ -6,17 +6,17 @@ import { builtModule } from '../../support/threads.js';
 import { ApiError, tooBusy } from '../api-error.js';
 import type { Preparation, PreparationTask, PreparedRequest, RequestRules, Route } from './prepared-request.js';
 
-// Merging is quadratic in a word's length. Up to this size the worst text takes a fraction of a second.
+// Bodies up to this size have a thread of their own. Even the worst such text is tokenised in a fraction of a second.
 const SMALL_BODY_BYTES = 16_384;
 const LARGE_THREADS = 2;
-// A tokenizer's memory never shrinks, so a thread that has seen a large body is let go.
+// A tokenizer's memory never shrinks, so a thread that has seen a large body exits once it is idle.
 const LARGE_IDLE_MS = 5000;
 const MIN_HELD_BYTES = 256 * 2 ** 20;
 
 export class PreparationPool {
   private readonly small: Piscina<PreparationTask, Preparation>;
   private readonly large: Piscina<PreparationTask, Preparation>;
-  // Piscina starts no thread for a task in its own queue when an abort ends one, so tasks wait here instead.
+  // When an abort ends a thread, Piscina does not replace it for the tasks in its queue, so tasks wait here instead.
   private readonly largeTurn = pLimit(LARGE_THREADS);
   private heldBytes = 0;
 
@@ -63,7 +63,7 @@ export class PreparationPool {
     }
   }
 
-  /** Aborting a task ends its thread: worth it for a large body, but dearer than finishing a small one. */
+  /** Aborting a task ends its thread. That pays for a large body, but costs more than finishing a small one. */
   private async run(task: PreparationTask, isLarge: boolean, signal: AbortSignal): Promise<PreparedRequest> {
     const transferList = task.chunks.map((chunk) => chunk.buffer);
     const result = isLarge

@@ -1,4 +1,4 @@
-// What goes to the preparation threads, and what comes back.
+// Declares the task that goes to a preparation thread, and the prepared request that comes back.
 import type { ReplyOptions } from '../../coordinator/reply.js';
 import type { Sampling } from '../../coordinator/types.js';
 import type { Refusal } from '../api-error.js';

@@ -1,4 +1,4 @@
-// A request's prompt as token ids. One that cannot fit is refused after as little tokenising as will show it.
+// Encodes a request's prompt as token ids. A prompt past the context is refused with as little tokenising as possible.
 import { ChatRequestError, encodeChat, renderChat, type RenderedChat } from '../../model/chat/index.js';
 import type { Tokenizer } from '../../model/tokenizer.js';
 import { ApiError, badField } from '../api-error.js';

@@ -1,4 +1,4 @@
-// A preparation thread: from a request's bytes to what the engine needs, or to a refusal.
+// The entry point of a preparation thread, which turns a request's bytes into what the engine needs, or a refusal.
 import { createHash } from 'node:crypto';
 import { Tokenizer } from '../../model/tokenizer.js';
 import { ApiError, badField } from '../api-error.js';
