@@ -31,7 +31,8 @@ export async function until(check) {
 }
 
 export async function startServer(flags = [], { command = ['coordinate', '--port', '0'], apiKey = 'unused' } = {}) {
-  const { child, output, exited } = startDeltafin([...command, ...flags]);
+  // The miniature gains little from more threads, which would only spin against the other test processes.
+  const { child, output, exited } = startDeltafin([...command, '--threads', '1', ...flags]);
   children.push(child);
   const url = await until(() => {
     if (child.exitCode !== null) throw new Error(`the server exited with ${child.exitCode}: ${output.stderr}`);

@@ -35,9 +35,10 @@ test('concurrent requests share passes and reads, and each gets the bits it gets
       ...(index % 2 ? { temperature: 1, seed: index } : {}),
     }));
   const [alone, together] = await Promise.all([0, 1].map(() => startServer(['--parallel', '8', ...PLAIN_READS])));
+  const answering = Promise.all(requests.map((request) => together.chat(request)));
   const expected = [];
   for (const request of requests) expected.push((await alone.chat(request)).choices[0].logprobs);
-  const answers = await Promise.all(requests.map((request) => together.chat(request)));
+  const answers = await answering;
   expect(answers.map(({ choices }) => choices[0].logprobs)).toEqual(expected);
   for (const metric of ['passes_total', 'drive_read_bytes_total']) {
     expect((await together.metrics())(metric)).toBeLessThan((await alone.metrics())(metric));

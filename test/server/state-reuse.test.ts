@@ -9,8 +9,11 @@ const HISTORY = vector('memory').request.messages.slice(0, 2);
 const ROUTED_EXPERTS = 8 * 112;
 // The tags around a user's message, and those that open the answer.
 const TURN_TAGS = 30;
+const SMALL_MEMO = ['--response-memo-entries', '2', '--response-memo-bytes', '8000'];
 let server;
-beforeAll(async () => (server = await startServer(NO_MEMO)));
+// A second process, for reference answers and for the memo.
+let reference;
+beforeAll(async () => ([server, reference] = await Promise.all([startServer(NO_MEMO), startServer(SMALL_MEMO)])));
 
 async function ask(on, messages, fields = {}) {
   const { choices, usage } = await on.chat({ messages, logprobs: true, top_logprobs: 3, max_tokens: 100, ...fields });
@@ -22,6 +25,12 @@ async function ask(on, messages, fields = {}) {
     cached,
     prefilled: usage.prompt_tokens - cached,
   };
+}
+
+async function bitsWithNoSavedState(messages, fields = {}) {
+  const { cached, bits } = await ask(reference, messages, fields);
+  expect(cached).toBe(0);
+  return bits;
 }
 
 async function askNewProcess(messages, fields = {}, flags = []) {
@@ -36,13 +45,13 @@ const filesIn = (folder) =>
     .map((name) => join(folder, name))
     .filter((path) => statSync(path).isFile());
 
-test('A+B then A+C resumes after A, with the bits of a new process', async () => {
+test('A+B then A+C resumes after A, with the bits of a whole prefill', async () => {
   expect((await ask(server, [...HISTORY, user('Tell me a story about a whale.')], { max_tokens: 10 })).cached).toBe(0);
   const edited = [...HISTORY, user('What is my name?')];
   const answer = await ask(server, edited);
   expect(answer.message.content).toBe('Your name is Nora.');
   expect(answer.prefilled).toBeLessThan(TURN_TAGS + 10);
-  expect(answer.bits).toEqual((await askNewProcess(edited)).bits);
+  expect(answer.bits).toEqual(await bitsWithNoSavedState(edited));
 
   const again = await ask(server, edited);
   expect(again.bits).toEqual(answer.bits);
@@ -89,7 +98,7 @@ test('a respaced tool call or dropped reasoning reuses all up to the last unchan
   const forgetful = [question, { ...respaced, reasoning_content: undefined }, answered];
   const third = await ask(server, forgetful, { ...fields, max_tokens: 3 });
   expect(third.cached).toBeGreaterThan(first.usage.prompt_tokens - 15);
-  expect(third.bits).toEqual((await askNewProcess(forgetful, { ...fields, max_tokens: 3 })).bits);
+  expect(third.bits).toEqual(await bitsWithNoSavedState(forgetful, { ...fields, max_tokens: 3 }));
 });
 
 test('a 20-message prompt is one pass, which reads each expert at most once', async () => {
@@ -109,7 +118,8 @@ test('a 20-message prompt is one pass, which reads each expert at most once', as
 test('with --state-dir, states are private, survive a restart, and are dropped when torn, altered or foreign', async () => {
   const stateDir = join(scratchFolder(), 'states');
   const messages = vector('memory').request.messages;
-  const restart = (...flags) => askNewProcess(messages, { max_tokens: 3 }, ['--state-dir', stateDir, ...flags]);
+  const fields = { max_tokens: 3, reasoning_effort: 'none' };
+  const restart = (...flags) => askNewProcess(messages, fields, ['--state-dir', stateDir, ...flags]);
   const first = await restart();
   expect(filesIn(stateDir).length).toBeGreaterThan(0);
   for (const path of [stateDir, ...filesIn(stateDir)]) expect(statSync(path).mode & 0o077).toBe(0);
@@ -141,23 +151,22 @@ test('--state-dir-gb bounds the folder', async () => {
 });
 
 test('the memo answers an identical greedy request with no pass, within its bounds', async () => {
-  const memoing = await startServer(['--response-memo-entries', '2', '--response-memo-bytes', '8000']);
   async function passesFor(work) {
-    const before = (await memoing.metrics())('passes_total');
+    const before = (await reference.metrics())('passes_total');
     await work();
-    return (await memoing.metrics())('passes_total') - before;
+    return (await reference.metrics())('passes_total') - before;
   }
   const isRemembered = async (fields) =>
-    (await passesFor(() => memoing.text({ prompt: 'Once', max_tokens: 4, ...fields }))) === 0;
+    (await passesFor(() => reference.text({ prompt: 'Once', max_tokens: 4, ...fields }))) === 0;
 
   const { request, content } = vector('moons');
-  const first = await memoing.chat(request);
+  const first = await reference.chat(request);
   const passes = await passesFor(async () => {
-    const second = await memoing.chat({ ...request, temperature: 0, user: 'someone else' });
+    const second = await reference.chat({ ...request, temperature: 0, user: 'someone else' });
     expect(second.choices).toEqual(first.choices);
     expect(second.id).not.toBe(first.id);
     expect(second.usage.prompt_tokens_details.cached_tokens).toBe(second.usage.prompt_tokens);
-    const chunks = await collect(memoing.chat({ ...request, stream: true }));
+    const chunks = await collect(reference.chat({ ...request, stream: true }));
     expect(chunks.map(({ choices }) => choices[0].delta.content ?? '').join('')).toBe(content);
   });
   expect(passes).toBe(0);
