@@ -5,7 +5,7 @@ import { toHalf } from '../../model/quantize.js';
 import { tensorBytes, type TensorSpec } from '../../model/safetensors.js';
 import { EMBEDDING, spineTensors } from '../../model/spine-tensors.js';
 import type { K3Config, Spine, TensorLocation } from '../../model/types.js';
-import { tensorChunks } from '../synth/weights.js';
+import { randomChunks, tensorChunks } from '../synth/weights.js';
 import { writeChunks } from '../synth/checkpoint.js';
 
 const RANDOM_BYTE_RMS = 74;
@@ -32,9 +32,7 @@ export class AliasedSpine {
     const [rows, cols] = shape;
     const scales = new Uint16Array(rows).fill(toHalf(cols ** -0.5 / RANDOM_BYTE_RMS));
     return {
-      ...(await this.tensor(name, { dtype: 'I8', shape }, () =>
-        tensorChunks(name, { dtype: 'U8', shape }, this.config, 0),
-      )),
+      ...(await this.tensor(name, { dtype: 'I8', shape }, () => randomChunks(name, 0, rows * cols))),
       scales: await this.tensor(`${name}.${cols}`, { dtype: 'F16', shape: [rows] }, () => [
         new Uint8Array(scales.buffer),
       ]),

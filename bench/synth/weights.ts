@@ -3,11 +3,12 @@ import { createCipheriv, createHash } from 'node:crypto';
 import { tensorBytes, type TensorSpec } from '../../model/safetensors.js';
 import { expertPrefix, expertTensors } from '../../model/spine-tensors.js';
 import type { K3Config } from '../../model/types.js';
+import { bf16Table, GROUP_VALUES, groupTable } from './distributions.js';
 
 const ZEROS = Buffer.alloc(4 << 20);
 
 /** AES in counter mode is the fastest seeded generator that Node has. Each chunk is new memory. */
-function* randomChunks(name: string, seed: number, bytes: number): Generator<Buffer> {
+export function* randomChunks(name: string, seed: number, bytes: number): Generator<Buffer> {
   const key = createHash('sha256').update(`${seed} ${name}`).digest();
   const cipher = createCipheriv('aes-128-ctr', key.subarray(0, 16), key.subarray(16));
   for (let left = bytes; left > 0; left -= ZEROS.length) yield cipher.update(ZEROS.subarray(0, left));
@@ -15,26 +16,18 @@ function* randomChunks(name: string, seed: number, bytes: number): Generator<Buf
 
 const wordsOf = (chunk: Buffer): Int32Array => new Int32Array(chunk.buffer, chunk.byteOffset, chunk.length >> 2);
 
-/** Turns random bits into BF16 codes: `base` plus the bits that `mask` keeps. A step of 128 doubles the value. */
-function shapeBf16(chunk: Buffer, base: number, mask: number): void {
-  const words = wordsOf(chunk);
-  const [basePair, maskPair] = [base | (base << 16), mask | (mask << 16)];
-  for (let at = 0; at < words.length; at++) words[at] = ((words[at] & maskPair) + basePair) | 0;
-  if (chunk.length % 4 !== 0) chunk.writeUInt16LE(base, chunk.length - 2);
-}
+const halvesOf = (chunk: Buffer): Uint16Array => new Uint16Array(chunk.buffer, chunk.byteOffset, chunk.length >> 1);
 
-const NORM_BASE = 0x3f40; // 0.75, and up to 1.5.
-const NORM_MASK = 0x007f;
-/** Either sign, and four octaves, whose root mean square is 7.04 times their least value. */
-const MATRIX_MASK = 0x81ff;
-const matrixBase = (rms: number): number => Math.round((Math.log2(rms / 7.04) + 127) * 128);
+/** BF16 codes from 0.75 to 1.5. */
+const NORM_TABLE = new Uint16Array(1 << 16).map((_, bits) => 0x3f40 + (bits & 0x7f));
 
 /** A norm's weights lie around 1, and a matrix keeps its input's scale. */
 export function* bf16Chunks(name: string, spec: TensorSpec, seed: number): Generator<Uint8Array> {
   const inputs = name.includes('embed_tokens') ? 1 : (spec.shape.at(-1) ?? 1);
-  const [base, mask] = name.includes('norm') ? [NORM_BASE, NORM_MASK] : [matrixBase(inputs ** -0.5), MATRIX_MASK];
+  const table = name.includes('norm') ? NORM_TABLE : bf16Table(inputs ** -0.5);
   for (const chunk of randomChunks(name, seed, tensorBytes(spec))) {
-    shapeBf16(chunk, base, mask);
+    const codes = halvesOf(chunk);
+    for (let at = 0; at < codes.length; at++) codes[at] = table[codes[at]];
     yield chunk;
   }
 }
@@ -54,14 +47,22 @@ function* f32Chunks(name: string, spec: TensorSpec, config: K3Config, seed: numb
   }
 }
 
-/** Indexed by a random byte. K3's scales are 85% 121, 14% 120, and the rest close by. */
-const SCALES = new Uint8Array(256).fill(121).fill(120, 0, 36).fill(122, 36, 38).fill(119, 38, 39).fill(118, 39, 40);
+const SIGN_BITS = 0x88888888;
+const GROUP_BYTES = GROUP_VALUES / 2;
 
-function* mxfp4Chunks(name: string, spec: TensorSpec, seed: number): Generator<Uint8Array> {
-  for (const chunk of randomChunks(name, seed, tensorBytes(spec))) {
-    if (name.endsWith('weight_scale')) for (let at = 0; at < chunk.length; at++) chunk[at] = SCALES[chunk[at]];
-    yield chunk;
-  }
+/** The weights and the scales of one matrix pick the same groups from the table. */
+function mxfp4Chunks(name: string, spec: TensorSpec, seed: number): Uint8Array[] {
+  const { magnitudes, scales } = groupTable();
+  const drawn = (key: string, bytes: number): Buffer => Buffer.concat([...randomChunks(key, seed, bytes)]);
+  const isScales = name.endsWith('weight_scale');
+  const count = tensorBytes(spec) / (isScales ? 1 : GROUP_BYTES);
+  const groups = halvesOf(drawn(name.replace(/\.weight_\w+$/, ''), 2 * count));
+  if (isScales) return [new Uint8Array(groups.map((group) => scales[group]))];
+  const bytes = drawn(name, tensorBytes(spec));
+  const words = wordsOf(bytes);
+  for (let at = 0; at < words.length; at++)
+    words[at] = (words[at] & SIGN_BITS) | magnitudes[4 * groups[at >> 2] + (at & 3)];
+  return [bytes];
 }
 
 /** A tensor's bytes, which depend only on its name (as in a `Spine`), its shape and the seed. */
