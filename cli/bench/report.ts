@@ -1,13 +1,15 @@
 // `deltafin bench report`.
-import { basename, resolve } from 'node:path';
+import { basename } from 'node:path';
 import type { Command } from 'commander';
-import { messageOf, UserError } from '../../support/errors.js';
+import { UserError } from '../../support/errors.js';
+import { REPORT } from '../../support/report/kind.js';
 
 const MAX_RUNS = 32;
 
 async function writeReport(files: readonly string[], { out }: { readonly out: string }): Promise<void> {
   if (files.length > MAX_RUNS) throw new UserError(`a report holds at most ${MAX_RUNS} runs`);
-  if (files.some((file) => resolve(file) === resolve(out))) throw new UserError(`--out would overwrite the run ${out}`);
+  const { checkOutput, replaceOutput } = await import('../../support/output-file.js');
+  checkOutput(out, REPORT);
   const { loadRun } = await import('../../bench/harness/record.js');
   const names = files.map((file) => basename(file).replace(/\.json(\.gz)?$/i, ''));
   const areDistinct = new Set(names).size === names.length;
@@ -17,10 +19,7 @@ async function writeReport(files: readonly string[], { out }: { readonly out: st
   }));
 
   const { reportPage } = await import('../../bench/harness/report.js');
-  const { default: writeFileAtomic } = await import('write-file-atomic');
-  await writeFileAtomic(out, reportPage(runs)).catch((error: unknown) => {
-    throw new UserError(`cannot write ${out}: ${messageOf(error)}`);
-  });
+  await replaceOutput(out, REPORT, reportPage(runs));
   console.log(`Wrote ${out}`);
 }
 

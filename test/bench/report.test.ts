@@ -52,3 +52,18 @@ test.each([
   },
   60_000,
 );
+
+test('a report replaces a report, and no other file', async () => {
+  const cwd = scratchFolder();
+  const report = (out) => deltafin(['bench', 'report', '--out', out, FIXTURE], { cwd });
+  for (const [name, text] of [
+    ['r1.json', saved],
+    ['mine.html', '<!doctype html><title>Mine</title>'],
+  ]) {
+    writeFileSync(join(cwd, name), text);
+    const stderr = `deltafin: ${name} exists and is not a deltafin report; give another name\n`;
+    expect(await report(name)).toMatchObject({ code: 1, stderr });
+    expect(readFileSync(join(cwd, name), 'utf8')).toBe(text);
+  }
+  expect([(await report('page.html')).code, (await report('page.html')).code]).toEqual([0, 0]);
+});
