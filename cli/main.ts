@@ -44,8 +44,11 @@ for (const register of [
   register(program);
 }
 
-// A reader such as `head` has seen enough.
-process.stdout.on('error', (error) => process.exit(codeOf(error) === 'EPIPE' ? 0 : 1));
+process.stdout.on('error', (error) => {
+  if (codeOf(error) === 'EPIPE') process.exit(0); // A reader such as `head` has seen enough.
+  warn(`cannot write to stdout (${messageOf(error)}); free some space, or send the output elsewhere`);
+  process.exit(1);
+});
 
 try {
   await program.parseAsync();
