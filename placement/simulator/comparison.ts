@@ -39,6 +39,8 @@ export interface LadderStep extends Record<Strategy, Summary> {
 }
 
 export interface SimulationReport extends Summary {
+  /** Its name, for people. */
+  readonly model?: string;
   readonly workload: 'trace' | 'synthetic';
   readonly layers: number;
   readonly slowdown: Slowdown | null;
@@ -96,7 +98,7 @@ function planFewer(plan: Plan, all: readonly PlannerDrive[], count: number) {
 export function compareLayouts(
   plan: Plan,
   layers: readonly SimulatedLayer[],
-  { workload, slowdown }: { workload: SimulationReport['workload']; slowdown?: Slowdown },
+  { model, workload, slowdown }: Pick<SimulationReport, 'model' | 'workload'> & { readonly slowdown?: Slowdown },
 ): Comparison {
   const { geometry, usage } = plan;
   const held = heldBlocks(plan).map((blocks) => blocks * geometry.blockBytes);
@@ -129,6 +131,7 @@ export function compareLayouts(
   const { bytesByDrive } = results.planned;
   const report = {
     ...summarize(results.planned, geometry),
+    model,
     workload,
     layers: layers.length,
     slowdown: slowdown ?? null,

@@ -6,10 +6,10 @@ import { LATENCY_MS } from './simulator.js';
 
 type Cells = [head: string[], rows: string[][]];
 
-export function conditionsOf({ layers, workload, slowdown }: SimulationReport): string {
+export function conditionsOf({ model, layers, workload, slowdown }: SimulationReport): string {
   const routing = workload === 'trace' ? 'from the trace' : 'of synthetic routing';
   const slow = slowdown ? `, and one drive ${slowdown.factor}× slower in ${percent(slowdown.share)} of layers` : '';
-  return `Simulated: ${layers} layers ${routing}, with ${LATENCY_MS} ms of latency a read and no cache${slow}.`;
+  return `Simulated${model ? ` for ${model}` : ''}: ${layers} layers ${routing}, with ${LATENCY_MS} ms of latency a read and no cache${slow}.`;
 }
 
 export const headlineOf = (report: SimulationReport): string =>
