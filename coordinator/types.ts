@@ -17,6 +17,8 @@ export interface EngineOptions {
   readonly drives?: readonly string[];
   /** `int8` is not weight-exact. */
   readonly spine?: 'bf16' | 'int8';
+  /** Packs the spine losslessly. With `auto`, the default, the memory plan decides. */
+  readonly packSpine?: 'auto' | 'on' | 'off';
   readonly ramGb?: number;
   readonly vramGb?: number;
   /** The memory for cached experts, in VRAM and RAM together; 0 is off. */
@@ -40,6 +42,8 @@ export interface EngineOptions {
   /** Notices and warnings, one line each. Default: stderr. */
   readonly onWarning?: (message: string) => void;
   readonly onLoadProgress?: (loadedBytes: number, totalBytes: number) => void;
+  /** Called while the spine is being packed, which happens once for a model. */
+  readonly onPackProgress?: (packedBytes: number, totalBytes: number) => void;
 }
 
 export interface Sampling {
