@@ -70,8 +70,8 @@ function landedLayer(backend, experts, damaged = -1) {
   const board = LandingBoard.create(experts);
   for (const job of upTo(experts)) {
     slab.set(itemBytes(job), job * ITEM_BYTES);
-    const checksums = blockChecksums(itemBytes(job === damaged ? job + 1 : job));
-    board.post({ job, pieces: [{ slab: 0, offset: job * ITEM_BYTES, blocks: 51 }], checksums });
+    const unchecked = [...blockChecksums(itemBytes(job === damaged ? job + 1 : job))];
+    board.post({ job, pieces: [{ slab: 0, offset: job * ITEM_BYTES, blocks: 51, unchecked }] });
   }
   const geometry = { blockBytes: 256, expertBytes: ITEM_BYTES };
   const orders = upTo(experts).map((job) => ({ outputs: Int32Array.of(job) }));
