@@ -27,9 +27,12 @@ export const readVectors = (name) =>
     .split('\n')
     .map((line) => JSON.parse(line));
 
+/** The developer's own settings, and extra certificates, which no test needs and which triple Node's start-up time. */
+const NOT_INHERITED = /^(DELTAFIN_(ROOT|HOME)$|K3_|HF_|NODE_EXTRA_CA_CERTS$)/;
+
 /** Starts Node with a home of its own, so that nothing reads or writes the developer's settings. */
 export function startNode(args, { input = '', env = {}, cwd = scratch } = {}) {
-  const inherited = Object.entries(process.env).filter(([name]) => !/^(DELTAFIN_(ROOT|HOME)$|K3_|HF_)/.test(name));
+  const inherited = Object.entries(process.env).filter(([name]) => !NOT_INHERITED.test(name));
   const child = spawn(process.execPath, args, {
     cwd,
     env: { ...Object.fromEntries(inherited), DELTAFIN_HOME: scratchFolder(), HF_HOME: join(scratch, 'hf'), ...env },
