@@ -13,7 +13,9 @@ NAPI_FLAGS := -DNAPI_VERSION=8 -DNAPI_CPP_EXCEPTIONS -DNODE_ADDON_API_CPP_EXCEPT
 SHARED_FLAGS := -shared -pthread $(if $(filter Darwin,$(SYSTEM)),-undefined dynamic_lookup)
 
 objects_of = $(patsubst %,$(OBJECTS)/%.o,$(1))
-GLUE := $(call objects_of,$(wildcard addon/*.cc))
+# The host's packers and unpackers, with the checksum that they use.
+PACKING := $(call objects_of,$(wildcard packing/*.cc) io/blocks.cc)
+GLUE := $(call objects_of,$(wildcard addon/*.cc)) $(PACKING)
 
 ADDONS :=
 .DEFAULT_GOAL := all

@@ -34,10 +34,19 @@ struct Address {
   }
 };
 
+// Where a packed matrix lies in its buffer, and how many BF16 values it holds. packing/weight-format.h has the format.
+struct Packing {
+  size_t offset = 0, bytes = 0;
+  int64_t values = 0;
+};
+
 struct Tensor : Address {
   ElementType type = ElementType::f32;
   int64_t rows = 0, heads = 0, cols = 0;
   int64_t rowStride = 0, headStride = 0;  // In elements.
+  Packing packing;                        // If it is used, `offset` counts bytes of the unpacked matrix.
+
+  bool isPacked() const { return packing.bytes > 0; }
 
   template <typename T = float>
   T* at(int64_t row, int64_t head = 0) const {
@@ -59,7 +68,12 @@ struct DeltaScan {
 constexpr int kWeightBlocks = 16;
 constexpr int kBlocksPerMatrix = kWeightBlocks + 1;
 constexpr int kBlocksPerExpert = 3 * kBlocksPerMatrix;
-constexpr int kMaxCheckedBlocks = 64;
+
+// Some bytes of a buffer. Both numbers are multiples of 16.
+struct Span {
+  size_t offset, bytes;
+};
+constexpr int kMaxSpans = 64;
 
 struct ExpertJob {
   std::array<Address, kBlocksPerExpert> blocks;
@@ -70,10 +84,14 @@ struct BackendInfo {
   std::string description;
   bool sharesHostMemory;
   size_t maxBufferBytes;
+  bool multipliesPacked = false;
+  bool unpacksBlocks = false;
+  bool integrated = false;
 };
 
 struct DeviceMemory {
   size_t free, total;
+  size_t unpinnedBytes = 0;
 };
 
 class Backend {
@@ -113,17 +131,18 @@ class Backend {
   virtual void combine(const Tensor& out, const Tensor& outputs, const Tensor& shares) = 0;
   virtual void argmax(const Tensor& out, const Tensor& x) = 0;
 
-  // Only for a device with memory of its own.
-  virtual void checkBlocks(Stream, const Tensor& /*flag*/, Address /*first*/, size_t /*blockBytes*/,
-                           const std::vector<uint32_t>& /*checksums*/) {
-    throw std::runtime_error("checkBlocks: this device's experts are checked as they are read");
-  }
+  // The glue calls these only on a backend whose info has `unpacksBlocks`.
+  virtual void checkSpans(Stream, const Tensor& /*flag*/, Address /*source*/, const std::vector<Span>&,
+                          const std::vector<uint32_t>& /*checksums*/) {}
+  virtual void unpackBlocks(Stream, const Tensor& /*flag*/, Address /*target*/, Address /*source*/,
+                            const std::vector<Span>&, size_t /*blockBytes*/) {}
 };
 
 struct BackendOptions {
   int threads = 0;
   int ordinal = 0;
   std::string instructionSet;
+  size_t pinLimitBytes = 0;
 };
 
 // Each addon links the shared glue with one definition of these.

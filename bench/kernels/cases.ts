@@ -1,7 +1,8 @@
 // The operations of a K3 layer at the real model's shapes, each with the work that it cannot avoid.
-import { ElementType, Elementwise, type Backend } from '../../gpu-worker/backend/backend.js';
+import { ElementType, Elementwise, Stream, type Backend, type BackendInfo } from '../../gpu-worker/backend/backend.js';
 import { perHeadWeights, sliceCols } from '../../gpu-worker/backend/tensor.js';
-import { EXPERT_BYTES, INNER, LATENT, type KernelData } from './data.js';
+import { PACKED_WEIGHTS_RATIO } from '../../model/packing/weights.js';
+import { BLOCK_BYTES, EXPERT_BYTES, INNER, LATENT, type KernelData } from './data.js';
 
 export interface KernelCase {
   readonly name: string;
@@ -9,6 +10,8 @@ export interface KernelCase {
   readonly bytes?: number;
   /** Multiplications and additions of the float32 computation, where they are the limit. */
   readonly flops?: number;
+  /** What a backend must have to run it. */
+  readonly needs?: keyof Pick<BackendInfo, 'multipliesPacked' | 'unpacksBlocks'>;
   /** Picks fresh operands and returns the call to time. */
   prepare(backend: Backend, data: KernelData): () => void;
 }
@@ -41,6 +44,30 @@ function matmul(format: 'bf16' | 'int8', rows: number, outputs: number, depth: n
     },
   };
 }
+
+function packedMatmul(rows: number, outputs: number, depth: number): KernelCase {
+  return {
+    name: `packed bf16 ${outputs}×${depth}, ${rowsOf(rows)}`,
+    needs: 'multipliesPacked',
+    ...work(rows, outputs * depth, outputs * depth * ElementType.bf16 * PACKED_WEIGHTS_RATIO),
+    prepare(backend, { packed, inputs, outputs: results }) {
+      const weights = packed.matrix(outputs, depth);
+      const [out, x] = [results.tensor(rows, 1, outputs), inputs.tensor(rows, 1, depth)];
+      return () => backend.matmul(out, x, weights, null, false);
+    },
+  };
+}
+
+/** Its rate counts the unpacked bytes. */
+const unpackExpert: KernelCase = {
+  name: 'packed expert, unpacked',
+  needs: 'unpacksBlocks',
+  bytes: EXPERT_BYTES,
+  prepare(backend, { packed, outputs }) {
+    const [{ buffer, spans }, flag, offset] = [packed.expert(), outputs.tensor(1, 1, 1), outputs.take(EXPERT_BYTES)];
+    return () => backend.unpackBlocks(Stream.compute, flag, outputs.buffer, offset, buffer, spans, BLOCK_BYTES);
+  },
+};
 
 function experts(count: number, rows: number): KernelCase {
   return {
@@ -136,6 +163,12 @@ export const DECODE_CASES: readonly KernelCase[] = [
   matmul('bf16', 1, HEAD_SIZE, 512, HEADS),
   matmul('bf16', 8, WIDE, HIDDEN),
   matmul('int8', 1, WIDE, HIDDEN),
+  packedMatmul(1, WIDE, HIDDEN),
+  packedMatmul(8, WIDE, HIDDEN),
+  packedMatmul(1, HIDDEN, WIDE),
+  packedMatmul(1, LATENT, HIDDEN),
+  packedMatmul(1, 896, HIDDEN),
+  unpackExpert,
   experts(1, 1),
   experts(1, 8),
   attend(1, 512),
@@ -151,6 +184,7 @@ export const LONG_CASES: readonly KernelCase[] = [
   matmul('bf16', PROMPT, WIDE, HIDDEN),
   matmul('int8', PROMPT, WIDE, HIDDEN),
   matmul('bf16', PROMPT, 512, HEAD_SIZE, HEADS),
+  ...[16, 32, 40, 512, PROMPT].map((rows) => packedMatmul(rows, WIDE, HIDDEN)),
   experts(1, 32),
   experts(1, 150),
   attend(PROMPT, PROMPT),

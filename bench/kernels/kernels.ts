@@ -31,7 +31,7 @@ export interface KernelBenchOptions {
 const DECODE_POOL_BYTES = 1.25 * 2 ** 30;
 const LONG_POOL_BYTES = 2 * 2 ** 30;
 
-function timeKernel(backend: Backend, data: KernelData, kernel: KernelCase): KernelTiming {
+export function timeKernel(backend: Backend, data: KernelData, kernel: KernelCase): KernelTiming {
   const seconds = timeCalls(backend, () => kernel.prepare(backend, data));
   return {
     name: kernel.name,
@@ -41,15 +41,15 @@ function timeKernel(backend: Backend, data: KernelData, kernel: KernelCase): Ker
   };
 }
 
-function copyBandwidth(backend: Backend, { inputs, outputs }: KernelData): number {
+export function copyBandwidth(backend: Backend, { inputs, outputs }: KernelData): number {
   const copy = () => backend.copyBytes(Stream.compute, outputs.buffer, 0, inputs.buffer, 0, inputs.bytes);
   return (2 * inputs.bytes) / timeCalls(backend, () => copy).median;
 }
 
 export function benchKernels(backend: Backend, options: KernelBenchOptions = {}): KernelReport {
   const { long = backend.memory().total > 0, only = '' } = options;
-  const cases = [...DECODE_CASES, ...(long ? LONG_CASES : [])].filter(({ name }) =>
-    name.toLowerCase().includes(only.toLowerCase()),
+  const cases = [...DECODE_CASES, ...(long ? LONG_CASES : [])].filter(
+    ({ name, needs }) => name.toLowerCase().includes(only.toLowerCase()) && (!needs || backend.info()[needs]),
   );
   if (cases.length === 0) throw new UserError(`no kernel's name contains "${only}"`);
   const data = createKernelData(backend, long ? LONG_POOL_BYTES : DECODE_POOL_BYTES);

@@ -29,6 +29,19 @@ export interface Tensor {
   readonly cols: number;
   readonly rowStride: number;
   readonly headStride: number;
+  /**
+   * Only for `matmul`'s bf16 weights: `buffer` holds them packed, and `offset` counts bytes of the unpacked matrix.
+   * Rows then start at multiples of 16 values, and are fastest at multiples of 256.
+   */
+  readonly packing?: Packing;
+}
+
+/** Where the output of model/packing/weights.ts lies in a buffer. `offset` is a multiple of 16, and fastest at one of 32. */
+export interface Packing {
+  readonly offset: number;
+  readonly bytes: number;
+  /** How many BF16 values were packed. */
+  readonly values: number;
 }
 
 export const Elementwise = {
@@ -64,19 +77,31 @@ export interface BackendInfo {
   readonly description: string;
   /** Whether operations read wrapped host memory in place. If not, only `copyBytes` takes wrapped buffers. */
   readonly sharesHostMemory: boolean;
+  /** Whether a device that copies from the host nevertheless has the host's RAM as its memory, as a DGX Spark does. */
+  readonly integrated: boolean;
+  /** Whether `matmul` takes packed weights. */
+  readonly multipliesPacked: boolean;
+  /** Whether it has `checkBlocks`, `checkSpans` and `unpackBlocks`. A device with memory of its own always does. */
+  readonly unpacksBlocks: boolean;
   readonly maxBufferBytes: number;
 }
 
 export interface Backend {
   info(): BackendInfo;
-  /** The device's own memory, or its recommended share of the host's. Both are 0 for the CPU. */
-  memory(): { readonly free: number; readonly total: number };
+  /**
+   * The device's own memory, or its recommended share of the host's. Both are 0 for the CPU. `unpinnedBytes` is there
+   * only while some wrapped memory could not be pinned.
+   */
+  memory(): { readonly free: number; readonly total: number; readonly unpinnedBytes?: number };
   /** Frees every buffer. Later calls throw. */
   close(): void;
 
   /** Uninitialised, and aligned to 256 bytes. */
   allocate(bytes: number): BufferHandle;
-  /** Pins or maps `memory` without copying and keeps it alive. Its address and length are multiples of 16 KiB. */
+  /**
+   * Pins or maps `memory` without copying and keeps it alive. Its address and length are multiples of 16 KiB.
+   * Memory that cannot be pinned still works: the driver stages its copies, which is slower and blocks the caller.
+   */
   wrap(memory: Uint8Array): BufferHandle;
   /** Safe while queued work still uses the buffer. */
   free(buffer: BufferHandle): void;
@@ -111,7 +136,8 @@ export interface Backend {
   /**
    * out[r,h,o] = Σ_i x[r,h,i] · weights[o,h,i], times scales[o,h,0] for i8 weights (null for bf16). With `accumulate`
    * the finished product is added to `out`. Columns are a multiple of 16. Where host memory is not shared, the rows
-   * of `x` and `weights` start at multiples of 16 bytes.
+   * of `x` and `weights` start at multiples of 16 bytes. Packed weights give the same bits as unpacked ones. They are
+   * not checked here: damaged ones give wrong values, but nothing outside their `packing` is read.
    */
   matmul(out: Tensor, x: Tensor, weights: Tensor, scales: Tensor | null, accumulate: boolean): void;
   /** out[r,0] = Σ_h softmax_h(rms(sources[r,h]) · query) · sources[r,h], with query [1, 1, cols] and ≤ 128 heads. */
@@ -170,7 +196,7 @@ export interface Backend {
   argmax(out: Tensor, x: Tensor): void;
 
   /**
-   * Only where host memory is not shared. Sets `flag` [1, 1, 1] to 1 if a block's CRC32C is not the one given; a
+   * Sets `flag` [1, 1, 1] to 1 if a block's CRC32C is not the one given; a
    * checksum of 0 skips its block. There are 1 to 64 blocks in a row, which start at multiples of 16 bytes.
    */
   checkBlocks(
@@ -181,6 +207,21 @@ export interface Backend {
     blockBytes: number,
     checksums: Uint32Array,
   ): void;
+  /** As `checkBlocks`, for 1 to 64 `spans`: pairs of an offset in `buffer` and a length, all multiples of 16 bytes. */
+  checkSpans(stream: Stream, flag: Tensor, buffer: BufferHandle, spans: Uint32Array, checksums: Uint32Array): void;
+  /**
+   * Unpacks span i of `source`, a block from model/packing/blocks.ts, to `targetOffset + i × blockBytes`. A span of
+   * `blockBytes` is raw, and is copied. A damaged or foreign span sets `flag` to 1, and its block then holds anything.
+   */
+  unpackBlocks(
+    stream: Stream,
+    flag: Tensor,
+    target: BufferHandle,
+    targetOffset: number,
+    source: BufferHandle,
+    spans: Uint32Array,
+    blockBytes: number,
+  ): void;
 }
 
 export interface BackendOptions {
@@ -188,14 +229,16 @@ export interface BackendOptions {
   readonly threads: number;
   /** Which GPU. */
   readonly ordinal: number;
-  /** CPU only; empty takes the best of `instructionSets()`. */
+  /** One of `instructionSets()`; empty takes the best. */
   readonly instructionSet: string;
+  /** CUDA only: the most wrapped memory to pin. Absent or 0 pins all that the system allows. */
+  readonly pinLimitBytes?: number;
 }
 
 /** What build/cpu.node, cuda.node and metal.node export. */
 export interface BackendAddon {
   /** Throws one line that names the cause when there is no usable device. */
   readonly Backend: new (options: BackendOptions) => Backend;
-  /** The CPU paths that this machine can run, best first. Empty for a GPU. */
+  /** The kernel sets of the addon that this machine can run, best first. Empty if the addon has only one. */
   instructionSets(): string[];
 }

@@ -9,12 +9,17 @@ export function matrix(
   cols: number,
   type: ElementType = ElementType.f32,
 ): Tensor {
-  return { buffer, offset, type, rows, heads: 1, cols, rowStride: cols, headStride: cols };
+  return { buffer, offset, type, rows, heads: 1, cols, rowStride: cols, headStride: cols, packing: undefined };
+}
+
+/** A BF16 matrix whose packed form is the `bytes` bytes at `offset`. */
+export function packedMatrix(buffer: BufferHandle, offset: number, bytes: number, rows: number, cols: number): Tensor {
+  return { ...matrix(buffer, 0, rows, cols, ElementType.bf16), packing: { offset, bytes, values: rows * cols } };
 }
 
 // Spelled out, since spreading an object takes several times as long and a decode step makes thousands of views.
 function view(
-  { buffer, offset, type }: Tensor,
+  { buffer, offset, type, packing }: Tensor,
   skip: number,
   rows: number,
   heads: number,
@@ -22,7 +27,7 @@ function view(
   rowStride: number,
   headStride: number,
 ): Tensor {
-  return { buffer, offset: offset + skip * type, type, rows, heads, cols, rowStride, headStride };
+  return { buffer, offset: offset + skip * type, type, rows, heads, cols, rowStride, headStride, packing };
 }
 
 export function sliceRows(tensor: Tensor, first: number, rows: number): Tensor {
@@ -59,3 +64,15 @@ export function repeatRow(tensor: Tensor, rows: number): Tensor {
 
 /** The size of a contiguous tensor. */
 export const byteLength = ({ rows, heads, cols, type }: Tensor): number => rows * heads * cols * type;
+
+/** The bytes of its buffer that hold a contiguous tensor, packed or not. */
+export function storedRange(tensor: Tensor): { readonly offset: number; readonly bytes: number } {
+  const { offset, bytes } = tensor.packing ?? { offset: tensor.offset, bytes: byteLength(tensor) };
+  return { offset, bytes };
+}
+
+/** The same tensor, once its stored range has been copied to `offset` in `buffer`. */
+export function relocate(tensor: Tensor, buffer: BufferHandle, offset: number): Tensor {
+  const { packing } = tensor;
+  return packing ? { ...tensor, buffer, packing: { ...packing, offset } } : { ...tensor, buffer, offset };
+}

@@ -61,7 +61,7 @@ export class Random {
   }
 
   below(count: number): number {
-    return (this.int32() >>> 8) % count;
+    return (this.int32() >>> (count > 2 ** 24 ? 0 : 8)) % count;
   }
 
   /** Float32 values between −limit and limit. */

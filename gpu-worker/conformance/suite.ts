@@ -6,6 +6,8 @@ import { kdaCases } from './cases/kda.js';
 import { lineCases } from './cases/lines.js';
 import { matmulCases } from './cases/matmul.js';
 import { memoryCases } from './cases/memory.js';
+import { packedBlockCases } from './cases/packed-blocks.js';
+import { packedWeightCases } from './cases/packed-weights.js';
 import { routeCases } from './cases/route.js';
 import { CaseRun } from './case-run.js';
 import { LEVELS, type Level } from './levels.js';
@@ -32,7 +34,17 @@ export interface ConformanceOptions {
 }
 
 export function conformanceCases(deepest: Level): ConformanceCase[] {
-  return [memoryCases, lineCases, matmulCases, kdaCases, attentionCases, routeCases, expertCases]
+  return [
+    memoryCases,
+    lineCases,
+    matmulCases,
+    kdaCases,
+    attentionCases,
+    routeCases,
+    expertCases,
+    packedWeightCases,
+    packedBlockCases,
+  ]
     .flat()
     .filter(([level]) => LEVELS.indexOf(level) <= LEVELS.indexOf(deepest))
     .map(([level, name, body]) => ({

@@ -3,6 +3,8 @@
 
 #include <cmath>
 
+#include "packing/weight-format.h"
+
 namespace deltafin::addon {
 namespace {
 
@@ -25,6 +27,17 @@ size_t elementBytes(napi_typedarray_type type) {
     default:
       return 2;
   }
+}
+
+bool isArrayOf(napi_env env, napi_value value, napi_typedarray_type wanted) {
+  napi_typedarray_type type;
+  return napi_get_typedarray_info(env, value, &type, nullptr, nullptr, nullptr, nullptr) == napi_ok && type == wanted;
+}
+
+template <typename Element>
+std::vector<Element> copyOf(HostBytes host) {
+  const auto* first = reinterpret_cast<const Element*>(host.data);
+  return {first, first + host.bytes / sizeof(Element)};
 }
 
 std::string shapeText(int64_t rows, int64_t heads, int64_t cols) {
@@ -52,6 +65,11 @@ void Argument::fail(const std::string& problem) const {
 bool Argument::isNull() const {
   napi_valuetype type;
   return napi_typeof(env_, value_, &type) == napi_ok && type == napi_null;
+}
+
+bool Argument::isUndefined() const {
+  napi_valuetype type;
+  return napi_typeof(env_, value_, &type) == napi_ok && type == napi_undefined;
 }
 
 bool Argument::boolean() const {
@@ -118,13 +136,13 @@ HostBytes Argument::sharedBytes() const {
 }
 
 std::vector<int32_t> Argument::int32s() const {
-  napi_typedarray_type type;
-  size_t length = 0;
-  void* data = nullptr;
-  const napi_status status = napi_get_typedarray_info(env_, value_, &type, &length, &data, nullptr, nullptr);
-  if (status != napi_ok || type != napi_int32_array) fail("must be an Int32Array");
-  const auto* first = static_cast<const int32_t*>(data);
-  return {first, first + length};
+  if (!isArrayOf(env_, value_, napi_int32_array)) fail("must be an Int32Array");
+  return copyOf<int32_t>(hostBytes());
+}
+
+std::vector<uint32_t> Argument::uint32s() const {
+  if (!isArrayOf(env_, value_, napi_uint32_array)) fail("must be a Uint32Array");
+  return copyOf<uint32_t>(hostBytes());
 }
 
 Argument Argument::field(const char* name) const {
@@ -201,10 +219,32 @@ NamedTensor Call::anyTensor(const char* name) {
   tensor.cols = Argument(fields->cols, "cols", name).integer(1, kMaxDimension);
   tensor.rowStride = Argument(fields->rowStride, "rowStride", name).integer();
   tensor.headStride = Argument(fields->headStride, "headStride", name).integer();
+  if (fields->isPacked != 0) {
+    placePacked(tensor, *fields);
+    return tensor;
+  }
   const Argument handle(fields->buffer, "buffer", name), offset(fields->offset, "offset", name);
   static_cast<Address&>(tensor) = address(handle, offset, spanBytes(tensor));
   tensor.requireRowsAligned(4);
   return tensor;
+}
+
+void Call::placePacked(NamedTensor& tensor, const TensorFields& fields) const {
+  constexpr int64_t kMaxValues = int64_t{1} << 44;
+  if (tensor.type != ElementType::bf16) tensor.fail("is packed, so it must be bf16");
+  if (!device.info().multipliesPacked) tensor.fail("is packed, which this device cannot multiply");
+  const Argument offset(fields.packingOffset, "packing.offset", tensor.name);
+  const Argument size(fields.packingBytes, "packing.bytes", tensor.name);
+  const int64_t values = Argument(fields.packingValues, "packing.values", tensor.name).integer(1, kMaxValues);
+  const int64_t bytes = size.integer(static_cast<int64_t>(packing::PackedLayout(values).patches));
+  const Address start = address(Argument(fields.buffer, "buffer", tensor.name), offset, bytes);
+  if (start.offset % 16 != 0) offset.fail("must be a multiple of 16");
+  tensor.buffer = start.buffer;
+  tensor.packing = {start.offset, static_cast<size_t>(bytes), values};
+  const int64_t first = Argument(fields.offset, "offset", tensor.name).integer();
+  if (first + spanBytes(tensor) > 2 * values) tensor.fail("reaches past the " + to_string(values) + " packed values");
+  tensor.offset = first;
+  tensor.requireRowsAligned(32);
 }
 
 NamedTensor Call::input(const char* name) {

@@ -28,6 +28,7 @@ class Argument {
   [[noreturn]] void fail(const std::string& problem) const;
 
   bool isNull() const;
+  bool isUndefined() const;
   bool boolean() const;
   double number() const;
   float finite() const;
@@ -38,6 +39,7 @@ class Argument {
   // Bytes of a SharedArrayBuffer, which cannot be detached while the device uses it.
   HostBytes sharedBytes() const;
   std::vector<int32_t> int32s() const;
+  std::vector<uint32_t> uint32s() const;
 
   Argument field(const char* name) const;
   uint32_t length() const;
@@ -81,6 +83,8 @@ class Call {
   Device& device;
 
  private:
+  void placePacked(NamedTensor& tensor, const TensorFields& fields) const;
+
   const TensorFieldReader& tensors_;
   napi_env env_;
   const napi_value* values_;

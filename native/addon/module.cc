@@ -5,6 +5,7 @@
 #include <napi.h>
 
 #include "addon/operations.h"
+#include "addon/packing.h"
 
 namespace deltafin::addon {
 namespace {
@@ -18,6 +19,8 @@ BackendOptions readOptions(const Argument& value) {
   options.threads = static_cast<int>(value.field("threads").integer(0, 1024));
   options.ordinal = static_cast<int>(value.field("ordinal").integer(0, 1024));
   options.instructionSet = value.field("instructionSet").text();
+  const Argument pinLimit = value.field("pinLimitBytes");
+  if (!pinLimit.isUndefined()) options.pinLimitBytes = pinLimit.integer();
   return options;
 }
 
@@ -87,6 +90,9 @@ class BackendObject : public Napi::ObjectWrap<BackendObject> {
       auto result = Napi::Object::New(info.Env());
       result["description"] = call.device.info().description;
       result["sharesHostMemory"] = call.device.info().sharesHostMemory;
+      result["integrated"] = call.device.info().integrated;
+      result["multipliesPacked"] = call.device.info().multipliesPacked;
+      result["unpacksBlocks"] = call.device.info().unpacksBlocks;
       result["maxBufferBytes"] = toNumber(info, call.device.info().maxBufferBytes);
       return result;
     });
@@ -98,6 +104,7 @@ class BackendObject : public Napi::ObjectWrap<BackendObject> {
       auto result = Napi::Object::New(info.Env());
       result["free"] = toNumber(info, memory.free);
       result["total"] = toNumber(info, memory.total);
+      if (memory.unpinnedBytes > 0) result["unpinnedBytes"] = toNumber(info, memory.unpinnedBytes);
       return result;
     });
   }
@@ -149,6 +156,7 @@ Napi::Value listInstructionSets(Info info) {
 Napi::Object initialise(Napi::Env env, Napi::Object exports) {
   exports["Backend"] = BackendObject::define(env);
   exports["instructionSets"] = Napi::Function::New(env, listInstructionSets);
+  exports["packing"] = packingFunctions(env);
   return exports;
 }
 

@@ -2,7 +2,8 @@
 #include "addon/operations.h"
 
 #include <algorithm>
-#include <cstring>
+
+#include "packing/block-format.h"
 
 namespace deltafin::addon {
 namespace {
@@ -226,20 +227,71 @@ void argmax(Call& call) {
   call.device.backend().argmax(out.shaped(x.rows, 1, 2), x);
 }
 
+Tensor readDamageFlag(Call& call) {
+  require(call.device.info().unpacksBlocks, "this device's experts are checked as they are read");
+  return call.output("flag").shaped(1, 1, 1);
+}
+
+std::vector<uint32_t> readChecksums(Call& call) {
+  std::vector<uint32_t> checksums = call.next("checksums").uint32s();
+  require(!checksums.empty() && checksums.size() <= kMaxSpans, "there must be 1 to 64 checksums");
+  return checksums;
+}
+
+// Reads a buffer and the pairs of an offset and a length that follow it.
+std::pair<Address, std::vector<Span>> readSpans(Call& call, const char* bufferName) {
+  const Argument handle = call.next(bufferName);
+  const Address start = call.address(handle, Argument(0, "offset", bufferName), 0);
+  const std::vector<uint32_t> pairs = call.next("spans").uint32s();
+  require(!pairs.empty() && pairs.size() % 2 == 0 && pairs.size() <= 2 * kMaxSpans, "there must be 1 to 64 spans");
+  std::vector<Span> spans;
+  for (size_t i = 0; i < pairs.size(); i += 2) {
+    const Span span{pairs[i], pairs[i + 1]};
+    require(span.offset % 16 == 0 && span.bytes % 16 == 0 && span.bytes > 0,
+            "a span must start at a multiple of 16 bytes, and be a positive multiple long");
+    require(span.offset + span.bytes <= start.buffer->bytes, "a span lies outside its buffer");
+    spans.push_back(span);
+  }
+  return {start, spans};
+}
+
 void checkBlocks(Call& call) {
   const Stream stream = readStream(call);
-  const auto flag = call.output("flag").shaped(1, 1, 1);
+  const Tensor flag = readDamageFlag(call);
   const Argument handle = call.next("buffer"), offset = call.next("offset");
-  const int64_t blockBytes = call.next("blockBytes").integer(16, 1 << 30);
-  const HostBytes given = call.next("checksums").hostBytes();
-  const auto blocks = static_cast<int64_t>(given.bytes / sizeof(uint32_t));
-  require(given.bytes % sizeof(uint32_t) == 0 && blocks >= 1 && blocks <= kMaxCheckedBlocks,
-          "there must be 1 to 64 checksums");
-  const Address first = call.address(handle, offset, blocks * blockBytes);
+  const size_t blockBytes = call.next("blockBytes").integer(16, 1 << 30);
+  const std::vector<uint32_t> checksums = readChecksums(call);
+  const Address first = call.address(handle, offset, static_cast<int64_t>(checksums.size() * blockBytes));
   require(first.offset % 16 == 0 && blockBytes % 16 == 0, "the blocks must start at multiples of 16 bytes");
-  std::vector<uint32_t> checksums(blocks);
-  std::memcpy(checksums.data(), given.data, given.bytes);
-  call.device.backend().checkBlocks(stream, flag, first, blockBytes, checksums);
+  std::vector<Span> spans;
+  for (size_t block = 0; block < checksums.size(); ++block) spans.push_back({block * blockBytes, blockBytes});
+  call.device.backend().checkSpans(stream, flag, first, spans, checksums);
+}
+
+void checkSpans(Call& call) {
+  const Stream stream = readStream(call);
+  const Tensor flag = readDamageFlag(call);
+  const auto [source, spans] = readSpans(call, "buffer");
+  const std::vector<uint32_t> checksums = readChecksums(call);
+  require(checksums.size() == spans.size(), "there must be one checksum for each span");
+  call.device.backend().checkSpans(stream, flag, source, spans, checksums);
+}
+
+void unpackBlocks(Call& call) {
+  const Stream stream = readStream(call);
+  const Tensor flag = readDamageFlag(call);
+  const Argument handle = call.next("target"), offset = call.next("targetOffset");
+  const auto [source, spans] = readSpans(call, "source");
+  const size_t blockBytes = call.next("blockBytes").integer(16, packing::kMaxBlockBytes);
+  const size_t bytes = spans.size() * blockBytes;
+  const Address target = call.address(handle, offset, static_cast<int64_t>(bytes));
+  require(target.offset % 16 == 0 && blockBytes % 16 == 0, "the blocks must start at multiples of 16 bytes");
+  for (const Span& span : spans) {
+    require(span.bytes <= blockBytes, "a span is longer than a block");
+    const bool apart = target.offset + bytes <= span.offset || span.offset + span.bytes <= target.offset;
+    require(target.buffer != source.buffer || apart, "a span overlaps the target");
+  }
+  call.device.backend().unpackBlocks(stream, flag, target, source, spans, blockBytes);
 }
 
 }  // namespace
@@ -259,6 +311,7 @@ const std::vector<Operation>& operations() {
       {"shortConv", shortConv}, {"deltaScan", deltaScan}, {"attend", attend},
       {"rotate", rotate},       {"route", route},         {"experts", experts},
       {"combine", combine},     {"argmax", argmax},       {"checkBlocks", checkBlocks},
+      {"checkSpans", checkSpans}, {"unpackBlocks", unpackBlocks},
   };
   return all;
 }

@@ -12,6 +12,9 @@ constexpr char kMakeReader[] = R"js((memory) => {
   return (t) => {
     put(0, t.buffer); put(1, t.offset); put(2, t.type); put(3, t.rows);
     put(4, t.heads); put(5, t.cols); put(6, t.rowStride); put(7, t.headStride);
+    const { packing } = t;
+    fields[8] = packing === undefined ? 0 : 1;
+    if (packing !== undefined) { put(9, packing?.offset); put(10, packing?.bytes); put(11, packing?.values); }
   };
 })js";
 

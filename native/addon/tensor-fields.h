@@ -1,4 +1,4 @@
-// Reads the eight fields of a tensor in one call into JavaScript. Asking N-API for each takes ten times as long, and a
+// Reads the fields of a tensor in one call into JavaScript. Asking N-API for each takes ten times as long, and a
 // decode step passes some 12,000 tensors.
 #pragma once
 
@@ -11,6 +11,7 @@ namespace deltafin::addon {
 // NaN stands for whatever is not a number.
 struct TensorFields {
   double buffer, offset, type, rows, heads, cols, rowStride, headStride;
+  double isPacked, packingOffset, packingBytes, packingValues;
 };
 
 class TensorFieldReader {

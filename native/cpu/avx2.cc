@@ -22,6 +22,12 @@ INLINE __m256i loadTwice(const uint8_t* bytes) {
   return _mm256_broadcastsi128_si256(_mm_loadu_si128(reinterpret_cast<const __m128i*>(bytes)));
 }
 
+// AVX2 cannot rotate, but one shuffle does it for whole bytes.
+INLINE Bits rotateRightByByte(Bits words) {
+  const __m128i order = _mm_setr_epi8(1, 2, 3, 0, 5, 6, 7, 4, 9, 10, 11, 8, 13, 14, 15, 12);
+  return Bits(_mm256_shuffle_epi8(__m256i(words), _mm256_broadcastsi128_si256(order)));
+}
+
 struct Bf16 : Bf16Format {
   using Block = Bits;
   static constexpr int column(int position) { return position % 8 * 2 + position / 8; }

@@ -5,6 +5,9 @@
 #include <cmath>
 #include <cstring>
 
+#include "io/blocks.h"
+#include "packing/expert-block.h"
+
 namespace deltafin::cpu {
 namespace {
 
@@ -29,7 +32,9 @@ HostBackend::HostBackend(const BackendOptions& options)
 BackendInfo HostBackend::info() const {
   const int threads = work_.pool.size();
   const std::string count = std::to_string(threads) + (threads == 1 ? " thread" : " threads");
-  return {"CPU (" + instructionSet_ + ", " + count + ")", true, kMaxBufferBytes};
+  BackendInfo info{"CPU (" + instructionSet_ + ", " + count + ")", true, kMaxBufferBytes};
+  info.multipliesPacked = info.unpacksBlocks = true;
+  return info;
 }
 
 std::unique_ptr<Buffer> HostBackend::wrap(std::byte* host, size_t bytes) {
@@ -101,6 +106,33 @@ void HostBackend::argmax(const Tensor& out, const Tensor& x) {
     }
     out.at(row)[1] = values[best];
     out.at(row)[0] = static_cast<float>(best);
+  });
+}
+
+template <typename IsSound>
+void HostBackend::flagDamage(const Tensor& flag, const std::vector<Span>& spans, const IsSound& isSound) {
+  std::atomic<bool> isDamaged{false};
+  work_.pool.forEach(spans.size(), spans[0].bytes, [&](int64_t index, int) {
+    if (!isSound(index, spans[index])) isDamaged = true;
+  });
+  if (isDamaged) *flag.at(0) = 1;
+}
+
+void HostBackend::checkSpans(Stream, const Tensor& flag, Address source, const std::vector<Span>& spans,
+                             const std::vector<uint32_t>& checksums) {
+  flagDamage(flag, spans, [&](int64_t index, Span span) {
+    return checksums[index] == 0 || io::crc32c(source.as<uint8_t>() + span.offset, span.bytes) == checksums[index];
+  });
+}
+
+void HostBackend::unpackBlocks(Stream, const Tensor& flag, Address target, Address source,
+                               const std::vector<Span>& spans, size_t blockBytes) {
+  flagDamage(flag, spans, [&](int64_t index, Span span) {
+    const uint8_t* stored = source.as<uint8_t>() + span.offset;
+    uint8_t* block = target.as<uint8_t>() + index * blockBytes;
+    if (span.bytes < blockBytes) return packing::unpackExpertBlock(stored, span.bytes, block, blockBytes);
+    std::memmove(block, stored, blockBytes);
+    return true;
   });
 }
 

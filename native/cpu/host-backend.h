@@ -20,6 +20,7 @@ struct Workspace {
   ThreadPool pool;
   Scratch shared;
   Scratch perThread;
+  Scratch unpacked;
 };
 
 class HostBackend : public Backend {
@@ -45,12 +46,18 @@ class HostBackend : public Backend {
   void rotate(const Tensor& x, const Tensor& turns, bool adjacent) final;
   void route(const Tensor& ids, const Tensor& shares, const Tensor& logits, const Tensor& bias, float scaling) final;
   void argmax(const Tensor& out, const Tensor& x) final;
+  void checkSpans(Stream, const Tensor& flag, Address source, const std::vector<Span>& spans,
+                  const std::vector<uint32_t>& checksums) final;
+  void unpackBlocks(Stream, const Tensor& flag, Address target, Address source, const std::vector<Span>& spans,
+                    size_t blockBytes) final;
 
  protected:
   Workspace work_;
 
  private:
   void move(void* target, const void* source, size_t bytes);
+  template <typename IsSound>
+  void flagDamage(const Tensor& flag, const std::vector<Span>& spans, const IsSound& isSound);
 
   std::string instructionSet_;
   std::array<uint64_t, 2> marks_{};

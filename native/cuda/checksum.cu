@@ -24,10 +24,10 @@ __host__ __device__ inline uint32_t multiply(uint32_t a, uint32_t b) {
 }
 
 struct Check {
-  const uint4* blocks;
-  int quads;                           // Groups of four words in a block.
+  const uint4* blocks[kMaxSpans];
+  int quads[kMaxSpans];                // Groups of four words in each block.
   uint32_t skipWords[kDoublings + 1];  // The factor for 2^i words.
-  uint32_t wanted[kMaxCheckedBlocks];
+  uint32_t wanted[kMaxSpans];
 };
 
 // The first lane gets the sum of all lanes' stretches, each of which is 2^`doublings` words long.
@@ -45,12 +45,13 @@ __global__ void __launch_bounds__(kThreads) compare(float* flag, const __grid_co
   afterRound[byte][value] = multiply(static_cast<uint32_t>(value) << 8 * byte, check.skipWords[kDoublings]);
   __syncthreads();
 
-  const uint4* block = check.blocks + int64_t{blockIdx.x} * check.quads;
+  const uint4* block = check.blocks[blockIdx.x];
+  const int quads = check.quads[blockIdx.x];
   uint32_t sums[4] = {};
   // The rounds end with the block. Zeros before its start change nothing.
-  const int start = check.quads - divideUp(check.quads, kThreads) * kThreads;
+  const int start = quads - divideUp(quads, kThreads) * kThreads;
 #pragma unroll 4
-  for (int at = start + threadIdx.x; at < check.quads; at += kThreads) {
+  for (int at = start + threadIdx.x; at < quads; at += kThreads) {
     const uint4 quad = at < 0 ? uint4{} : block[at];
     const uint32_t words[4] = {at == 0 ? ~quad.x : quad.x, quad.y, quad.z, quad.w};
 #pragma unroll
@@ -82,12 +83,14 @@ Check withFactors() {
 
 }  // namespace
 
-void checkBlocks(const Workspace& workspace, View flag, const std::byte* blocks, size_t blockBytes,
-                 const std::vector<uint32_t>& checksums) {
+void checkSpans(const Workspace& workspace, View flag, const std::byte* source, const std::vector<Span>& spans,
+                const std::vector<uint32_t>& checksums) {
   static const Check factors = withFactors();
   Check check = factors;
-  check.blocks = reinterpret_cast<const uint4*>(blocks);
-  check.quads = static_cast<int>(blockBytes / sizeof(uint4));
+  for (size_t i = 0; i < spans.size(); i++) {
+    check.blocks[i] = reinterpret_cast<const uint4*>(source + spans[i].offset);
+    check.quads[i] = static_cast<int>(spans[i].bytes / sizeof(uint4));
+  }
   std::copy(checksums.begin(), checksums.end(), check.wanted);
   workspace.launch(compare, {static_cast<int64_t>(checksums.size()), kThreads}, flag.data, check);
 }

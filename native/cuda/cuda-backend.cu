@@ -2,6 +2,7 @@
 #include "cuda/operations.cuh"
 #include "cuda/populate.h"
 #include "cuda/streams.cuh"
+#include "cuda/versions.h"
 
 namespace deltafin {
 namespace cuda {
@@ -11,9 +12,6 @@ constexpr size_t kScratchBytes = 256 << 20;
 constexpr int kOldestMajor = 8;
 
 std::string megabytes(size_t bytes) { return std::to_string(divideUp(bytes, 1000000)) + " MB"; }
-std::string versionName(int version) {
-  return std::to_string(version / 1000) + "." + std::to_string(version % 1000 / 10);
-}
 
 DeviceMemory deviceMemory() {
   DeviceMemory memory{};
@@ -38,32 +36,76 @@ struct DeviceBuffer final : Buffer {
   }
 };
 
-struct PinnedBuffer final : Buffer {
-  PinnedBuffer(std::byte* host, size_t size) {
-    populate(host, size);
-    check(cudaHostRegister(host, size, cudaHostRegisterDefault), ("pin " + megabytes(size) + " of RAM").c_str());
+// How much wrapped memory is pinned and how much is not.
+struct Pinning {
+  size_t limit, pinned = 0, unpinned = 0;
+};
+
+// Some systems pin little: WSL2 allows about 1 GB. Memory that stays pageable still works, because the driver stages
+// its copies through pinned memory of its own.
+class WrappedBuffer final : public Buffer {
+ public:
+  WrappedBuffer(std::byte* host, size_t size, Pinning& pinning)
+      : isPinned_((pinning.limit == 0 || pinning.pinned + size <= pinning.limit) && pin(host, size)),
+        tally_(isPinned_ ? pinning.pinned : pinning.unpinned) {
     data = host;
     bytes = size;
     wrapped = true;
+    tally_ += size;
   }
-  ~PinnedBuffer() override {
+  ~WrappedBuffer() override {
     cudaDeviceSynchronize();
-    cudaHostUnregister(data);
+    if (isPinned_) cudaHostUnregister(data);
+    tally_ -= bytes;
   }
+
+ private:
+  static bool pin(std::byte* host, size_t size) {
+    populate(host, size);
+    const cudaError_t status = cudaHostRegister(host, size, cudaHostRegisterDefault);
+    // Drivers name a refusal in all of these ways. Any other error is a fault of the device or the caller.
+    if (status == cudaErrorMemoryAllocation || status == cudaErrorInvalidValue || status == cudaErrorOperatingSystem ||
+        status == cudaErrorNotSupported) {
+      cudaGetLastError();
+      return false;
+    }
+    check(status, ("pin " + megabytes(size) + " of RAM").c_str());
+    return true;
+  }
+
+  const bool isPinned_;
+  size_t& tally_;
 };
 
-void requireDriver() {
-  int driver = 0;
-  cudaDriverGetVersion(&driver);
-  if (driver == 0) throw std::runtime_error("no NVIDIA driver is installed");
-  if (driver / 1000 < CUDART_VERSION / 1000) {
-    throw std::runtime_error("the NVIDIA driver supports CUDA " + versionName(driver) +
-                             ", but deltafin was built with " + versionName(CUDART_VERSION) + "; update the driver");
-  }
+int driverVersion() {
+  int version = 0;
+  cudaDriverGetVersion(&version);
+  return version;
+}
+
+void refuseIf(const std::string& problem) {
+  if (!problem.empty()) throw std::runtime_error(problem);
+}
+
+__global__ void emptyKernel() {}
+
+// Kernels load at their first launch, so without this a driver that cannot run them would fail in the middle of a pass.
+void requireKernels(const cudaDeviceProp& device) {
+  cudaFuncAttributes attributes;
+  const cudaError_t status = cudaFuncGetAttributes(&attributes, emptyKernel);
+  refuseIf(kernelProblem(status, driverVersion(), CUDART_VERSION, device.name, 10 * device.major + device.minor));
+  check(status, "load its kernels");
+}
+
+BackendInfo describe(const cudaDeviceProp& device) {
+  BackendInfo info{device.name, false, device.totalGlobalMem};
+  info.multipliesPacked = info.unpacksBlocks = true;
+  info.integrated = device.integrated != 0;
+  return info;
 }
 
 cudaDeviceProp openDevice(int ordinal) {
-  requireDriver();
+  refuseIf(driverProblem(driverVersion(), CUDART_VERSION));
   int count = 0;
   const cudaError_t status = cudaGetDeviceCount(&count);
   if (status == cudaErrorNoDevice) throw std::runtime_error("no NVIDIA GPU was found");
@@ -78,21 +120,27 @@ cudaDeviceProp openDevice(int ordinal) {
     throw std::runtime_error(std::string(device.name) + " has no BF16 tensor cores; CUDA needs compute capability 8.0");
   }
   check(cudaSetDevice(ordinal), "open the GPU");
+  requireKernels(device);
   return device;
 }
 
 class CudaBackend final : public Backend {
  public:
-  explicit CudaBackend(const cudaDeviceProp& device)
-      : info_{device.name, false, device.totalGlobalMem},
+  CudaBackend(const cudaDeviceProp& device, size_t pinLimitBytes)
+      : info_(describe(device)),
+        pinning_{pinLimitBytes},
         workspace_{compute_.handle(), scratch_.data, scratch_.bytes, device.multiProcessorCount} {}
 
   BackendInfo info() const override { return info_; }
-  DeviceMemory memory() override { return deviceMemory(); }
+  DeviceMemory memory() override {
+    DeviceMemory memory = deviceMemory();
+    memory.unpinnedBytes = pinning_.unpinned;
+    return memory;
+  }
 
   std::unique_ptr<Buffer> allocate(size_t bytes) override { return std::make_unique<DeviceBuffer>(bytes); }
   std::unique_ptr<Buffer> wrap(std::byte* host, size_t bytes) override {
-    return std::make_unique<PinnedBuffer>(host, bytes);
+    return std::make_unique<WrappedBuffer>(host, bytes, pinning_);
   }
   void write(Address target, const void* source, size_t bytes) override {
     staging_.write(target.as(), static_cast<const std::byte*>(source), bytes);
@@ -122,6 +170,7 @@ class CudaBackend final : public Backend {
   }
   void matmul(const Tensor& out, const Tensor& x, const Tensor& weights, const Tensor* scales,
               bool accumulate) override {
+    if (weights.isPacked()) return cuda::packedMatmul(workspace_, View(out), View(x), weights, accumulate);
     cuda::matmul(workspace_, View(out), View(x), weights, scales, accumulate);
   }
   void depthMix(const Tensor& out, const Tensor& sources, const Tensor& query, float epsilon) override {
@@ -150,17 +199,22 @@ class CudaBackend final : public Backend {
     cuda::combine(workspace_, View(out), View(outputs), View(shares));
   }
   void argmax(const Tensor& out, const Tensor& x) override { cuda::argmax(workspace_, View(out), View(x)); }
-  void checkBlocks(Stream stream, const Tensor& flag, Address first, size_t blockBytes,
-                   const std::vector<uint32_t>& checksums) override {
-    Workspace onStream = workspace_;
-    onStream.stream = streamOf(stream).handle();
-    cuda::checkBlocks(onStream, View(flag), first.as(), blockBytes, checksums);
+  void checkSpans(Stream stream, const Tensor& flag, Address source, const std::vector<Span>& spans,
+                  const std::vector<uint32_t>& checksums) override {
+    cuda::checkSpans(withoutScratch(stream), View(flag), source.as(), spans, checksums);
+  }
+  void unpackBlocks(Stream stream, const Tensor& flag, Address target, Address source, const std::vector<Span>& spans,
+                    size_t blockBytes) override {
+    cuda::unpackBlocks(withoutScratch(stream), View(flag), target.as(), source.as(), spans, blockBytes);
   }
 
  private:
   MarkedStream& streamOf(Stream stream) { return stream == Stream::compute ? compute_ : transfer_; }
+  // The scratch belongs to the compute stream's operations.
+  Workspace withoutScratch(Stream stream) { return {streamOf(stream).handle(), nullptr, 0, workspace_.multiprocessors}; }
 
   const BackendInfo info_;
+  Pinning pinning_;
   MarkedStream compute_, transfer_;
   Staging staging_{compute_.handle()};
   DeviceBuffer scratch_{kScratchBytes};
@@ -171,7 +225,7 @@ class CudaBackend final : public Backend {
 }  // namespace cuda
 
 std::unique_ptr<Backend> createBackend(const BackendOptions& options) {
-  return std::make_unique<cuda::CudaBackend>(cuda::openDevice(options.ordinal));
+  return std::make_unique<cuda::CudaBackend>(cuda::openDevice(options.ordinal), options.pinLimitBytes);
 }
 
 std::vector<std::string> instructionSets() { return {}; }

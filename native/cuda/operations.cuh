@@ -21,8 +21,11 @@ void deltaScan(const Workspace& workspace, const DeltaScan& scan);
 void attend(const Workspace& workspace, View out, View q, View keys, View values, float scale, bool causal);
 
 void matmul(const Workspace& workspace, View out, View x, const Tensor& weights, const Tensor* scales, bool accumulate);
+void packedMatmul(const Workspace& workspace, View out, View x, const Tensor& weights, bool accumulate);
 void experts(Workspace workspace, View out, View x, const std::vector<ExpertJob>& jobs, int inner, SituCaps caps);
-void checkBlocks(const Workspace& workspace, View flag, const std::byte* blocks, size_t blockBytes,
-                 const std::vector<uint32_t>& checksums);
+void checkSpans(const Workspace& workspace, View flag, const std::byte* source, const std::vector<Span>& spans,
+                const std::vector<uint32_t>& checksums);
+void unpackBlocks(const Workspace& workspace, View flag, std::byte* target, const std::byte* source,
+                  const std::vector<Span>& spans, size_t blockBytes);
 
 }  // namespace deltafin::cuda

@@ -99,7 +99,7 @@ function freeWhileQueued(run: CaseRun): void {
 
 function checksums(run: CaseRun, blockBytes: number, blocks: number, stream: Stream = compute): void {
   const { backend, random } = run;
-  if (backend.info().sharesHostMemory) return;
+  if (!backend.info().unpacksBlocks) return;
   const start = 32;
   const bytes = random.bytes(blocks * blockBytes);
   const buffer = run.own(backend.allocate(start + bytes.length));

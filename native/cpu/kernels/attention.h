@@ -82,9 +82,9 @@ void addValues(RunningSoftmax* heads, int64_t count, const float (*weights)[kPan
 inline void attendHeads(const Attention& op, int64_t row, int64_t firstHead, int64_t count, AttentionScratch& scratch) {
   const int64_t group = firstHead / (op.q.heads / op.keys.heads), cols = op.values.cols;
   const int64_t visible = op.causal ? op.keys.rows - op.q.rows + row + 1 : op.keys.rows;
-  const PackedBatch<Float32<16>> queries{scratch.queries, Tiling(count), op.q.cols};
+  const ArrangedBatch<Float32<16>> queries{scratch.queries, Tiling(count), op.q.cols};
   for (int64_t head = 0; head < count; ++head) {
-    queries.pack(head, 0, op.q.cols, op.q.at(row, firstHead + head));
+    queries.arrange(head, 0, op.q.cols, op.q.at(row, firstHead + head));
     scratch.heads[head] = {{}, Vec{}, -INFINITY};
   }
   for (int64_t first = 0; first < visible; first += kPanelOutputs) {

@@ -35,19 +35,19 @@ inline Panel expertPanel(const ExpertJob& job, ExpertMatrix matrix, int64_t firs
 // All batches of a wave go through each stage together, so the threads synchronise only three times.
 inline void runWave(Workspace& work, const Experts& op, const ExpertBatch* batches, int64_t count, int64_t rows) {
   const int64_t latent = op.x.cols, inner = op.inner, choices = op.out.heads, meanRows = divideUp(rows, count);
-  float* packed = work.shared.floats(rows * (latent + inner));
+  float* arranged = work.shared.floats(rows * (latent + inner));
   auto* scratch = scratchPerThread<PanelScratch>(work);
   const auto inputOf = [&](const ExpertBatch& batch) {
-    return PackedBatch<Mxfp4>{packed + batch.firstRowInWave * latent, Tiling(batch.rows), latent};
+    return ArrangedBatch<Mxfp4>{arranged + batch.firstRowInWave * latent, Tiling(batch.rows), latent};
   };
   const auto hiddenOf = [&](const ExpertBatch& batch) {
-    return PackedBatch<Mxfp4>{packed + rows * latent + batch.firstRowInWave * inner, Tiling(batch.rows), inner};
+    return ArrangedBatch<Mxfp4>{arranged + rows * latent + batch.firstRowInWave * inner, Tiling(batch.rows), inner};
   };
 
   work.pool.forEach(count, meanRows * latent * 8, [&](int64_t index, int) {
     const ExpertBatch& batch = batches[index];
     for (int64_t row = 0; row < batch.rows; ++row)
-      inputOf(batch).pack(row, 0, latent, op.x.at(batch.outputs[row] / choices));
+      inputOf(batch).arrange(row, 0, latent, op.x.at(batch.outputs[row] / choices));
   });
 
   const int64_t innerPanels = inner / kPanelOutputs;
@@ -62,7 +62,7 @@ inline void runWave(Workspace& work, const Experts& op, const ExpertBatch* batch
       for (int o = 0; o < kPanelOutputs; o += kLanes) {
         store(gates[row] + o, situ(load(gates[row] + o), load(ups[row] + o), op.caps));
       }
-      hiddenOf(batch).pack(row, first, kPanelOutputs, gates[row]);
+      hiddenOf(batch).arrange(row, first, kPanelOutputs, gates[row]);
     }
   });
 

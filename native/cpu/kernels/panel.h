@@ -11,7 +11,7 @@ constexpr int kStripOutputs = 4;
 constexpr int64_t kStripColumns = 1024;
 constexpr int kStripTileRows = kRegisters == 32 ? 6 : 3;
 
-// Cuts a batch into tiles of nearly equal height. Packed, a tile holds each step of all its rows together.
+// Cuts a batch into tiles of nearly equal height. Once arranged, a tile holds each step of all its rows together.
 struct Tiling {
   explicit Tiling(int64_t batchRows)
       : rows(batchRows),
@@ -29,9 +29,9 @@ struct Tiling {
 
 // The activations of one product, in the order in which a format decodes its weights.
 template <typename Format>
-struct PackedBatch {
+struct ArrangedBatch {
   // Stores `count` columns of a row, from column `first`. Both are whole steps.
-  void pack(int64_t row, int64_t first, int64_t count, const float* __restrict source) const {
+  void arrange(int64_t row, int64_t first, int64_t count, const float* __restrict source) const {
     const int64_t tile = tiling.tileOf(row), top = tiling.firstRow(tile), height = tiling.height(tile);
     float* __restrict target = data + top * cols + first * height + (row - top) * Format::kStep;
     for (int64_t i = 0; i < count; i += Format::kStep) {
@@ -65,7 +65,7 @@ constexpr int kStreamAheadBytes = 512;
 constexpr int64_t kChunkFloats = 5 << 10;
 
 template <typename Format, int kRows = kTileRows>
-void accumulateDirectly(const Panel& panel, const PackedBatch<Format>& x, Vec* sums) {
+void accumulateDirectly(const Panel& panel, const ArrangedBatch<Format>& x, Vec* sums) {
   if constexpr (kRows > 1) {
     if (x.tiling.rows < kRows) return accumulateDirectly<Format, kRows - 1>(panel, x, sums);
   }
@@ -118,7 +118,7 @@ INLINE void accumulateStrip(const float* strip, const float* x, int64_t height, 
 }
 
 template <typename Format>
-void accumulateByStrips(const Panel& panel, const PackedBatch<Format>& x, Vec* sums) {
+void accumulateByStrips(const Panel& panel, const ArrangedBatch<Format>& x, Vec* sums) {
   alignas(64) float strip[kStripOutputs * kStripColumns];
   const int64_t steps = x.cols / Format::kStep, chunkSteps = divideUp(steps, divideUp(x.cols, kStripColumns));
   for (int64_t start = 0; start < steps; start += chunkSteps) {
@@ -155,16 +155,20 @@ T* scratchPerThread(Workspace& work) {
   return reinterpret_cast<T*>(work.perThread.floats(work.pool.size() * (sizeof(T) / sizeof(float))));
 }
 
+inline void addUpLanes(const Vec* sums, int64_t rows, int64_t outputs, float (*products)[kPanelOutputs]) {
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t o = 0; o < outputs; ++o) products[row][o] = sumLanes(sums[row * kPanelOutputs + o]);
+  }
+}
+
 template <typename Format>
-void multiplyPanel(const Panel& panel, const PackedBatch<Format>& x, Vec* sums, float (*products)[kPanelOutputs]) {
+void multiplyPanel(const Panel& panel, const ArrangedBatch<Format>& x, Vec* sums, float (*products)[kPanelOutputs]) {
   if (x.tiling.tiles == 1) {
     accumulateDirectly(panel, x, sums);
   } else {
     accumulateByStrips(panel, x, sums);
   }
-  for (int64_t row = 0; row < x.tiling.rows; ++row) {
-    for (int64_t o = 0; o < panel.outputs; ++o) products[row][o] = sumLanes(sums[row * kPanelOutputs + o]);
-  }
+  addUpLanes(sums, x.tiling.rows, panel.outputs, products);
 }
 
 // The cost of one panel, as ThreadPool::forEach counts it.

@@ -84,7 +84,7 @@ test.each(Object.keys(CALLS))('%s takes good arguments, and refuses each one mis
 });
 
 test('no field of any tensor may be anything but a whole number in range', () => {
-  const field = fc.constantFrom(...Object.keys(at(0, 1, 1, 1)));
+  const field = fc.constantFrom(...Object.keys(at(0, 1, 1, 1)).filter((key) => key !== 'packing'));
   const wrong = fc.constantFrom(-1, 0.5, NaN, Infinity, 2 ** 53, 2 ** 64, -(2 ** 63), '4', null, undefined, 4n, [4]);
   check(fc.constantFrom(...TENSORS), field, wrong, ({ name, key, value }, changed, to) => {
     expect(() => call(name, { [key]: { ...value, [changed]: to } })).toThrow(

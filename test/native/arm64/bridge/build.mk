@@ -2,7 +2,7 @@
 # neon.node with this machine's compiler.
 BRIDGE := ../test/native/arm64/bridge
 
-$(BUILD)/server: $(BRIDGE)/server.cc $(BRIDGE)/wire.h $(call objects_of,$(wildcard cpu/*.cc))
+$(BUILD)/server: $(BRIDGE)/server.cc $(BRIDGE)/wire.h $(call objects_of,$(wildcard cpu/*.cc)) $(PACKING)
 	$(CXX) $(COMMON_FLAGS) -O1 -static $(filter-out %.h,$^) -o $@
 
 $(BUILD)/checksum: $(BRIDGE)/checksum.cc $(call objects_of,io/blocks.cc io/direct_file.cc)

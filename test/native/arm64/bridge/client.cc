@@ -48,7 +48,7 @@ class RemoteBackend final : public Backend {
     munmap(arena_, kArenaBytes);
   }
 
-  BackendInfo info() const override { return {description_, true, kArenaBytes / 4}; }
+  BackendInfo info() const override { return {description_, true, kArenaBytes / 4, true, true}; }
   DeviceMemory memory() override { return {0, 0}; }
 
   std::unique_ptr<Buffer> allocate(size_t bytes) override { return place(nullptr, bytes); }
@@ -89,6 +89,14 @@ class RemoteBackend final : public Backend {
   }
   void combine(T out, T outputs, T shares) override { call(Operation::combine, out, outputs, shares); }
   void argmax(T out, T x) override { call(Operation::argmax, out, x); }
+  void checkSpans(Stream stream, T flag, Address source, const std::vector<Span>& spans,
+                  const std::vector<uint32_t>& checksums) override {
+    call(Operation::checkSpans, stream, flag, source, spans, checksums);
+  }
+  void unpackBlocks(Stream stream, T flag, Address target, Address source, const std::vector<Span>& spans,
+                    size_t blockBytes) override {
+    call(Operation::unpackBlocks, stream, flag, target, source, spans, blockBytes);
+  }
 
  private:
   void startServer(const BackendOptions& options, int socket, int file) {
@@ -124,6 +132,22 @@ class RemoteBackend final : public Backend {
     });
     std::memcpy(message_, &value, sizeof value);
     message_ += sizeof value;
+  }
+
+  // The offset of a packed tensor counts unpacked bytes, so its packing moves in its place.
+  void put(Tensor tensor) {
+    if (tensor.isPacked()) {
+      const size_t place = static_cast<ArenaBuffer*>(tensor.buffer)->place - arena_;
+      tensor.packing.offset += place;
+      tensor.offset -= place;
+    }
+    put<Tensor>(tensor);
+  }
+
+  template <typename Element>
+  void put(const std::vector<Element>& list) {
+    put(list.size());
+    for (const Element& element : list) put(element);
   }
 
   void put(const Tensor* optional) {

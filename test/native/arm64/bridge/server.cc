@@ -22,6 +22,9 @@ class Reader {
         job.outputs.resize(take<size_t>());
         for (int32_t& output : job.outputs) output = take<int32_t>();
       }
+    } else if constexpr (kIsPlainList<T>) {
+      value.resize(take<size_t>());
+      for (auto& element : value) element = take<typename T::value_type>();
     } else {
       std::memcpy(static_cast<void*>(&value), at_, sizeof value);
       at_ += sizeof value;

@@ -23,8 +23,11 @@ constexpr int kSocket = 0, kArenaFile = 1;        // The server's descriptors.
 #define BRIDGED_OPERATIONS(OPERATION)                                                                             \
   OPERATION(fill) OPERATION(copy) OPERATION(elementwise) OPERATION(rmsNorm) OPERATION(matmul) OPERATION(depthMix) \
   OPERATION(shortConv) OPERATION(deltaScan) OPERATION(attend) OPERATION(rotate) OPERATION(route)                  \
-  OPERATION(experts) OPERATION(combine) OPERATION(argmax)
+  OPERATION(experts) OPERATION(combine) OPERATION(argmax) OPERATION(checkSpans) OPERATION(unpackBlocks)
 // clang-format on
+
+template <typename T>
+constexpr bool kIsPlainList = std::is_same_v<T, std::vector<Span>> || std::is_same_v<T, std::vector<uint32_t>>;
 
 #define ENUMERATOR(name) name,
 enum class Operation { BRIDGED_OPERATIONS(ENUMERATOR) };
@@ -43,7 +46,7 @@ void forEachAddress(Argument& argument, const Visit& visit) {
     for (Tensor* tensor : {&out, &q, &k, &v, &forget, &beta, &bias, &rate, &state}) visit(*tensor);
   } else if constexpr (std::is_same_v<Argument, decltype(ExpertJob::blocks)>) {
     for (Address& block : argument) visit(block);
-  } else if constexpr (std::is_same_v<Argument, Tensor>) {
+  } else if constexpr (std::is_base_of_v<Address, Argument>) {
     visit(argument);
   }
 }

@@ -1,0 +1,83 @@
+// Unpacks expert blocks, with one thread for each stream. A block's few hundred streams are spread over several thread
+// blocks, because a layer waits for a single expert and that must already occupy the whole GPU.
+#include "cuda/device-math.cuh"
+#include "cuda/operations.cuh"
+#include "packing/stream-decoder.h"
+
+namespace deltafin::cuda {
+namespace {
+
+using namespace packing;
+
+constexpr int kBundles = 16, kThreads = kBundles * kBundleStreams;  // Of one thread block.
+
+struct Unpacking {
+  float* flag;
+  uint8_t* target;
+  uint32_t blockBytes, parts;  // A part is what one thread block takes of a block.
+  const uint8_t* stored[kMaxSpans];
+  uint32_t storedBytes[kMaxSpans];
+};
+
+__device__ void copyPart(uint8_t* block, const uint8_t* stored, uint32_t blockBytes, uint32_t part) {
+  constexpr uint32_t kPartBytes = kBundles * kBundleBytes;
+  const uint32_t end = min(blockBytes, (part + 1) * kPartBytes);
+#pragma unroll 4
+  for (uint32_t at = part * kPartBytes + threadIdx.x * sizeof(Quad); at < end; at += kThreads * sizeof(Quad)) {
+    storeTo(block + at, loadFrom<Quad>(stored + at));
+  }
+}
+
+__global__ void __launch_bounds__(kThreads) unpack(const __grid_constant__ Unpacking work) {
+  __shared__ uint16_t table[kTableEntries];
+  __shared__ uint32_t rings[kRingWords * kThreads];
+  __shared__ Quad head[(sizeof(BlockHeader) + kSymbols) / sizeof(Quad)];
+  const uint32_t span = blockIdx.x / work.parts, part = blockIdx.x % work.parts, storedBytes = work.storedBytes[span];
+  const uint8_t* stored = work.stored[span];
+  uint8_t* block = work.target + size_t{span} * work.blockBytes;
+  __builtin_assume(__isGlobal(stored) && __isGlobal(block));
+  if (storedBytes == work.blockBytes) return copyPart(block, stored, work.blockBytes, part);
+
+  // The header and the symbols come in one load, since filling the table reads them again and again.
+  const uint32_t headAt = threadIdx.x * sizeof(Quad);
+  if (headAt < sizeof head && headAt < storedBytes) head[threadIdx.x] = loadFrom<Quad>(stored + headAt);
+  __syncthreads();
+  const auto* headBytes = reinterpret_cast<const uint8_t*>(head);
+  BlockHeader header;
+  const size_t entries = readBlockHeader(headBytes, storedBytes, work.blockBytes, header);
+  if (entries == 0) {
+    *work.flag = 1;
+    return;
+  }
+  fillTable(header, headBytes, table, threadIdx.x, kThreads);
+  __syncthreads();
+
+  const uint32_t bundle = part * kBundles + threadIdx.x / kBundleStreams;
+  const int stream = threadIdx.x % kBundleStreams;
+  uint32_t hash = 0, wanted = 0;
+  if (bundle < bundleCount(work.blockBytes)) {
+    const auto* entry = reinterpret_cast<const BundleEntry*>(stored + entries) + bundle;
+    wanted = entry->hash;
+    const StreamDecoder<kThreads> decoder(stored, storedBytes, entry->offset + entry->streamStarts[stream], table,
+                                          rings + threadIdx.x);
+    hash = unpackStream(decoder, bundle, stream, block, work.blockBytes);
+  }
+#pragma unroll
+  for (int distance = kBundleStreams / 2; distance > 0; distance /= 2) hash += __shfl_xor_sync(kAllLanes, hash, distance);
+  if (hash != wanted) *work.flag = 1;
+}
+
+}  // namespace
+
+void unpackBlocks(const Workspace& workspace, View flag, std::byte* target, const std::byte* source,
+                  const std::vector<Span>& spans, size_t blockBytes) {
+  Unpacking work{flag.data, reinterpret_cast<uint8_t*>(target), static_cast<uint32_t>(blockBytes),
+                 divideUp(bundleCount(blockBytes), kBundles), {}, {}};
+  for (size_t i = 0; i < spans.size(); i++) {
+    work.stored[i] = reinterpret_cast<const uint8_t*>(source + spans[i].offset);
+    work.storedBytes[i] = static_cast<uint32_t>(spans[i].bytes);
+  }
+  workspace.launch(unpack, {static_cast<int64_t>(spans.size() * work.parts), kThreads}, work);
+}
+
+}  // namespace deltafin::cuda
