@@ -16,7 +16,7 @@ const writeString = (text: string): string =>
   `"${text.replace(/["\\]|[^ -\uffff]/g, (character) => JSON.stringify(character).slice(1, -1))}"`;
 
 /** The default order compares UTF-16 units, which puts U+1F600 before U+FF5E. */
-function byCodePoint(a: string, b: string): number {
+export function byCodePoint(a: string, b: string): number {
   for (let at = 0; at < a.length && at < b.length; at++) {
     const difference = (a.codePointAt(at) ?? 0) - (b.codePointAt(at) ?? 0);
     if (difference !== 0) return difference;

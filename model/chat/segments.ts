@@ -9,17 +9,23 @@ export type Attributes = Readonly<Record<string, string | undefined>>;
 export const text = (...parts: string[]): PromptText[] =>
   parts.filter((part) => part !== '').map((part) => [part, false]);
 
-const escape = (value: string): string => value.replaceAll('&', '&amp;').replaceAll('"', '&quot;');
+export const escapeAttribute = (value: string): string => value.replaceAll('&', '&amp;').replaceAll('"', '&quot;');
 
 export function openTag(name: string, attributes: Attributes = {}): PromptText[] {
   const written = Object.entries(attributes).flatMap(([key, value]) =>
-    value === undefined ? [] : text(` ${key}`, '="', escape(value), '"'),
+    value === undefined ? [] : text(` ${key}`, '="', escapeAttribute(value), '"'),
   );
   return [[Marker.open, true], [name, false], ...written, [Marker.sep, true]];
 }
 
+export const closeTag = (name: string): PromptText[] => [
+  [Marker.close, true],
+  [name, false],
+  [Marker.sep, true],
+];
+
 export function element(name: string, attributes: Attributes, body: readonly PromptText[]): PromptText[] {
-  return [...openTag(name, attributes), ...body, [Marker.close, true], [name, false], [Marker.sep, true]];
+  return [...openTag(name, attributes), ...body, ...closeTag(name)];
 }
 
 export function message(attributes: Attributes, body: readonly PromptText[]): PromptText[] {
