@@ -1,16 +1,19 @@
 // The engine's loop: admit, schedule, run, commit. Prefill, decode and draft checks of all requests share each pass.
-import type { SampledToken } from '../gpu-worker/sampling/sample.js';
 import { UserError } from '../support/errors.js';
 import { sum } from '../support/units.js';
+import type { Assembly } from './assembly.js';
+import { commit } from './commit.js';
 import type { PassPart } from './layer-schedule.js';
 import type { Pipeline } from './pipeline.js';
-import { failOnBadLogits, recoverFromFailedPass } from './recovery.js';
+import { recoverFromFailedPass } from './recovery.js';
 import { Snapshots } from './saved-state/snapshots.js';
-import { Scheduler, type ScheduledRows, type SchedulerLimits } from './scheduler.js';
+import { Scheduler, type ScheduledRows } from './scheduler.js';
 import type { Sequence } from './sequence.js';
 import type { EngineCounters, PrefillProgress } from './status.js';
 
 export class EngineLoop {
+  private readonly pipeline: Pipeline;
+  private readonly counters: EngineCounters;
   private readonly scheduler: Scheduler;
   private readonly snapshots: Snapshots;
   /** The rows of the pass in progress. */
@@ -19,16 +22,27 @@ export class EngineLoop {
   private closedBy: Error | undefined;
 
   constructor(
-    private readonly pipeline: Pipeline,
-    limits: SchedulerLimits,
-    private readonly counters: EngineCounters,
+    { pipeline, plan, drafters, counters }: Assembly,
+    private readonly modelRoot: string,
   ) {
-    this.scheduler = new Scheduler(limits);
+    this.pipeline = pipeline;
+    this.counters = counters;
     this.snapshots = new Snapshots(pipeline);
+    this.scheduler = new Scheduler({
+      contextPool: plan.context * plan.parallel,
+      ...plan,
+      maxDrafts: drafters.needs.maxWidth,
+      savesStates: plan.savedStateBytes > 0,
+    });
   }
 
   get activeSequences(): number {
     return this.scheduler.openCount;
+  }
+
+  /** Why no request can succeed, if the loop or the device is the cause. */
+  get problem(): string | undefined {
+    return this.closedBy?.message ?? this.pipeline.problem;
   }
 
   submit(sequence: Sequence): void {
@@ -68,6 +82,7 @@ export class EngineLoop {
         recoverFromFailedPass(error, this.pass, scheduler.running(), pipeline);
       }
       this.pass = [];
+      scheduler.pauseOverflow();
       for (const sequence of scheduler.leaving()) await this.closeSequence(sequence);
     }
     this.looping = undefined;
@@ -76,7 +91,9 @@ export class EngineLoop {
   private async openSequence(sequence: Sequence): Promise<void> {
     try {
       sequence.beginAdmission();
-      sequence.resumeFrom(await this.snapshots.openFromLongestPrefix(sequence));
+      const { rule: settings, ids, promptLength } = sequence;
+      const sampler = { settings, ids, promptLength, modelRoot: this.modelRoot };
+      sequence.resumeFrom(await this.snapshots.openFromLongestPrefix(sequence, sampler));
       this.counters.cachedTokens += sequence.consumed;
     } catch (error) {
       sequence.fail(error);
@@ -84,11 +101,16 @@ export class EngineLoop {
   }
 
   private async proposeDrafts(): Promise<Map<Sequence, readonly number[]>> {
-    const { drafting } = this.pipeline;
+    const { pipeline, scheduler } = this;
     const drafts = new Map<Sequence, readonly number[]>();
-    for (const sequence of this.scheduler.running()) {
-      if (drafting && sequence.isDecoding && sequence.room > 1)
-        drafts.set(sequence, await drafting.propose(sequence, sequence.room - 1));
+    for (const sequence of scheduler.running()) {
+      const limit = sequence.isDecoding ? scheduler.draftLimit(sequence) : 0;
+      if (limit <= 0) continue;
+      const proposed = (await pipeline.drafting?.propose(sequence, limit)) ?? [];
+      drafts.set(
+        sequence,
+        sequence.isConstrained ? await pipeline.constrainDrafts(sequence.id, proposed, limit) : proposed,
+      );
     }
     return drafts;
   }
@@ -97,7 +119,8 @@ export class EngineLoop {
     const startedAt = performance.now();
     const sampled = await this.pipeline.runPass(pass.map((rows) => this.partOf(rows)));
     this.pass = [];
-    await Promise.all(pass.map((rows) => this.commit(rows, sampled.get(rows.sequence.id))));
+    const setting = { pipeline: this.pipeline, snapshots: this.snapshots, counters: this.counters };
+    for (const rows of pass) await commit(setting, rows, sampled.get(rows.sequence.id));
     if (!pass.every(({ isDecoding }) => isDecoding)) return;
     this.pipeline.drafting?.reportCost({
       rows: sum(pass.map(({ ids }) => ids.length)),
@@ -106,39 +129,16 @@ export class EngineLoop {
     });
   }
 
-  private partOf({ sequence, ids, drafts, isDecoding }: ScheduledRows): PassPart {
+  private partOf({ sequence, ids, drafts, isDecoding, isSpeculative }: ScheduledRows): PassPart {
     const snapshots = this.snapshots.reserveAlong(sequence, ids.length - drafts);
-    const order = { sequence: sequence.id, ids, drafts, rule: sequence.rule, snapshots };
+    const order = { sequence: sequence.id, ids, drafts, isSpeculative, snapshots };
+    sequence.isStateWhole &&= isSpeculative;
     return { order, length: sequence.ids.length + drafts, signal: sequence.signal, isDecoding };
-  }
-
-  /** `tokens` is undefined for a sequence that left during the pass, and empty if its logits were not finite. */
-  private async commit(rows: ScheduledRows, tokens: readonly SampledToken[] | undefined): Promise<void> {
-    const { pipeline, counters } = this;
-    const { sequence, ids, drafts, isDecoding } = rows;
-    this.snapshots.settleReserved(sequence, Boolean(tokens?.length));
-    if (tokens?.length === 0) failOnBadLogits(sequence, pipeline);
-    if (!tokens?.length) return;
-
-    const emitted = sequence.advance(ids.length - drafts, tokens);
-    counters.generatedTokens += emitted;
-    if (!isDecoding) {
-      counters.prefilledTokens += ids.length;
-      return;
-    }
-    const accepted = Math.min(emitted, tokens.length - 1);
-    for (const totals of [sequence.stats, counters]) {
-      totals.draftsProposed += drafts;
-      totals.draftsAccepted += accepted;
-    }
-    pipeline.drafting?.report(sequence, drafts, accepted);
-    if (drafts > 0) await pipeline.commitRows(sequence.id, emitted);
   }
 
   private async closeSequence(sequence: Sequence): Promise<void> {
     this.pipeline.drafting?.forget(sequence);
-    // The next turn of a conversation begins with this one's answer.
-    if (sequence.isFinished) await this.snapshots.saveConsumed(sequence);
+    await this.snapshots.saveOnClosing(sequence);
     await this.pipeline.closeSequence(sequence.id);
     this.scheduler.release(sequence);
   }

@@ -1,21 +1,31 @@
 // Checks a library caller's options as the command line's parsers check flags.
-import { UserError } from '../support/errors.js';
-import { checkNumber } from './request.js';
+import { checkEach, matching, numberFrom, ofType, wholeNumberFrom, type Check } from './checks.js';
 import type { EngineOptions } from './types.js';
 
-function checkChoice(name: string, value: string | undefined, choices: RegExp): void {
-  if (value === undefined || new RegExp(`^(${choices.source})$`).test(value)) return;
-  throw new UserError(`${name} must match ${choices.source}, not ${JSON.stringify(value)}`);
-}
+export const ENGINE_OPTIONS: Readonly<Record<keyof EngineOptions, Check>> = {
+  modelRoot: ofType('a string'),
+  device: matching(/auto|cpu|metal|cuda|cuda:\d+/),
+  threads: wholeNumberFrom(1, 1024),
+  placement: ofType('a string'),
+  drives: ofType('a list of strings'),
+  spine: matching(/bf16|int8/),
+  packSpine: matching(/auto|on|off/),
+  ramGb: numberFrom(0),
+  vramGb: numberFrom(0),
+  cacheGb: numberFrom(0),
+  prefetch: ofType('true or false'),
+  context: wholeNumberFrom(2),
+  draft: matching(/auto|off|ngram|dspark|qwen/),
+  draftModel: ofType('a string'),
+  draftWidth: wholeNumberFrom(0, 63),
+  parallel: wholeNumberFrom(1, 1024),
+  reuseState: ofType('true or false'),
+  stateDir: ofType('a string'),
+  stateDirGb: numberFrom(0),
+  routerTrace: ofType('a string'),
+  onWarning: ofType('a function'),
+  onLoadProgress: ofType('a function'),
+  onPackProgress: ofType('a function'),
+};
 
-export function checkOptions(options: EngineOptions): void {
-  checkChoice('device', options.device, /auto|cpu|metal|cuda|cuda:\d+/);
-  checkChoice('spine', options.spine, /bf16|int8/);
-  checkChoice('draft', options.draft, /auto|off|ngram|dspark|qwen/);
-  checkNumber('threads', options.threads, 1, 1024, true);
-  checkNumber('context', options.context, 2, Infinity, true);
-  checkNumber('parallel', options.parallel, 1, 1024, true);
-  checkNumber('draftWidth', options.draftWidth, 0, 63, true);
-  for (const name of ['ramGb', 'vramGb', 'cacheGb', 'stateDirGb'] as const)
-    checkNumber(name, options[name], 0, Infinity);
-}
+export const checkOptions = (options: EngineOptions): void => checkEach(options, ENGINE_OPTIONS);

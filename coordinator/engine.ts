@@ -10,6 +10,19 @@ import type { Engine, EngineInfo, EngineOptions } from './types.js';
 export const warnerOf = ({ onWarning }: EngineOptions): ((message: string) => void) =>
   onWarning ?? ((message) => process.stderr.write(`deltafin: ${message}\n`));
 
+/** Closes every part in turn, even if one throws, and then throws the first error. */
+export async function closeAll(parts: readonly { close(): Promise<void> }[]): Promise<void> {
+  const errors: unknown[] = [];
+  for (const part of parts) {
+    try {
+      await part.close();
+    } catch (error) {
+      errors.push(error);
+    }
+  }
+  if (errors.length > 0) throw errors[0];
+}
+
 function describe(
   { checkpoint }: ModelSource,
   { device, plan }: Assembly,
@@ -31,7 +44,7 @@ function describe(
 
 function engineOf(source: ModelSource, assembly: Assembly, info: EngineInfo, closeParts: () => Promise<void>): Engine {
   const { pipeline, plan, supply, counters, events } = assembly;
-  const loop = new EngineLoop(pipeline, plan, counters);
+  const loop = new EngineLoop(assembly, source.checkpoint.root);
   const limits = { context: plan.context, stopIds: source.stopIds };
   let sequences = 0;
   let closing: Promise<void> | undefined;
@@ -50,6 +63,7 @@ function engineOf(source: ModelSource, assembly: Assembly, info: EngineInfo, clo
       const total = plan.ringSlots + plan.ramCacheSlots;
       const cached = pipeline.experts.cache.ramSlotsHeld();
       return {
+        problem: loop.problem,
         counters: { ...counters },
         drives: supply.drives(),
         activeSequences: loop.activeSequences,
@@ -66,9 +80,7 @@ function engineOf(source: ModelSource, assembly: Assembly, info: EngineInfo, clo
 export async function startEngine(source: ModelSource, options: EngineOptions): Promise<Engine> {
   const onWarning = warnerOf(options);
   const parts: { close(): Promise<void> }[] = [];
-  async function closeParts(): Promise<void> {
-    for (const part of parts.reverse()) await part.close();
-  }
+  const closeParts = (): Promise<void> => closeAll(parts.reverse());
   // Warnings are held back, so that a failure to start is the only line that the user sees.
   let held: string[] | undefined = source.checkpoint.isMiniature ? [MINIATURE_NOTICE] : [];
   try {
@@ -82,7 +94,7 @@ export async function startEngine(source: ModelSource, options: EngineOptions): 
     held = undefined;
     return engineOf(source, assembly, describe(source, assembly, options), closeParts);
   } catch (error) {
-    await closeParts();
+    await closeParts().catch(() => undefined); // The reason for the failure to start matters more.
     throw error;
   }
 }

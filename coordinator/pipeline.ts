@@ -5,6 +5,7 @@ import type { Routes } from '../gpu-worker/models/k3/pass.js';
 import type { Snapshot } from '../gpu-worker/models/k3/sequence-state.js';
 import type { LandingBoard } from '../gpu-worker/experts/landing-board.js';
 import type { SampledToken } from '../gpu-worker/sampling/sample.js';
+import type { SamplerOrder } from '../gpu-worker/sampling/samplers.js';
 import { messageOf, UserError } from '../support/errors.js';
 import type { K3Config } from '../model/types.js';
 import type { EngineCounters, EngineEvents } from './status.js';
@@ -40,6 +41,8 @@ export class Pipeline {
   drafting: Drafting | undefined;
   /** False from a device failure until the next sequence has had the model loaded again. */
   isLoaded = true;
+  /** Why the last attempt to load the model again failed, until one succeeds. */
+  problem: string | undefined;
   /** How far the pass in progress has come, from 0 to 1. */
   passFraction = 0;
   private vramCacheSlots = 0;
@@ -51,12 +54,12 @@ export class Pipeline {
     ({ experts: this.experts, states: this.states, drafting: this.drafting } = parts);
   }
 
-  /** Opens a sequence that will soon have `length` positions, empty or from a saved state. */
-  async openSequence(id: number, length: number, from?: Snapshot): Promise<void> {
+  /** Opens a sequence that will soon hold all of its sampler's ids, empty or from a saved state. */
+  async openSequence(id: number, sampler: SamplerOrder, from?: Snapshot): Promise<void> {
     if (!this.isLoaded) await this.reload();
-    this.lengths.set(id, length);
+    this.lengths.set(id, sampler.ids.length);
     await this.fitVramCache();
-    await this.parts.gpu.k3.openSequence(id, from);
+    await this.parts.gpu.k3.openSequence(id, sampler, from);
   }
 
   saveSequence(id: number, to: Snapshot): Promise<void> {
@@ -69,9 +72,14 @@ export class Pipeline {
     this.lengths.delete(id);
   }
 
-  /** Keeps the first `rows` speculative rows of the sequence's last pass. */
-  commitRows(id: number, rows: number): Promise<void> {
-    return this.parts.gpu.k3.commit(id, rows);
+  /** Adds the text that the sequence's grammar or thinking budget forces to the `proposed` drafts, and cuts what they forbid. */
+  constrainDrafts(id: number, proposed: readonly number[], limit: number): Promise<number[]> {
+    return this.parts.gpu.k3.constrainDrafts(id, proposed, limit);
+  }
+
+  /** Keeps the next `rows` speculative rows of the sequence's last pass. */
+  async commitRows(id: number, rows: number): Promise<void> {
+    if (rows > 0) await this.parts.gpu.k3.commit(id, rows);
   }
 
   async runPass(passParts: readonly PassPart[]): Promise<Map<number, SampledToken[]>> {
@@ -118,8 +126,10 @@ export class Pipeline {
     try {
       this.drafting = await this.parts.reload();
     } catch (error) {
-      throw new UserError(`the device failed and could not be opened again (${messageOf(error)}); restart deltafin`);
+      this.problem = `the device failed and could not be opened again (${messageOf(error)}); restart deltafin`;
+      throw new UserError(this.problem);
     }
     this.isLoaded = true;
+    this.problem = undefined;
   }
 }

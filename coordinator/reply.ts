@@ -1,8 +1,9 @@
 // The one place where generated tokens become text, reasoning and tool calls.
 import { OutputParser, type FinishReason, type OutputDelta, type ToolCall } from '../model/chat/index.js';
 import type { Tokenizer } from '../model/tokenizer.js';
+import { sum } from '../support/units.js';
 import { StopStrings } from './stop-strings.js';
-import type { GeneratedToken } from './types.js';
+import type { GeneratedToken, StopWatch } from './types.js';
 
 export type { FinishReason, ToolCall };
 
@@ -25,6 +26,8 @@ export interface ReplyItem {
   readonly toolCalls: readonly ToolCall[];
   /** Set on the last item. */
   readonly finishReason?: FinishReason;
+  /** The stop string that ended the reply, if one did. */
+  readonly stopString?: string;
 }
 
 type Reading = Omit<ReplyItem, 'token'>;
@@ -58,19 +61,39 @@ function chatReader(tokenizer: Tokenizer, { thinking = false, singleToolCall }: 
   };
 }
 
+const readerOf = (tokenizer: Tokenizer, options: ReplyOptions): TokenReader =>
+  options.format === 'chat' ? chatReader(tokenizer, options) : textReader(tokenizer);
+
+/** Tells the engine where `streamReply` will end a reply before its stop token. Undefined if it never will. */
+export function stopWatch(tokenizer: Tokenizer, options: ReplyOptions): StopWatch | undefined {
+  if (!options.stop?.length && !options.singleToolCall) return undefined;
+  const read = readerOf(tokenizer, options);
+  const stops = new StopStrings(options.stop ?? []);
+  /** The length of the content of each withheld token. */
+  const lengths: number[] = [];
+  return (id) => {
+    const { content, toolCalls } = read({ id });
+    stops.push(content, false);
+    lengths.push(content.length);
+    while (lengths.length > 0 && sum(lengths.slice(1)) >= stops.withheld) lengths.shift();
+    const isSingleCall = options.singleToolCall === true && toolCalls.length > 0;
+    return { ends: stops.stopped || isSingleCall, withheld: stops.stopped || !isSingleCall ? lengths.length : 0 };
+  };
+}
+
 /** Yields one item for each token. When the reply ends before the generation does, as at a stop string, the generation is stopped. */
 export async function* streamReply(
   generation: AsyncIterable<GeneratedToken> | Iterable<GeneratedToken>,
   tokenizer: Tokenizer,
   options: ReplyOptions,
 ): AsyncGenerator<ReplyItem, void, undefined> {
-  const read = options.format === 'chat' ? chatReader(tokenizer, options) : textReader(tokenizer);
+  const read = readerOf(tokenizer, options);
   const stops = new StopStrings(options.stop ?? []);
   for await (const token of generation) {
     const reading = read(token);
     const content = stops.push(reading.content, reading.finishReason !== undefined);
     const finishReason = stops.stopped ? 'stop' : reading.finishReason;
-    yield { ...reading, token, content, finishReason };
+    yield { ...reading, token, content, finishReason, stopString: stops.stopString };
     // A generation that ends by itself is left to do so, which makes its stats final.
     if (finishReason && !token.finish) return;
   }

@@ -1,6 +1,15 @@
 // Checks a generation request before any work is done for it.
 import { UserError } from '../support/errors.js';
-import type { GenerationRequest } from './types.js';
+import { checkNumber, checkType, describeValue } from './checks.js';
+import type { GenerationRequest, Sampling } from './types.js';
+
+function checkIds(ids: readonly number[], vocabulary: number): void {
+  const at = ids.findIndex((id) => !Number.isInteger(id) || id < 0 || id >= vocabulary);
+  if (at >= 0) {
+    const id = describeValue(ids[at]);
+    throw new UserError(`token id ${id} is out of range: this model’s ids run from 0 to ${vocabulary - 1}`);
+  }
+}
 
 export function checkPrompt(ids: readonly number[], vocabulary: number, context: number): void {
   if (ids.length === 0) throw new UserError('the prompt is empty');
@@ -9,23 +18,40 @@ export function checkPrompt(ids: readonly number[], vocabulary: number, context:
       `the prompt has ${ids.length} tokens, which leaves no room in the context of ${context}; raise --context`,
     );
   }
-  const at = ids.findIndex((id) => !Number.isInteger(id) || id < 0 || id >= vocabulary);
-  if (at >= 0)
-    throw new UserError(`token id ${ids[at]} is out of range: this model’s ids run from 0 to ${vocabulary - 1}`);
+  checkIds(ids, vocabulary);
 }
 
-export function checkNumber(name: string, value: number | undefined, least: number, most: number, whole = false): void {
-  if (value === undefined) return;
-  if ((whole ? Number.isSafeInteger(value) : Number.isFinite(value)) && value >= least && value <= most) return;
-  const range = most === Infinity ? `of ${least} or more` : `from ${least} to ${most}`;
-  throw new UserError(`${name} must be a ${whole ? 'whole ' : ''}number ${range}, not ${value}`);
+export function checkSampling(sampling: Sampling, vocabulary: number): void {
+  checkNumber('temperature', sampling.temperature, 0, Infinity);
+  checkNumber('topP', sampling.topP, 0, 1);
+  checkNumber('topK', sampling.topK, 0, Infinity, true);
+  checkNumber('minP', sampling.minP, 0, 1);
+  checkNumber('seed', sampling.seed, Number.MIN_SAFE_INTEGER, Infinity, true);
+  checkNumber('presencePenalty', sampling.presencePenalty, -2, 2);
+  checkNumber('frequencyPenalty', sampling.frequencyPenalty, -2, 2);
+  checkNumber('repetitionPenalty', sampling.repetitionPenalty, 0, Infinity);
+  if (sampling.repetitionPenalty === 0) throw new UserError('repetitionPenalty must be above 0; 1 turns it off');
+  checkType('logitBias', sampling.logitBias, 'an object');
+  for (const [id, bias] of Object.entries(sampling.logitBias ?? {})) {
+    if (!/^\d+$/.test(id) || Number(id) >= vocabulary)
+      throw new UserError(`the logit bias names ${describeValue(id)}, but token ids run from 0 to ${vocabulary - 1}`);
+    checkNumber(`the logit bias of token ${id}`, bias, -100, 100);
+  }
 }
 
 export function checkRequest(request: GenerationRequest, vocabulary: number, context: number): void {
-  checkPrompt(request.promptIds, vocabulary, context);
+  const { promptIds, writtenIds = [], maxNew = Infinity } = request;
+  checkPrompt(promptIds, vocabulary, context);
   checkNumber('maxNew', request.maxNew, 1, Infinity, true);
   checkNumber('logprobs', request.logprobs, 0, vocabulary, true);
-  checkNumber('temperature', request.temperature, 0, Infinity);
-  checkNumber('topP', request.topP, 0, 1);
-  checkNumber('seed', request.seed, Number.MIN_SAFE_INTEGER, Infinity, true);
+  checkNumber('thinkingBudget', request.thinkingBudget, 0, Infinity, true);
+  checkSampling(request, vocabulary);
+  checkIds(writtenIds, vocabulary);
+  if (writtenIds.length >= Math.min(maxNew, context - promptIds.length))
+    throw new UserError(
+      `the ${writtenIds.length} tokens that were written already leave no room; raise maxNew or --context`,
+    );
 }
+
+/** Whether the same request always gets the same answer: it is greedy, or has a seed. */
+export const isRepeatable = ({ temperature = 0, seed }: Sampling): boolean => temperature === 0 || seed !== undefined;

@@ -1,13 +1,21 @@
 // Appends routes to a file in upstream's trace format.
 import { once } from 'node:events';
 import { createWriteStream, type WriteStream } from 'node:fs';
+import { stat } from 'node:fs/promises';
 import { finished } from 'node:stream/promises';
 import type { Routes } from '../gpu-worker/models/k3/pass.js';
 import { messageOf, UserError } from '../support/errors.js';
+import { readRange } from '../support/files.js';
 import type { RowRange } from './experts/heat.js';
 
 /** Upstream's reader takes at most 896 ids a line. */
 const ROWS_PER_LINE = 56;
+
+/** Whether an earlier write was cut short, so that the file does not end with a line break. */
+async function endsMidLine(path: string): Promise<boolean> {
+  const { size } = await stat(path);
+  return size > 0 && (await readRange(path, size - 1, 1))[0] !== 0x0a;
+}
 
 export class RouterTrace {
   private constructor(
@@ -20,6 +28,8 @@ export class RouterTrace {
     const stream = createWriteStream(path, { flags: 'a' });
     await once(stream, 'open').catch((error: unknown) => Promise.reject(new UserError(describe(error))));
     stream.on('error', (error) => onWarning(describe(error)));
+    // A reader skips the torn line, and must not lose our first one with it. A pipe cannot be read back.
+    if (await endsMidLine(path).catch(() => false)) stream.write('\n');
     return new RouterTrace(stream, perToken);
   }
 

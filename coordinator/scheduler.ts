@@ -1,5 +1,7 @@
 // Decides which sequences are open on the device, and which of their rows share the next pass. It does no I/O:
 // engine-loop.ts carries its decisions out.
+import { sum } from '../support/units.js';
+import { isRepeatable } from './request.js';
 import type { Sequence } from './sequence.js';
 
 export interface SchedulerLimits {
@@ -7,6 +9,12 @@ export interface SchedulerLimits {
   readonly parallel: number;
   /** The most rows in one pass. */
   readonly passRows: number;
+  /** The most positions of all open sequences together. It is enough for any one of them. */
+  readonly contextPool: number;
+  /** The most drafts of one sequence in a pass. */
+  readonly maxDrafts: number;
+  /** Whether a sequence's state is saved when it closes. */
+  readonly savesStates: boolean;
 }
 
 /** One sequence's rows in a pass. */
@@ -16,15 +24,18 @@ export interface ScheduledRows {
   readonly ids: readonly number[];
   readonly drafts: number;
   readonly isDecoding: boolean;
+  /** Whether the rows leave the sequence's state untouched until they are committed. */
+  readonly isSpeculative: boolean;
 }
 
-function rowsOf(sequence: Sequence, rows: number, drafts: readonly number[]): ScheduledRows {
-  const { ids, consumed, isDecoding } = sequence;
-  return { sequence, ids: [...ids.slice(consumed, consumed + rows), ...drafts], drafts: drafts.length, isDecoding };
-}
+/** A sequence is admitted only if each open one could then grow by this much, so that it is not paused again at once. */
+const HEADROOM = 32;
+
+const positionsOf = (sequences: readonly Sequence[], growth = 0): number =>
+  sum(sequences.map(({ ids, room }) => ids.length + Math.min(growth, room - 1)));
 
 export class Scheduler {
-  /** Both lists are in order of arrival. */
+  /** In order of arrival. */
   private waiting: Sequence[] = [];
   private open: Sequence[] = [];
 
@@ -51,12 +62,25 @@ export class Scheduler {
     return this.open.filter(({ isOver, isPaused }) => !isOver && !isPaused);
   }
 
-  /** The next sequence to open on the device, if there is room for one. It counts as open from now on. */
+  /**
+   * The next sequence to open on the device, if there is room for it. It counts as open from now on. No sequence
+   * overtakes an earlier one, so a long prompt cannot be starved by short ones.
+   */
   admitNext(): Sequence | undefined {
+    const { parallel, contextPool } = this.limits;
     this.waiting = this.waiting.filter(({ isOver }) => !isOver);
-    const next = this.open.length < this.limits.parallel ? this.waiting.shift() : undefined;
-    if (next) this.open.push(next);
-    return next;
+    const next = this.waiting.at(0);
+    // The next one may be a leaving sequence sent again, which needs the state that closing will save.
+    if (!next || this.open.length >= parallel || this.leaving().length > 0) return undefined;
+    if (this.open.length > 0 && positionsOf([...this.open, next], HEADROOM) > contextPool) return undefined;
+    this.open.push(next);
+    return this.waiting.shift();
+  }
+
+  /** The most drafts that a decoding sequence may have in the next pass. They take positions from the pool too. */
+  draftLimit({ room }: Sequence): number {
+    const spare = this.limits.contextPool - positionsOf(this.open);
+    return Math.min(this.limits.maxDrafts, room - 1, Math.floor(spare / this.open.length));
   }
 
   /** Decoding sequences come first, each with its drafts. Prompts share the rows that are left, in order of arrival. */
@@ -64,14 +88,20 @@ export class Scheduler {
     const running = this.running();
     const pass = running
       .filter(({ isDecoding }) => isDecoding)
-      .map((sequence) => rowsOf(sequence, 1, drafts.get(sequence) ?? []));
+      .map((sequence) => this.rowsOf(sequence, 1, drafts.get(sequence) ?? []));
     let room = pass.reduce((left, { ids }) => left - ids.length, this.limits.passRows);
     for (const sequence of running.filter(({ isDecoding }) => !isDecoding)) {
       const rows = Math.min(room, sequence.prefill.length - sequence.consumed);
-      if (rows > 0) pass.push(rowsOf(sequence, rows, []));
+      if (rows > 0) pass.push(this.rowsOf(sequence, rows, []));
       room -= rows;
     }
     return pass;
+  }
+
+  /** Pauses the latest arrivals until the rest fit the pool. The earliest is never paused, so work always goes on. */
+  pauseOverflow(): void {
+    const staying = this.running().sort((a, b) => a.id - b.id);
+    while (staying.length > 1 && positionsOf(staying) > this.limits.contextPool) staying.pop()?.pause();
   }
 
   /** The open sequences that are to be closed on the device. Call `release` for each once it is. */
@@ -83,5 +113,18 @@ export class Scheduler {
   release(sequence: Sequence): void {
     this.open = this.open.filter((other) => other !== sequence);
     if (!sequence.isOver) this.waiting = [...this.waiting, sequence].sort((a, b) => a.id - b.id);
+  }
+
+  private rowsOf(sequence: Sequence, rows: number, drafts: readonly number[]): ScheduledRows {
+    const { ids, consumed, isDecoding, request } = sequence;
+    // A repeatable request that is cut off may be sent again. Decoding it speculatively keeps its state fit to be saved.
+    const isResumable = isDecoding && this.limits.savesStates && isRepeatable(request);
+    return {
+      sequence,
+      ids: [...ids.slice(consumed, consumed + rows), ...drafts],
+      drafts: drafts.length,
+      isDecoding,
+      isSpeculative: drafts.length > 0 || isResumable,
+    };
   }
 }

@@ -1,6 +1,9 @@
 // One request inside the engine: its tokens so far, and the stream that its caller reads.
 import { randomInt } from 'node:crypto';
-import type { SampledToken, ChoiceRule } from '../gpu-worker/sampling/sample.js';
+import type { SampledToken } from '../gpu-worker/sampling/sample.js';
+import type { SamplerSettings } from '../gpu-worker/sampling/samplers.js';
+import { UserError } from '../support/errors.js';
+import { samplingOf } from './sampling.js';
 import type { GeneratedToken, Generation, GenerationRequest, GenerationStats } from './types.js';
 
 export interface SequenceLimits {
@@ -8,11 +11,16 @@ export interface SequenceLimits {
   readonly stopIds: readonly number[];
 }
 
+function samplerSettings(request: GenerationRequest): SamplerSettings {
+  const { temperature = 0, topP = 1, seed = randomInt(2 ** 47), logprobs, thinkingBudget } = request;
+  return { ...samplingOf(request), temperature, topP, seed, logprobs, thinkingBudget };
+}
+
 export class Sequence implements Generation {
   /** The prompt, then what has been generated. */
   readonly ids: number[];
   readonly promptLength: number;
-  readonly rule: ChoiceRule;
+  readonly rule: SamplerSettings;
   readonly stats: GenerationStats = {
     cachedTokens: 0,
     prefillSeconds: 0,
@@ -23,6 +31,10 @@ export class Sequence implements Generation {
   };
   /** How many of `ids` are in the device's state. */
   consumed = 0;
+  /** Whether the device's state is exactly that of `consumed` tokens. A pass that is cut short leaves it half changed. */
+  isStateWhole = false;
+  /** How many of the last `ids` are, or may turn out to be, part of a stop string. */
+  withheld = 0;
   /** How many of `ids` are to be prefilled, and how many of those a saved state spared. */
   prefill: { readonly length: number; from: number };
   /** True once it has generated its last token. */
@@ -43,12 +55,13 @@ export class Sequence implements Generation {
     private readonly limits: SequenceLimits,
     private readonly submit: (sequence: Sequence) => void,
   ) {
-    const { promptIds, maxNew = Infinity, temperature = 0, topP = 1, seed = randomInt(2 ** 47), logprobs } = request;
+    const { promptIds, writtenIds = [], maxNew = Infinity } = request;
     this.ids = [...promptIds];
     this.promptLength = promptIds.length;
-    this.prefill = { length: promptIds.length, from: 0 };
     this.maxLength = Math.min(limits.context, promptIds.length + maxNew);
-    this.rule = { temperature, topP, seed, logprobs };
+    this.rule = samplerSettings(request);
+    if (writtenIds.some((id) => this.append(id))) throw new UserError('the answer to go on with has ended already');
+    this.prefill = { length: this.ids.length, from: 0 };
   }
 
   /** Aborted once the caller has left, or the sequence has failed. */
@@ -64,32 +77,38 @@ export class Sequence implements Generation {
     return this.ids.length > this.prefill.length;
   }
 
+  /** Whether a grammar or a thinking budget may force some of its tokens. */
+  get isConstrained(): boolean {
+    return this.rule.thinkingBudget !== undefined;
+  }
+
   /** How many more tokens it may generate. */
   get room(): number {
     return this.maxLength - this.ids.length;
   }
 
-  /** Gives up its state on the device. All its tokens so far become a prompt, from which it goes on with the same bits. */
+  /** Gives up its place on the device. All its tokens so far become a prompt, from which it goes on with the same bits. */
   pause(): void {
     this.isPaused = true;
   }
 
   beginAdmission(): void {
     this.uncountedSince ??= performance.now();
-    this.isPaused = false;
+    this.isPaused = this.isStateWhole = false;
     this.prefill = { length: this.ids.length, from: 0 };
     this.consumed = 0;
   }
 
-  /** Notes that a saved state has supplied the first `restored` tokens. */
+  /** Notes that it is open on the device, where a saved state has supplied the first `restored` tokens. */
   resumeFrom(restored: number): void {
     this.consumed = this.prefill.from = restored;
-    if (this.stats.passes === 0) this.stats.cachedTokens = restored;
+    this.isStateWhole = true;
+    if (this.stats.passes === 0) this.stats.cachedTokens = Math.min(restored, this.promptLength);
   }
 
   /**
-   * Takes the result of a pass that ran `rows` of its tokens, drafts apart. It emits K3's `tokens` up to a stop token or
-   * the length limit, and returns how many that was.
+   * Takes the result of a pass that ran `rows` of its tokens, drafts apart. It emits K3's `tokens` up to the end of the
+   * answer, and returns how many that was.
    */
   advance(rows: number, tokens: readonly SampledToken[]): number {
     const now = performance.now();
@@ -99,7 +118,12 @@ export class Sequence implements Generation {
     this.consumed += rows;
     const before = this.ids.length;
     if (this.consumed < before) return 0;
-    for (const token of tokens) if (!this.isFinished) this.emit(token);
+    for (const token of tokens) {
+      const finish = this.append(token.id);
+      this.isFinished = finish !== undefined;
+      this.unread.push(finish ? { ...token, finish } : token);
+      if (finish) break;
+    }
     this.consumed = this.ids.length - 1;
     this.wakeReader?.();
     return this.ids.length - before;
@@ -133,10 +157,15 @@ export class Sequence implements Generation {
     }
   }
 
-  private emit(token: SampledToken): void {
-    this.ids.push(token.id);
-    const stops = !this.request.ignoreStop && this.limits.stopIds.includes(token.id);
-    this.isFinished = stops || this.room === 0;
-    this.unread.push(this.isFinished ? { ...token, finish: stops ? 'stop' : 'length' } : token);
+  /** Returns why the answer ends with this token, if it does. */
+  private append(id: number): GeneratedToken['finish'] {
+    const { stopWatch, ignoreStop } = this.request;
+    this.ids.push(id);
+    const { ends = false, withheld = 0 } = stopWatch?.(id) ?? {};
+    const isStopToken = !ignoreStop && this.limits.stopIds.includes(id);
+    // When the answer ends in another way, the text that was withheld is shown after all.
+    this.withheld = !ends && (isStopToken || this.room === 0) ? 0 : withheld;
+    if (ends || isStopToken) return 'stop';
+    return this.room === 0 ? 'length' : undefined;
   }
 }

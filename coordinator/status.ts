@@ -34,6 +34,8 @@ export interface PrefillProgress {
 }
 
 export interface EngineStatus {
+  /** Set while no request can succeed, to one line that says why. */
+  readonly problem?: string;
   readonly counters: Readonly<EngineCounters>;
   readonly drives: readonly DriveStatus[];
   readonly activeSequences: number;

@@ -3,7 +3,7 @@
 export class StopStrings {
   private readonly stops: readonly string[];
   private held = '';
-  private hasStopped = false;
+  private found: string | undefined;
 
   constructor(stops: readonly string[]) {
     // Half a surrogate pair would cut a character in two.
@@ -11,16 +11,26 @@ export class StopStrings {
   }
 
   get stopped(): boolean {
-    return this.hasStopped;
+    return this.found !== undefined;
+  }
+
+  /** The stop string that ended the text. */
+  get stopString(): string | undefined {
+    return this.found;
+  }
+
+  /** How many of the last characters have not been shown: a possible stop string's start, or all from an actual one on. */
+  get withheld(): number {
+    return this.held.length;
   }
 
   /** The text that can now be shown. With `isLast`, nothing is held back. */
   push(piece: string, isLast: boolean): string {
     const text = this.held + piece;
-    const matches = this.stops.map((stop) => text.indexOf(stop)).filter((index) => index >= 0);
-    this.hasStopped = matches.length > 0;
-    if (this.hasStopped) return text.slice(0, Math.min(...matches));
-    const shown = isLast ? text.length : this.startOfPossibleStop(text);
+    const matches = this.stops.map((stop) => ({ stop, at: text.indexOf(stop) })).filter(({ at }) => at >= 0);
+    const first = matches.sort((a, b) => a.at - b.at).at(0);
+    this.found = first?.stop;
+    const shown = first?.at ?? (isLast ? text.length : this.startOfPossibleStop(text));
     this.held = text.slice(shown);
     return text.slice(0, shown);
   }

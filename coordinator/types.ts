@@ -24,7 +24,7 @@ export interface EngineOptions {
   /** The memory for cached experts, in VRAM and RAM together; 0 is off. */
   readonly cacheGb?: number;
   readonly prefetch?: boolean;
-  /** Positions per sequence, prompt and answer together. */
+  /** The most positions of one sequence, prompt and answer together. */
   readonly context?: number;
   readonly draft?: DraftChoice;
   readonly draftModel?: string;
@@ -50,8 +50,26 @@ export interface Sampling {
   /** 0 or absent is greedy. */
   readonly temperature?: number;
   readonly topP?: number;
+  /** Draws only from this many of the likeliest tokens. 0 is off. */
+  readonly topK?: number;
+  /** Draws only from tokens that are at least this likely, as a share of the likeliest. */
+  readonly minP?: number;
   readonly seed?: number;
+  /** From -2 to 2, subtracted once from the logit of each token that the answer has used. */
+  readonly presencePenalty?: number;
+  /** From -2 to 2, subtracted for each time that the answer has used it. */
+  readonly frequencyPenalty?: number;
+  /** Above 1, it weakens the logit of each token in the prompt or the answer by this factor. */
+  readonly repetitionPenalty?: number;
+  /** From -100 to 100 for each token id, added to its logit. */
+  readonly logitBias?: Readonly<Record<number, number>>;
 }
+
+/**
+ * Sees each generated token in turn. It says whether the reply `ends` with it, and how many of the last tokens are
+ * `withheld` because they are, or may turn out to be, part of a stop string.
+ */
+export type StopWatch = (id: number) => { readonly ends: boolean; readonly withheld: number };
 
 export interface GenerationRequest extends Sampling {
   readonly promptIds: readonly number[];
@@ -61,6 +79,12 @@ export interface GenerationRequest extends Sampling {
   readonly logprobs?: number;
   /** Lengths of the prompt's prefixes that end a message, ascending. A few of them are saved. */
   readonly boundaries?: readonly number[];
+  /** For a prompt that ends inside `think`: the thought is closed after this many tokens. */
+  readonly thinkingBudget?: number;
+  /** What an earlier run of this request generated before it was cut off. Only the tokens after these are yielded. */
+  readonly writtenIds?: readonly number[];
+  /** Lets the engine end at a stop string, and save the state from before it. Each generation needs its own. */
+  readonly stopWatch?: StopWatch;
   /** For benchmarks: run on past stop tokens. */
   readonly ignoreStop?: boolean;
   readonly signal?: AbortSignal;
@@ -71,7 +95,7 @@ export type { TokenLogprobs };
 export interface GeneratedToken {
   readonly id: number;
   readonly logprobs?: TokenLogprobs;
-  /** Set on the last token. With `stop`, that token is the stop token. */
+  /** Set on the last token. With `stop`, it is a stop token, or the one at which the `stopWatch` ended the reply. */
   readonly finish?: 'stop' | 'length';
 }
 

@@ -13,11 +13,13 @@ import type { StateShape } from './models/k3/state-shape.js';
 import { LandingBoard } from './experts/landing-board.js';
 import type { PagePool } from './models/k3/paged-memory.js';
 import type { SampledToken } from './sampling/sample.js';
+import { Samplers, type SamplerOrder } from './sampling/samplers.js';
 
 export class K3Session {
   private runner: ExpertRunner | undefined;
   private statePool: PagePool = { slabs: [], pageBytes: 1, pagesPerSlab: 1 };
   private current: Pass | undefined;
+  private readonly samplers = new Samplers();
 
   constructor(
     private readonly model: K3Model,
@@ -46,7 +48,9 @@ export class K3Session {
     return this.model.stateShape();
   }
 
-  openSequence(id: number, from: Snapshot | undefined): void {
+  /** Call `closeSequence` even if this fails. */
+  async openSequence(id: number, sampler: SamplerOrder, from: Snapshot | undefined): Promise<void> {
+    await this.samplers.open(id, sampler);
     const state = this.model.openSequence(id, this.statePool);
     if (from) state.restore(from);
   }
@@ -55,11 +59,16 @@ export class K3Session {
     this.model.sequence(id).save(to);
   }
 
+  constrainDrafts(id: number, proposed: readonly number[], limit: number): number[] {
+    return this.samplers.of(id).constrainDrafts(proposed, limit);
+  }
+
   commit(id: number, rows: number): void {
     this.model.commit(id, rows);
   }
 
   closeSequence(id: number): void {
+    this.samplers.close(id);
     this.model.closeSequence(id);
   }
 
@@ -110,9 +119,9 @@ export class K3Session {
   /** Gives no tokens if a damaged expert may have had a part in them. The pass's sequences are then of no more use. */
   finishPass(): Promise<Map<number, SampledToken[]> | undefined> {
     return this.step((pass) => {
-      const sampled = this.runner?.device?.takeDamage() ? undefined : pass.finish();
+      const logits = this.runner?.device?.takeDamage() ? undefined : pass.finish();
       this.endPass();
-      return sampled;
+      return logits && new Map(logits.map((each) => [each.sequence, this.samplers.sample(each)]));
     });
   }
 

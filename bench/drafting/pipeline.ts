@@ -1,6 +1,7 @@
 // An engine with its parts showing, for benchmarks and tests that time or replace the drafters.
 import { assemble } from '../../coordinator/assembly.js';
 import { EngineLoop } from '../../coordinator/engine-loop.js';
+import { closeAll } from '../../coordinator/engine.js';
 import { Gpu } from '../../coordinator/gpu.js';
 import type { ModelSource } from '../../coordinator/model-source.js';
 import type { Pipeline } from '../../coordinator/pipeline.js';
@@ -22,13 +23,14 @@ export async function withPipeline<Result>(
 ): Promise<Result> {
   const parts: { close(): Promise<void> }[] = [];
   try {
-    const { pipeline, plan, counters, device } = await assemble({
+    const assembly = await assemble({
       source,
       options,
       onWarning: options.onWarning ?? console.error,
       own: (part) => (parts.push(part), part),
     });
-    const loop = new EngineLoop(pipeline, plan, counters);
+    const { pipeline, plan, device } = assembly;
+    const loop = new EngineLoop(assembly, source.checkpoint.root);
     parts.push(loop);
     let sequences = 0;
     async function generate(request: GenerationRequest): ReturnType<OpenPipeline['generate']> {
@@ -41,6 +43,6 @@ export async function withPipeline<Result>(
     const [gpu] = parts.filter((part) => part instanceof Gpu);
     return await use({ pipeline, gpu, device: device.description, generate });
   } finally {
-    for (const part of parts.reverse()) await part.close();
+    await closeAll(parts.reverse());
   }
 }

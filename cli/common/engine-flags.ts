@@ -11,6 +11,7 @@ export interface EngineFlags extends Pick<
   | 'threads'
   | 'placement'
   | 'spine'
+  | 'packSpine'
   | 'ramGb'
   | 'vramGb'
   | 'cacheGb'
@@ -41,6 +42,11 @@ export function addEngineFlags(command: Command): Command {
     .option('--placement <plan>', 'read experts as this applied plan lays them out')
     .option('--drive <spec>', 'a copy of the experts: PATH_OR_URL[,rate=7.1GB/s][,limit=200MB/s]; repeatable', collect)
     .option('--spine <format>', 'bf16, or int8, which is not weight-exact (default: bf16)', parseSpine)
+    .option(
+      '--pack-spine <auto|on|off>',
+      'pack the spine losslessly, to about 0.71 of its size (default: auto)',
+      oneOf(['auto', 'on', 'off']),
+    )
     .option('--ram-gb <gb>', 'RAM to stay within (default: what is free)', numberIn(0))
     .option('--vram-gb <gb>', 'GPU memory to stay within (default: what is free)', numberIn(0))
     .option('--cache-gb <gb>', 'memory for cached experts; 0 is off (default: what is left)', numberIn(0))

@@ -5,10 +5,11 @@ import { formatBytes } from '../../support/units.js';
 import { progressBar, type ProgressBar } from './terminal.js';
 
 export function openEngineShowingProgress(options: EngineOptions): Promise<Engine> {
-  const bar = progressBar('loading', formatBytes);
-  const onLoadProgress = (loaded: number, total: number): void =>
-    loaded < total ? bar.update(loaded, total) : bar.stop();
-  return openEngine({ ...options, onLoadProgress }).finally(() => bar.stop());
+  const bars = ['packing the spine', 'loading'].map((label) => progressBar(label, formatBytes));
+  const [onPackProgress, onLoadProgress] = bars.map(
+    (bar) => (done: number, total: number) => (done < total ? bar.update(done, total) : bar.stop()),
+  );
+  return openEngine({ ...options, onPackProgress, onLoadProgress }).finally(() => bars.forEach((bar) => bar.stop()));
 }
 
 /** Stop the bar before printing a token. */

@@ -1,7 +1,8 @@
 // Reads `run`'s prompt, and prints its answer as it comes or as one JSON object.
 import { commandPrompt, type Prompt } from '../../coordinator/prompt.js';
 import { streamReply, type ReplyItem } from '../../coordinator/reply.js';
-import { checkNumber, checkPrompt } from '../../coordinator/request.js';
+import { checkNumber } from '../../coordinator/checks.js';
+import { checkPrompt } from '../../coordinator/request.js';
 import { describeStats, runStats, type RunStats } from '../../coordinator/run-stats.js';
 import type { Sampling } from '../../coordinator/types.js';
 import { readConfig } from '../../model/config.js';

@@ -18,6 +18,12 @@ export type { Drafting, DraftSetup } from './types.js';
 /** The most drafts in a round, unless a width is forced. Each speculative row keeps its inputs to every KDA layer, 14 MB for K3. */
 const MAX_CHOSEN_WIDTH = 31;
 
+/** Text that a grammar forces goes in as drafts even with no drafter. The sequences share this many rows for it. */
+const FORCED_ROWS = { inAll: 32, most: 16, least: 2 };
+
+const forcedTextWidth = ({ sequences }: DraftHost): number =>
+  Math.max(FORCED_ROWS.least, Math.min(FORCED_ROWS.most, Math.floor(FORCED_ROWS.inAll / sequences))) - 1;
+
 /** Qwen is sure of its own text, not of K3's: published acceptance in chat is 40% at most. Scoring it is free. */
 const QWEN_FIRST_TRUST = 0.2;
 
@@ -85,7 +91,7 @@ function setupOf(choice: Choice): DraftSetup {
       drafterCacheWidths: choice.models.flatMap((model) =>
         model.kind === 'dspark' ? dsparkCacheWidths(model.config) : [],
       ),
-      maxWidth: maxWidthOf(choice),
+      maxWidth: Math.max(maxWidthOf(choice), forcedTextWidth(choice.host)),
     },
     withLess() {
       const largest = choice.models.toSorted((a, b) => bytesOf(a) - bytesOf(b)).at(-1);

@@ -1,6 +1,7 @@
 // Moves sequences' states between the device and the store: a sequence opens from its longest saved prefix, and is
 // saved at a few points of its prompt and when it closes.
 import type { Snapshot } from '../../gpu-worker/models/k3/sequence-state.js';
+import type { SamplerOrder } from '../../gpu-worker/sampling/samplers.js';
 import type { Pipeline } from '../pipeline.js';
 import type { Sequence } from '../sequence.js';
 import { chooseSavePoints } from './save-points.js';
@@ -11,16 +12,16 @@ export class Snapshots {
   private readonly savePoints = new WeakMap<Sequence, readonly number[]>();
   /** The states that the pass in progress is filling. They are published only if it ends well. */
   private readonly reserved = new Map<Sequence, readonly SavedState[]>();
+  /** For each sequence, an earlier state that is published only if the one it ends with proves of no use. */
+  private readonly fallbacks = new Map<Sequence, SavedState>();
 
   constructor(private readonly pipeline: Pipeline) {}
 
   /** Opens the sequence on the device, and returns how many of its tokens a saved state covered. */
-  async openFromLongestPrefix(sequence: Sequence): Promise<number> {
+  async openFromLongestPrefix(sequence: Sequence, sampler: SamplerOrder): Promise<number> {
     const { pipeline } = this;
     const { id, ids } = sequence;
-    const restored = await pipeline.states.withLongestPrefix(ids, (from) =>
-      pipeline.openSequence(id, ids.length, from),
-    );
+    const restored = await pipeline.states.withLongestPrefix(ids, (from) => pipeline.openSequence(id, sampler, from));
     this.savePoints.set(sequence, chooseSavePoints(sequence, restored, pipeline.states.longestOverlap(ids)));
     return restored;
   }
@@ -47,14 +48,41 @@ export class Snapshots {
     for (const sequence of this.reserved.keys()) this.settleReserved(sequence, false);
   }
 
-  /** Saves the state as it stands on the device. Never rejects: a state that is not saved costs only time. */
-  async saveConsumed({ id, ids, consumed }: Sequence): Promise<void> {
+  /** Copies the sequence's state, which now stands at `length` tokens, in place of its last fallback. */
+  async keepFallback(sequence: Sequence, length: number): Promise<void> {
+    this.dropFallback(sequence);
+    const state = await this.copyFromDevice(sequence, length);
+    if (state) this.fallbacks.set(sequence, state);
+  }
+
+  dropFallback(sequence: Sequence): void {
+    const state = this.fallbacks.get(sequence);
+    if (state) this.pipeline.states.discard(state);
+    this.fallbacks.delete(sequence);
+  }
+
+  /**
+   * Saves the state from which the next turn, the same request sent again, or this sequence after its pause goes on. That
+   * is the fallback if a pass was cut short or a stop string has been consumed.
+   */
+  async saveOnClosing(sequence: Sequence): Promise<void> {
+    const { isStateWhole, isFinished, withheld, consumed } = sequence;
+    if (isStateWhole && !(isFinished && withheld > 0)) await this.keepFallback(sequence, consumed);
+    const state = this.fallbacks.get(sequence);
+    if (state) this.pipeline.states.publish(state);
+    this.fallbacks.delete(sequence);
+  }
+
+  /** Never rejects: a state that is not saved costs only time. */
+  private async copyFromDevice({ id, ids }: Sequence, length: number): Promise<SavedState | undefined> {
     const { pipeline } = this;
-    const state = pipeline.isLoaded ? pipeline.states.reserve(ids.slice(0, consumed)) : undefined;
-    if (!state) return;
-    await pipeline.saveSequence(id, state.snapshot).then(
-      () => pipeline.states.publish(state),
-      () => pipeline.states.discard(state),
-    );
+    const state = pipeline.isLoaded ? pipeline.states.reserve(ids.slice(0, length)) : undefined;
+    try {
+      if (state) await pipeline.saveSequence(id, state.snapshot);
+      return state;
+    } catch {
+      if (state) pipeline.states.discard(state);
+      return undefined;
+    }
   }
 }

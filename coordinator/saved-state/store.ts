@@ -20,6 +20,8 @@ export class StateStore {
   readonly pool: PageAllocator;
   /** Least recently used first. */
   private readonly states = new Set<SavedState>();
+  /** The states that hold pages: the published ones, and those that are only reserved. */
+  private taken = 0;
 
   constructor(
     private readonly shape: StateShape,
@@ -55,12 +57,13 @@ export class StateStore {
   reserve(prefix: ArrayLike<number>): SavedState | undefined {
     const bytes = stateBytes(this.shape, prefix.length);
     if (prefix.length === 0 || !this.pool.couldEverHold(bytes) || this.holds(prefix)) return undefined;
-    if (this.states.size >= MAX_SAVED_STATES) this.evictOne();
-    for (;;) {
-      const pages = this.pool.take(bytes);
-      if (pages) return { ids: Uint32Array.from(prefix), snapshot: { length: prefix.length, pages }, readers: 0 };
-      if (!this.evictOne()) return undefined;
-    }
+    do {
+      const pages = this.taken < MAX_SAVED_STATES ? this.pool.take(bytes) : undefined;
+      if (!pages) continue;
+      this.taken++;
+      return { ids: Uint32Array.from(prefix), snapshot: { length: prefix.length, pages }, readers: 0 };
+    } while (this.evictOne());
+    return undefined;
   }
 
   publish(state: SavedState): void {
@@ -76,6 +79,7 @@ export class StateStore {
 
   discard(state: SavedState): void {
     this.states.delete(state);
+    this.taken--;
     this.pool.giveBack(state.snapshot.pages);
   }
 

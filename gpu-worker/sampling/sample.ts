@@ -5,13 +5,19 @@ export interface ChoiceRule {
   /** 0 is greedy. */
   readonly temperature: number;
   readonly topP: number;
+  /** Only this many of the likeliest tokens are drawn from. 0 or absent is all. */
+  readonly topK?: number;
+  /** Only tokens at least this likely, as a share of the likeliest, are drawn from. */
+  readonly minP?: number;
   readonly seed: number;
   /** How many of the likeliest tokens to report, if log-probabilities are wanted at all. */
   readonly logprobs?: number;
 }
 
+export const GREEDY: ChoiceRule = { temperature: 0, topP: 1, seed: 0 };
+
 export interface TokenLogprobs {
-  /** The chosen token's log-probability as K3 gave it, before temperature and top-p. */
+  /** The chosen token's log-probability as K3 gave it, before any sampling setting or mask. */
   readonly logprob: number;
   readonly topIds: readonly number[];
   readonly topLogprobs: readonly number[];
@@ -22,15 +28,15 @@ export interface SampledToken {
   readonly logprobs?: TokenLogprobs;
 }
 
-/** The lowest id with the highest logit, or undefined if any logit is not finite. */
-function argmax(logits: Float32Array): number | undefined {
+/** The lowest id with the highest logit, and whether every logit is finite. */
+function argmax(logits: Float32Array): [id: number, areFinite: boolean] {
   let best = 0;
   let total = 0;
   for (let id = 0; id < logits.length; id++) {
     total += logits[id];
     if (logits[id] > logits[best]) best = id;
   }
-  return Number.isFinite(total) ? best : undefined;
+  return [best, Number.isFinite(total)];
 }
 
 /** A draw depends only on the seed and the position, so batching and drafts cannot change it. */
@@ -63,27 +69,47 @@ function nucleus(weights: Float64Array, total: number, topP: number): [number[],
   return [ids.slice(0, count), kept];
 }
 
+/** The `count` highest of `values` that are at least `least`, best first. */
+function topIds(values: Float32Array | Float64Array, count: number, least = -Infinity): number[] {
+  if (count === 0) return [];
+  // The lowest of `count` stripes' maxima cannot exceed the count-th best value.
+  const maxima = new Float64Array(Math.min(count, values.length)).fill(-Infinity);
+  for (let id = 0; id < values.length; id++) maxima[id % count] = Math.max(maxima[id % count], values[id]);
+  return rankAtLeast(values, Math.max(least, maxima.sort()[0])).slice(0, count);
+}
+
+/** The weights with those that top-k and min-p leave out set to zero. The likeliest token weighs 1. */
+function truncated(weights: Float64Array, { topK, minP = 0 }: ChoiceRule): [Float64Array, total: number] {
+  const kept = new Float64Array(weights.length);
+  let total = 0;
+  for (const id of topK ? topIds(weights, topK, Math.max(minP, Number.MIN_VALUE)) : weights.keys())
+    if (weights[id] >= minP) total += kept[id] = weights[id];
+  return [kept, total];
+}
+
 function sample(logits: Float32Array, best: number, rule: ChoiceRule, position: number): number {
-  const [weights, total] = exponentials(logits, logits[best], rule.temperature);
+  const all = exponentials(logits, logits[best], rule.temperature);
+  const [weights, total] = rule.topK || rule.minP ? truncated(all[0], rule) : all;
   const [ids, kept] = rule.topP < 1 ? nucleus(weights, total, rule.topP) : [weights.keys(), total];
   let remaining = uniform(rule.seed, position) * kept;
   for (const id of ids) if ((remaining -= weights[id]) < 0) return id;
   return best;
 }
 
-function topIds(logits: Float32Array, count: number): number[] {
-  if (count === 0) return [];
-  // The lowest of `count` stripes' maxima cannot exceed the count-th best logit.
-  const maxima = new Float32Array(Math.min(count, logits.length)).fill(-Infinity);
-  for (let id = 0; id < logits.length; id++) maxima[id % count] = Math.max(maxima[id % count], logits[id]);
-  return rankAtLeast(logits, maxima.sort()[0]).slice(0, count);
-}
-
-/** `position` is where the chosen token will stand. Undefined if the logits are not finite. */
-export function choose(logits: Float32Array, rule: ChoiceRule, position: number): SampledToken | undefined {
-  const best = argmax(logits);
-  if (best === undefined) return undefined;
-  const id = rule.temperature > 0 ? sample(logits, best, rule, position) : best;
+/**
+ * Chooses by `adjusted`, which is `logits` after any penalties and masks, and reports from `logits`. `position` is where
+ * the chosen token will stand. Undefined if `logits` are not finite.
+ */
+export function choose(
+  logits: Float32Array,
+  rule: ChoiceRule,
+  position: number,
+  adjusted = logits,
+): SampledToken | undefined {
+  const [best, areFinite] = argmax(logits);
+  if (!areFinite) return undefined;
+  const favourite = adjusted === logits ? best : argmax(adjusted)[0];
+  const id = rule.temperature > 0 ? sample(adjusted, favourite, rule, position) : favourite;
   if (rule.logprobs === undefined) return { id };
 
   const logTotal = Math.log(exponentials(logits, logits[best], 1)[1]);

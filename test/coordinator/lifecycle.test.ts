@@ -107,10 +107,52 @@ test('when the device is lost mid-answer, that request fails and the next one re
           () => false,
           () => true,
         );
-        return { failed, ids: (await generate()).map(({ id }) => id), busy: engine.status().slots.busy };
+        const { device } = gpu;
+        gpu.device = { open: () => Promise.reject(new Error('no such GPU')) };
+        await generate().catch(() => (gpu.device = device));
+        const { problem } = engine.status();
+        const ids = (await generate()).map(({ id }) => id);
+        return { failed, ids, busy: engine.status().slots.busy, problems: [problem, engine.status().problem] };
       });
     },
     { modelRoot: K3_ODD, promptIds: FIRST.prompt_ids },
   );
-  expect(result).toEqual({ failed: true, ids: FIRST.greedy_ids.slice(0, 4), busy: 0 });
+  expect(result).toEqual({
+    failed: true,
+    ids: FIRST.greedy_ids.slice(0, 4),
+    busy: 0,
+    problems: [expect.stringMatching(/could not be opened again \(no such GPU\)/), null],
+  });
+});
+
+test('close() while requests are being admitted fails them all at once', async () => {
+  const outcomes = await inSharedProduct(
+    ({ input, withEngine, collect }) =>
+      withEngine({ modelRoot: input.modelRoot, parallel: 2 }, async (engine) => {
+        const generate = () => collect(engine.generate({ promptIds: input.promptIds, maxNew: 4 }));
+        const outcomes = [generate(), generate()].map((tokens) => tokens.catch((error) => error.message));
+        while (engine.status().activeSequences === 0) await new Promise(setImmediate);
+        await engine.close();
+        return [...(await Promise.all(outcomes)), engine.status().counters.passes, engine.status().problem];
+      }),
+    { modelRoot: K3_ODD, promptIds: FIRST.prompt_ids },
+  );
+  expect(outcomes).toEqual(['the engine is closed', 'the engine is closed', 0, 'the engine is closed']);
+});
+
+test('every part closes even if one throws, so the process can end', async () => {
+  const result = await inProduct(async ({ load, withEngine }) => {
+    const { StateStore } = await load('coordinator/saved-state/store.js');
+    const { Gpu } = await load('coordinator/gpu.js');
+    const { close } = Gpu.prototype;
+    let isGpuClosed = false;
+    StateStore.prototype.close = () => Promise.reject(new Error('the store failed'));
+    Gpu.prototype.close = function () {
+      return close.call(this).then(() => (isGpuClosed = true));
+    };
+    const failure = await withEngine({}, () => {}).catch((error) => error.message);
+    if (!isGpuClosed) process.exit(1);
+    return failure;
+  });
+  expect(result).toBe('the store failed');
 });

@@ -83,3 +83,23 @@ test('a version 1 state file opens', async () => {
   expect(await readState(path, header, [new Uint8Array(state.buffer)])).toBe(true);
   expect([...state]).toEqual([...state.keys()]);
 });
+
+test('no more than 64 states are kept, however many requests share a pass', async () => {
+  const most = await inSharedProduct(
+    ({ input, withEngine, collect }) =>
+      withEngine(input.options, async (engine) => {
+        let most = 0;
+        const generate = async (promptIds) => {
+          await collect(engine.generate({ promptIds, boundaries: [1, 2, 3], maxNew: 1 }));
+          most = Math.max(most, engine.status().savedStates.count);
+        };
+        await Promise.all(input.prompts.map(generate));
+        return most;
+      }),
+    {
+      options: { modelRoot: K3_ODD, parallel: 16, stateDir: scratchFolder() },
+      prompts: Array.from({ length: 48 }, (_, index) => [index, 1, 2, 3]),
+    },
+  );
+  expect(most).toBe(64);
+});

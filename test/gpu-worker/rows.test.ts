@@ -17,7 +17,7 @@ test('chunks cover each live row once, end runs at snapshots, and keep speculati
       const ids = Array(isSpeculative ? 2 + (rows % 63) : rows).fill(0);
       const points = isSpeculative ? [] : saves.filter((at) => at <= rows).sort((a, b) => a - b);
       const snapshots = points.map((at) => ({ length: length + at }));
-      const segment = { ids, firstRow, snapshots, state: { length }, drafts: isSpeculative ? ids.length - 1 : 0 };
+      const segment = { ids, firstRow, snapshots, state: { length }, isSpeculative };
       firstRow += ids.length;
       return isDropped ? [] : [segment];
     });
@@ -34,7 +34,7 @@ test('chunks cover each live row once, end runs at snapshots, and keep speculati
       expect(runs.filter((run) => run.snapshot).map(({ position, rows }) => ({ length: position + rows }))).toEqual(
         segment.snapshots,
       );
-      if (segment.drafts > 0) expect(runs).toHaveLength(1);
+      if (segment.isSpeculative) expect(runs).toHaveLength(1);
     }
   };
   fc.assert(fc.property(fc.array(part, { maxLength: 6 }), holds), { seed: 1 });

@@ -41,7 +41,7 @@ function recur({ ops, config, core }: Layer, out: Tensor, inputs: Tensor, memory
 function recurOverRun(layer: Layer, out: Tensor, inputs: Tensor, { segment, snapshot }: Run): void {
   const { ops, stateIndex } = layer;
   const memory = segment.state.kdaMemory(stateIndex);
-  if (segment.drafts === 0) {
+  if (!segment.isSpeculative) {
     recur(layer, out, inputs, memory);
     if (snapshot) segment.state.saveKda(stateIndex, snapshot);
     return;
@@ -74,7 +74,7 @@ export function deltaAttention(layer: Layer, weight: StageMatrices, x: Tensor, r
   return out;
 }
 
-/** Advances the layer's recurrent state over the first `rows` speculative rows of the last pass. */
+/** Advances the layer's recurrent state over the next `rows` speculative rows of the last pass. */
 export function replayJournal(layer: Layer, state: SequenceState, rows: number): void {
   const { ops, config, stateIndex } = layer;
   ops.arena.scoped(() => {

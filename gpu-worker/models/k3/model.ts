@@ -62,7 +62,7 @@ export class K3Model {
     const segments = orders.map((order) => {
       const state = this.sequence(order.sequence);
       state.reserve(state.length + order.ids.length);
-      if (order.drafts > 0) state.openJournal(order.ids.length, kdaInputFloats(config));
+      if (order.isSpeculative) state.openJournal(order.ids.length, kdaInputFloats(config));
       rows += order.ids.length;
       return { ...order, state, firstRow: rows - order.ids.length };
     });
@@ -72,7 +72,7 @@ export class K3Model {
     return new Pass({ ops, config, weights, drafter, chunkRows, layers: this.layers(ops) }, segments);
   }
 
-  /** Makes the first `rows` speculative rows of the last pass part of the sequence's state. No expert is read again. */
+  /** Makes the next `rows` speculative rows of the last pass part of the sequence's state. No expert is read again. */
   commit(id: number, rows: number): void {
     const state = this.sequence(id);
     for (const [index, layer] of this.layers(this.workspace()).entries()) {

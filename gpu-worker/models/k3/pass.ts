@@ -4,7 +4,7 @@ import { sum } from '../../../support/units.js';
 import { Elementwise, type ExpertJob, type Tensor } from '../../backend/backend.js';
 import type { Operations } from '../../backend/operations.js';
 import { Recorder } from '../../backend/recorder.js';
-import type { SampledToken } from '../../sampling/sample.js';
+import type { SequenceLogits } from '../../sampling/samplers.js';
 import { sliceHeads, sliceRows, splitHeads } from '../../backend/tensor.js';
 import type { HiddenStateDrafter } from './hidden-state-drafter.js';
 import { depthEntries } from './footprint.js';
@@ -13,7 +13,6 @@ import type { Layer } from './layer.js';
 import { latentAttention } from './mla.js';
 import { divideRows, type Chunk, type Segment } from './rows.js';
 import type { Stage } from './spine-layout.js';
-import { verify } from './verify.js';
 import type { K3Weights, StageMatrices } from './weights.js';
 
 /** Per row, the chosen experts, best first, and their shares. A dropped segment's rows hold nothing of meaning. */
@@ -147,23 +146,19 @@ export class Pass {
     if (!this.isNextLayerQueued) this.sumExperts(index);
   }
 
-  /**
-   * Per sequence, K3's token after the last row that is not a draft, and after each draft that it agrees with.
-   * An empty list means that the logits were not finite.
-   */
-  finish(): Map<number, SampledToken[]> {
+  /** Ends the pass, and returns the logits of each sequence that stayed in it. */
+  finish(): SequenceLogits[] {
     this.appendDrafterEntries();
     const logits = this.outputLogits();
     const { vocabulary } = this.config;
-    let row = 0;
-    const sampled = new Map<number, SampledToken[]>();
-    for (const segment of this.segments) {
-      sampled.set(segment.sequence, verify(segment, logits.subarray(row * vocabulary), vocabulary));
-      row += segment.drafts + 1;
-      for (const snapshot of segment.snapshots) segment.state.saveCaches(snapshot);
-      if (segment.drafts === 0) segment.state.length += segment.ids.length;
-    }
-    return sampled;
+    let end = 0;
+    return this.segments.map(({ sequence, ids, drafts, isSpeculative, snapshots, state }) => {
+      const position = state.length + ids.length - drafts;
+      const rows = Array.from({ length: drafts + 1 }, () => logits.subarray(end, (end += vocabulary)));
+      for (const snapshot of snapshots) state.saveCaches(snapshot);
+      if (!isSpeculative) state.length += ids.length;
+      return { sequence, position, drafts: ids.slice(ids.length - drafts), rows };
+    });
   }
 
   private attend(index: number, weight: StageMatrices): void {

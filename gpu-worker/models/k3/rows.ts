@@ -1,14 +1,14 @@
 // How a pass's rows divide among sequences, and into chunks that bound its temporary memory.
-import type { ChoiceRule } from '../../sampling/sample.js';
 import type { SequenceState, Snapshot } from './sequence-state.js';
 
 /** A segment is one sequence's rows in a pass. This is how the coordinator describes it. */
 export interface SegmentOrder {
   readonly sequence: number;
   readonly ids: readonly number[];
-  /** How many of the last `ids` are drafts. With any, the state stays as it was until `commit`. */
+  /** How many of the last `ids` are drafts. */
   readonly drafts: number;
-  readonly rule: ChoiceRule;
+  /** Whether the state stays as it was until `commit`. It must be true if there are drafts. */
+  readonly isSpeculative: boolean;
   /** States to save on the way, shortest first. */
   readonly snapshots: readonly Snapshot[];
 }
@@ -44,7 +44,7 @@ export function divideRows(segments: readonly Segment[], chunkRows: number): Chu
       const next = segment.snapshots.find(({ length }) => length > position);
       const wanted = Math.min(segment.ids.length - done, (next?.length ?? Infinity) - position);
       let chunk = chunks.at(-1);
-      const least = segment.drafts > 0 ? wanted : 1;
+      const least = segment.isSpeculative ? wanted : 1;
       if (!chunk || chunk.firstRow + chunk.rows !== segment.firstRow + done || chunk.rows + least > chunkRows) {
         chunk = { firstRow: segment.firstRow + done, rows: 0, runs: [] };
         chunks.push(chunk);

@@ -18,6 +18,8 @@ export class SequenceState {
   private readonly kda: Tensor;
   private readonly caches: Tensor[] = [];
   private journal: Tensor | undefined;
+  /** The position of the journal's first row. */
+  private journalStart = 0;
 
   constructor(
     private readonly backend: Backend,
@@ -58,6 +60,7 @@ export class SequenceState {
 
   /** Makes room for the KDA inputs of `rows` speculative rows, which are kept until the accepted ones are known. */
   openJournal(rows: number, inputFloats: number): void {
+    this.journalStart = this.length;
     const needed = rows * Math.max(1, this.shape.kdaLayers);
     if (this.journal && this.journal.rows >= needed) return;
     if (this.journal) this.backend.free(this.journal.buffer);
@@ -65,9 +68,11 @@ export class SequenceState {
     this.journal = this.allocate(needed, inputFloats);
   }
 
+  /** The journal of one KDA layer, from the first row that is not committed yet. */
   journalOf(kdaIndex: number, rows: number): Tensor {
     if (!this.journal) throw new Error('there are no speculative rows');
-    return sliceRows(this.journal, (kdaIndex * this.journal.rows) / this.shape.kdaLayers, rows);
+    const layerStart = (kdaIndex * this.journal.rows) / this.shape.kdaLayers;
+    return sliceRows(this.journal, layerStart + this.length - this.journalStart, rows);
   }
 
   /** Call this when that KDA layer has consumed exactly the snapshot's positions. */

@@ -3,7 +3,7 @@ import { Arena } from '../../backend/arena.js';
 import type { Backend, Tensor } from '../../backend/backend.js';
 import { tensorNamed } from '../k3/spine-layout.js';
 import { Operations } from '../../backend/operations.js';
-import { choose } from '../../sampling/sample.js';
+import { choose, GREEDY } from '../../sampling/sample.js';
 import { matrix, sliceRows, splitHeads } from '../../backend/tensor.js';
 import { readRows } from '../../weights/host-tensors.js';
 import type { WeightLoader } from '../../weights/loader.js';
@@ -12,8 +12,6 @@ import { DenseWeights } from '../drafters/dense-weights.js';
 import { qwenWorkspaceBytes } from '../drafters/footprint.js';
 import { QWEN_CHUNK_ROWS, QWEN_EMBEDDING, QWEN_WINDOW, qwenCacheBytes, type QwenConfig } from './config.js';
 import { plainRotary, uploadTurns, type Rotary } from '../drafters/rotary.js';
-
-const GREEDY = { temperature: 0, topP: 1, seed: 0, logprobs: 0 };
 
 export interface QwenCache {
   /** Each layer's keys, then its values, as `QWEN_WINDOW` rows each. */
@@ -117,7 +115,7 @@ export class Qwen {
   private likeliestAfter(state: Tensor): QwenToken {
     const { ops, weights } = this;
     const logits = ops.project(weights.normalize(ops, state, 'norm'), weights.matrix('embed_tokens'));
-    const choice = choose(ops.download(logits), GREEDY, 0);
+    const choice = choose(ops.download(logits), { ...GREEDY, logprobs: 0 }, 0);
     if (!choice?.logprobs) throw new Error('its output is not finite');
     return { id: choice.id, logprob: choice.logprobs.logprob };
   }

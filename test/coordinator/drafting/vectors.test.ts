@@ -19,16 +19,22 @@ describe.each([
         const { withPipeline } = await load('bench/drafting/pipeline.js');
         const { openModelSource } = await load('setup/open/model-source.js');
         return withPipeline(await openModelSource(options, () => {}), options, async ({ pipeline, gpu }) => {
-          const rule = { temperature: 0, topP: 1, seed: 0 };
+          const settings = { temperature: 0, topP: 1, seed: 0 };
           const { signal } = new AbortController();
           const pass = (ids, drafts) =>
-            pipeline.runPass([{ order: { sequence: 0, ids, drafts, rule, snapshots: [] }, signal, isDecoding: false }]);
+            pipeline.runPass([
+              {
+                order: { sequence: 0, ids, drafts, isSpeculative: drafts > 0, snapshots: [] },
+                signal,
+                isDecoding: false,
+              },
+            ]);
           const results = [];
           for (const { context_ids: context, anchor } of vectors) {
             for (const verified of [0, 3]) {
               const propose = () =>
                 gpu.drafters.propose(0, { sequence: 0, cacheIndex: 0, history: [anchor], drafts: 7, leastChance: 0 });
-              await pipeline.openSequence(0, context.length);
+              await pipeline.openSequence(0, { settings, ids: context, promptLength: context.length });
               await pass(context.slice(0, context.length - verified), 0);
               if (verified) {
                 await propose();
