@@ -29,7 +29,7 @@ export class EngineLoop {
     this.counters = counters;
     this.snapshots = new Snapshots(pipeline);
     this.scheduler = new Scheduler({
-      contextPool: plan.context * plan.parallel,
+      ...{ contextPool: plan.context * plan.parallel },
       ...plan,
       maxDrafts: drafters.needs.maxWidth,
       savesStates: plan.savedStateBytes > 0,
