@@ -2,7 +2,8 @@
 import type { Command } from 'commander';
 import { integerIn } from '../common/arguments.js';
 import type { ChatFlags } from './terminal.js';
-import { addEngineFlags, addSamplingFlags, reasoningEffortOption } from '../common/engine-flags.js';
+import { addEngineFlags } from '../common/engine-flags.js';
+import { addSamplingFlags, reasoningEffortOption } from '../common/sampling-flags.js';
 
 export function registerChat(program: Command): void {
   const command = program

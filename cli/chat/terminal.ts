@@ -2,7 +2,8 @@
 import { createInterface, type Interface } from 'node:readline';
 import { Conversation, type ConversationOptions, type TurnStats } from './conversation.js';
 import { messageOf } from '../../support/errors.js';
-import { engineOptions, samplingOf, type EngineFlags } from '../common/engine-flags.js';
+import { samplingOf } from '../../coordinator/sampling.js';
+import { engineOptions, type EngineFlags } from '../common/engine-flags.js';
 import { openEngineShowingProgress, showPrefill } from '../common/engine-progress.js';
 import { warn, type ProgressBar } from '../common/terminal.js';
 

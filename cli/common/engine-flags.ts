@@ -1,6 +1,6 @@
 // The flags that every command which opens the engine shares.
-import { InvalidArgumentError, Option, type Command } from 'commander';
-import type { DeviceChoice, EngineOptions, Sampling } from '../../coordinator/types.js';
+import { InvalidArgumentError, type Command } from 'commander';
+import type { DeviceChoice, EngineOptions } from '../../coordinator/types.js';
 import { collect, integerIn, numberIn, oneOf } from './arguments.js';
 import { warn } from './terminal.js';
 
@@ -51,7 +51,7 @@ export function addEngineFlags(command: Command): Command {
     .option('--vram-gb <gb>', 'GPU memory to stay within (default: what is free)', numberIn(0))
     .option('--cache-gb <gb>', 'memory for cached experts; 0 is off (default: what is left)', numberIn(0))
     .option('--prefetch <on|off>', 'read likely experts a layer ahead (default: on)', oneOf(['on', 'off']))
-    .option('--context <n>', 'positions per sequence (default: from free memory)', integerIn(2))
+    .option('--context <n>', 'the most positions of a request (default: from free memory)', integerIn(2))
     .option(
       '--draft <name>',
       'auto, off, ngram, dspark or qwen (default: auto)',
@@ -65,18 +65,3 @@ export function addEngineFlags(command: Command): Command {
 export function engineOptions(flags: EngineFlags): EngineOptions {
   return { ...flags, drives: flags.drive, prefetch: flags.prefetch !== 'off', onWarning: warn };
 }
-
-export const reasoningEffortOption = (): Option =>
-  new Option('--reasoning-effort <effort>', 'none, low, high or max (default: max)').argParser(
-    oneOf(['none', 'low', 'high', 'max']),
-  );
-
-/** The parsed flags are a `Sampling`. */
-export function addSamplingFlags(command: Command): Command {
-  return command
-    .option('--temperature <t>', 'sample at this temperature (default: greedy)', numberIn(0, 2))
-    .option('--top-p <p>', 'sample from the likeliest tokens that add up to this share', numberIn(0, 1))
-    .option('--seed <n>', 'makes sampling repeatable', integerIn(Number.MIN_SAFE_INTEGER));
-}
-
-export const samplingOf = ({ temperature, topP, seed }: Sampling): Sampling => ({ temperature, topP, seed });

@@ -1,7 +1,8 @@
 // `deltafin run`: one prompt, one answer.
 import { InvalidArgumentError, Option, type Command } from 'commander';
 import { integerIn } from '../common/arguments.js';
-import { addEngineFlags, addSamplingFlags, reasoningEffortOption } from '../common/engine-flags.js';
+import { addEngineFlags } from '../common/engine-flags.js';
+import { addSamplingFlags, reasoningEffortOption } from '../common/sampling-flags.js';
 import type { RunFlags } from './output.js';
 
 /** The ids may have commas or spaces between them, and the brackets around them that `tokenize` prints. */

@@ -10,7 +10,8 @@ import { UserError } from '../../support/errors.js';
 import { decodeText, readStream } from '../../support/text-file.js';
 import { Tokenizer } from '../../model/tokenizer.js';
 import { resolveInstall } from '../../setup/open/resolve.js';
-import { engineOptions, samplingOf, type EngineFlags } from '../common/engine-flags.js';
+import { samplingOf } from '../../coordinator/sampling.js';
+import { engineOptions, type EngineFlags } from '../common/engine-flags.js';
 import { openEngineShowingProgress, showPrefill } from '../common/engine-progress.js';
 import { warn } from '../common/terminal.js';
 
