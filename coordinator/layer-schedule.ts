@@ -9,6 +9,7 @@ import type { SampledToken } from '../gpu-worker/sampling/sample.js';
 import type { K3Session } from '../gpu-worker/session.js';
 import type { K3Config } from '../model/types.js';
 import type { LayerReport } from './status.js';
+import { UserError } from '../support/errors.js';
 import { sum } from '../support/units.js';
 import type { ExpertFeed } from './experts/expert-feed.js';
 import type { RowRange } from './experts/heat.js';
@@ -110,8 +111,11 @@ export class LayerSchedule {
     const choices = await k3.finishPass();
     this.finish(this.reads, this.rows());
     this.reads = undefined;
-    if (!choices) throw new DamagedPass('an expert did not match its checksum');
-    return choices;
+    if (choices) return choices;
+    if (experts.noteDamage()) throw new DamagedPass('an expert did not match its checksum');
+    throw new UserError(
+      'the device cannot decode an expert that matches its checksum; run "deltafin placement verify"',
+    );
   }
 
   private startLayer(layer: number, staged: readonly StagedExpert[]): LayerStart {

@@ -4,10 +4,10 @@
 // rate. This file decides which reads land unchecked. Their checksums travel with each piece, as `LandedPiece.unchecked`,
 // to gpu-worker/experts/device-checksums.ts, whose verdict comes before the pass gives any token.
 import { isUrl, type Drive } from './holder.js';
-import type { PlannedPiece } from './slabs/slot-layout.js';
+import type { PlannedPiece } from './pieces.js';
 
-/** The device takes a checksum of 0 to mean that the block is not to be checked. */
-const canBeDeferred = ({ checksums }: PlannedPiece): boolean => checksums?.includes(0) === false;
+/** The device never sees bytes that the reading thread decodes, and takes a checksum of 0 to mean none. */
+const canBeDeferred = ({ checksums, unpacks }: PlannedPiece): boolean => !unpacks && checksums?.includes(0) === false;
 
 export class DeferredChecksums {
   #isOn: boolean;

@@ -47,11 +47,11 @@ export class DriveHealth {
     this.#warn('back', `drive ${this.path} is working again`, now);
   }
 
-  failed(expert: string, { cause, hung }: Fault, now: number): void {
+  failed(what: string, { cause, hung }: Fault, now: number): void {
     this.errors += 1;
     this.#faultsInARow += 1;
     if (this.healthy && !hung && this.#faultsInARow < FAULTS_IN_A_ROW) {
-      this.#warn('read', `drive ${this.path} failed to read ${expert}: ${cause}`, now);
+      this.#warn('read', `drive ${this.path} failed to read ${what}: ${cause}`, now);
       return;
     }
     this.healthy = false;

@@ -1,14 +1,16 @@
 // The messages between the coordinator and a drive worker, and what a worker expects of its source of bytes.
-import type { MessagePort } from 'node:worker_threads';
+import { UserError } from '../support/errors.js';
 import type { ReadResult } from './sources/direct-reader.js';
 import type { BlockExtent } from './sources/io-addon.js';
 
-/** How long a drive may be silent before its reads go elsewhere, and before they fail when they cannot. */
-export const STALL_MS = 3000;
-export const PATIENT_STALL_MS = 30_000;
+/** One end of a MessageChannel. */
+export interface Port<Sent, Received> {
+  postMessage(message: Sent): void;
+  on(event: 'message', listener: (message: Received) => void): unknown;
+}
 
 export interface DriveTask {
-  readonly port: MessagePort;
+  readonly port: Port<FromDrive, ToDrive>;
   readonly path: string;
   readonly slabs: readonly Uint8Array[];
   readonly limit: number | undefined;
@@ -18,20 +20,27 @@ export interface DriveTask {
 
 /** One read of one file, and the part of a slab that it may overwrite. */
 export interface PlannedRead extends BlockExtent {
+  /** A slab, or memory that was shared later. */
   readonly slab: number;
   readonly roomOffset: number;
   readonly roomBytes: number;
 }
 
-export interface Transfer extends PlannedRead {
-  readonly id: number;
+/** What a read's deadline depends on: see deadline.ts. */
+export interface Patience {
   /** No other drive could take over, so the read is waited for longer. */
   readonly patient: boolean;
+  /** Bytes a second: a drive that delivers less has stalled. */
+  readonly leastRate: number;
+}
+
+export interface Transfer extends PlannedRead, Patience {
+  readonly id: number;
 }
 
 export interface Fault {
   readonly cause: string;
-  /** The drive gave no answer at all. */
+  /** The drive missed its deadline. */
   readonly hung: boolean;
   /** The read still owns its memory. A second result follows if it ever returns. */
   readonly stuck: boolean;
@@ -42,22 +51,46 @@ export interface TransferResult extends ReadResult {
   readonly fault?: Fault;
 }
 
-export type ToDrive = readonly Transfer[] | 'close';
+/** Gives a number to more memory, or with no memory takes it back. */
+export interface Sharing {
+  readonly slab: number;
+  readonly memory: Uint8Array | undefined;
+}
+
+export type ToDrive = Transfer[] | Sharing | 'close';
 /** The first batch is empty, and says that the thread is ready. */
 export type FromDrive = readonly TransferResult[];
 
 /** A read that was given up on. `returned` is there when it may still write to its memory, and settles when it cannot. */
 export class Stall extends Error {
   constructor(
-    waitedMs: number,
+    cause: string,
     readonly returned?: Promise<unknown>,
   ) {
-    super(`no answer for ${waitedMs / 1000} s`);
+    super(cause);
   }
 }
 
-/** Where a drive's thread gets its bytes. An error's message is the bare cause. */
-export interface DriveSource {
+/** A read is blocked in the kernel and may write to its memory whenever it wakes, so that memory must not be used again. */
+export class BufferLost extends UserError {}
+
+export interface Progress {
+  /** How many bytes have arrived since the source was made. */
+  readonly bytes: number;
+  /** For how long the slowest of its requests has had no real answer. Undefined when it is not waiting for the drive. */
+  readonly longestWaitMs: number | undefined;
+}
+
+/** A source that can be held to deadlines. */
+export interface WatchedSource {
+  progress(): Progress;
+  /** Fails the reads in flight with a Stall. Later reads start afresh. */
+  giveUp(cause: string): void;
+}
+
+/** Where a drive worker gets its bytes. One that is not a WatchedSource must keep deadlines of its own. */
+export interface DriveSource extends Partial<WatchedSource> {
+  /** An error's message is the bare cause. */
   read(transfer: Transfer, room: Uint8Array): Promise<ReadResult>;
   /** Fails what it can of the reads in flight. */
   close(): void;

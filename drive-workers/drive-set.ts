@@ -2,22 +2,23 @@
 // each drive's health.
 import type { ExpertGeometry } from '../model/expert-geometry.js';
 import { sum } from '../support/units.js';
-import { sharedClock } from './sources/direct-reader.js';
+import { patienceFor } from './deadline.js';
 import { DeferredChecksums } from './deferred-checksums.js';
 import { Dispatcher, type Order } from './dispatch/dispatcher.js';
 import { DriveHealth } from './drive-health.js';
-import { DriveLink } from './drive-link.js';
-import type { Fault, TransferResult } from './drive-protocol.js';
+import { DriveLink, type StartWorker } from './drive-link.js';
+import type { Fault, Patience, Sharing, TransferResult } from './drive-protocol.js';
 import type { DriveStatus, ExpertSupplyOptions } from './expert-supply.js';
 import { isUrl, type Drive } from './holder.js';
-import type { Attempt } from './pending-expert.js';
-import { landedPiece, type PlannedPiece, type SlotLayout } from './slabs/slot-layout.js';
-import type { SlotPool } from './slabs/slot-pool.js';
+import type { Attempt } from './pending-read.js';
+import { landedPiece, type PlannedPiece } from './pieces.js';
+import { meanBlockBytes } from './slabs/slot-sizes.js';
+import { sharedClock } from './sources/direct-reader.js';
 import { stayAwakeForLastOrders } from './stay-awake.js';
 
 /** Below this size an expert's reads are bound by their number, and not by their bytes. */
 export const SMALL_EXPERT_BYTES = 1e6;
-const NO_LONGER_HELD: Fault = { cause: 'it no longer holds the expert', hung: false, stuck: false };
+const NO_LONGER_HELD: Fault = { cause: 'it no longer holds those blocks', hung: false, stuck: false };
 const STILL_BLOCKED: Fault = { cause: 'an earlier read has never returned', hung: true, stuck: false };
 
 export interface DriveSetOptions extends Pick<
@@ -26,8 +27,8 @@ export interface DriveSetOptions extends Pick<
 > {
   readonly geometry: ExpertGeometry;
   readonly drives: readonly Drive[];
-  readonly layout: SlotLayout;
-  readonly pool: SlotPool;
+  readonly slabs: readonly Uint8Array[];
+  readonly startWorker: StartWorker;
   /** Called when an order has ended, and the dispatcher has been told. */
   readonly onOrderEnd: (order: Order<Attempt>) => void;
   /** Called when the drives may have room for more orders. */
@@ -38,8 +39,7 @@ interface RunningOrder {
   readonly order: Order<Attempt>;
   readonly pieces: readonly PlannedPiece[];
   readonly issuedAt: number;
-  /** No other drive could take over, so the order is waited for longer. */
-  readonly patient: boolean;
+  readonly patience: Patience;
   piecesLeft: number;
   direct: boolean;
   fault?: Fault;
@@ -64,24 +64,36 @@ export class DriveSet {
   readonly #health: DriveHealth[];
 
   constructor(private readonly options: DriveSetOptions) {
-    const { geometry, drives, pool, hasSpareCores = false, onWarning, onProgress } = options;
+    const { geometry, drives, slabs, startWorker, hasSpareCores = false, onWarning, onProgress } = options;
     this.deferredChecksums = new DeferredChecksums(options.leavesChecks ?? false, drives);
     this.dispatcher = new Dispatcher({
       blockBytes: geometry.blockBytes,
-      drives: drives.map((drive) => ({
+      drives: drives.map((drive, index) => ({
         rate: ceilingOf(drive),
         depth: depthOf(drive, geometry),
         lastResort: drive.reserve ?? false,
-        holdings: (layer, expert) =>
-          drive.holder.locate(layer, expert).map(({ firstBlock, blocks }) => ({ first: firstBlock, count: blocks })),
+        blockBytes: meanBlockBytes(geometry, drive),
+        holdings: (_layer, _expert, { destination }) => destination.holdings[index] ?? [],
       })),
     });
     this.#health = drives.map(({ path }) => new DriveHealth(path, onWarning));
-    this.#links = drives.map((drive) => new DriveLink(drive, pool.slabs, hasSpareCores, onProgress));
+    this.#links = drives.map((drive) => {
+      const task = { path: drive.path, limit: drive.limit, settings: drive.thread?.settings, slabs, hasSpareCores };
+      return new DriveLink(startWorker(drive, task), onProgress);
+    });
   }
 
   ready(): Promise<unknown> {
     return Promise.all(this.#links.map(({ ready }) => ready));
+  }
+
+  /** Whether the drive is given reads that another could serve. */
+  isUsable(drive: number): boolean {
+    return this.#health[drive].isUsable(performance.now());
+  }
+
+  share(sharing: Sharing): void {
+    for (const link of this.#links) link.share(sharing);
   }
 
   /** Starts every order that the drives have room for. */
@@ -99,14 +111,13 @@ export class DriveSet {
   status(): DriveStatus[] {
     return this.options.drives.map((drive, index) => {
       const { healthy, direct, bytes, reads, errors } = this.#health[index];
-      const ceiling = ceilingOf(drive);
       return {
         path: drive.path,
         healthy,
         verified: drive.holder.verified,
         direct: direct && !isUrl(drive.path),
-        ceiling,
-        rate: reads > 0 ? this.dispatcher.rate(index) : ceiling,
+        ceiling: ceilingOf(drive),
+        rate: this.#rate(index),
         bytes,
         reads,
         errors,
@@ -114,24 +125,38 @@ export class DriveSet {
     });
   }
 
-  /** Resolves to whether every read has let go of the slabs. */
+  /** Resolves to whether every read has let go of its memory. */
   async close(): Promise<boolean> {
     return (await Promise.all(this.#links.map((link) => link.close()))).every(Boolean);
   }
 
+  /** The live rate in bytes a second, or before any read the given one, or 0. */
+  #rate(drive: number): number {
+    return this.#health[drive].reads > 0 ? this.dispatcher.rate(drive) : ceilingOf(this.options.drives[drive]);
+  }
+
+  #plan(order: Order<Attempt>, isUsable: boolean): PlannedPiece[] {
+    const { drives, geometry } = this.options;
+    const { owner, destination, follower } = order.job.tag;
+    const drive = drives[order.drive];
+    // A failing drive is not waited for while another attempt could use other copies.
+    if (this.#health[order.drive].isGivenUp || (!isUsable && destination.leavesOutCopies)) return [];
+    const mostBlocks = follower && !isUrl(drive.path) ? Math.ceil(follower.pieceBytes / geometry.blockBytes) : Infinity;
+    const pieces = destination.plan(order.drive, order, mostBlocks) ?? [];
+    if (owner.kind === 'expert') this.deferredChecksums.defer(drive, pieces);
+    return pieces;
+  }
+
   #issue(order: Order<Attempt>, now: number): void {
-    const { drives, geometry, layout } = this.options;
-    const { layer, expert, tag } = order.job;
     const health = this.#health[order.drive];
-    const { path, holder, reserve = false } = drives[order.drive];
-    const mostBlocks =
-      tag.follower && !isUrl(path) ? Math.ceil(tag.follower.pieceBytes / geometry.blockBytes) : Infinity;
-    const runs = health.isGivenUp ? [] : holder.locate(layer, expert);
-    const pieces = layout.plan(runs, order, tag.slot, mostBlocks) ?? [];
-    const patient = drives.length === 1 || reserve || !health.isUsable(now);
-    this.deferredChecksums.defer(drives[order.drive], pieces);
-    const piecesLeft = pieces.length;
-    const running: RunningOrder = { order, pieces, issuedAt: now, patient, piecesLeft, direct: true };
+    const drive = this.options.drives[order.drive];
+    const { hasOneDrive, leavesOutCopies } = order.job.tag.destination;
+    const isUsable = health.isUsable(now);
+    const pieces = this.#plan(order, isUsable);
+    if (pieces.length > 0) this.dispatcher.setBytes(order, sum(pieces.map(({ length }) => length)));
+    const patient = !leavesOutCopies && (hasOneDrive || drive.reserve === true || !isUsable);
+    const patience = patienceFor(patient, ceilingOf(drive), this.#rate(order.drive));
+    const running: RunningOrder = { order, pieces, issuedAt: now, patience, piecesLeft: pieces.length, direct: true };
     this.ordersInFlight += 1;
     for (const piece of pieces) this.#transfer(running, piece);
     if (pieces.length > 0) return;
@@ -143,20 +168,19 @@ export class DriveSet {
   }
 
   #transfer(running: RunningOrder, piece: PlannedPiece): void {
-    const { pool } = this.options;
     const { drive, job } = running.order;
-    const { slot } = job.tag;
+    const { lease } = job.tag.destination;
     let onReturn: (() => void) | undefined;
-    pool.retain(slot);
-    this.#links[drive].queue(piece, running.patient, (result) => {
-      if (!result.fault?.stuck) pool.drop(slot);
+    lease.retain();
+    this.#links[drive].queue(piece, running.patience, (result) => {
+      if (!result.fault?.stuck) lease.drop();
       if (onReturn) {
         onReturn();
         return;
       }
       if (result.fault?.stuck) {
-        pool.quarantine(slot);
-        onReturn = this.#health[drive].stuck(running.patient);
+        lease.quarantine();
+        onReturn = this.#health[drive].stuck(running.patience.patient);
       }
       this.#announce(job.tag, piece, result);
       this.#record(running, result);
@@ -174,15 +198,17 @@ export class DriveSet {
     if (--running.piecesLeft === 0) this.#end(running, performance.now() - (sharedClock() - endedAt));
   }
 
-  #end({ order, pieces, issuedAt, patient, direct, fault }: RunningOrder, endedAt: number): void {
+  #end({ order, pieces, issuedAt, patience, direct, fault }: RunningOrder, endedAt: number): void {
     const { drive, job } = order;
     const { layer, expert, tag: attempt } = job;
-    const bytes = fault ? 0 : sum(pieces.map(({ length }) => length));
+    const bytes = fault ? 0 : order.bytes;
     this.ordersInFlight -= 1;
     if (this.options.hasSpareCores) stayAwakeForLastOrders(this.ordersInFlight, this.#links.length);
     if (fault) {
       if (fault !== NO_LONGER_HELD) this.#health[drive].failed(attempt.owner.name, fault, endedAt);
-      attempt.owner.blame(this.options.drives[drive].path, fault.cause, fault.hung && patient);
+      const { path, holder } = this.options.drives[drive];
+      if (pieces.length > 0 && attempt.owner.kind === 'expert') void holder.refresh?.(layer);
+      attempt.owner.blame(path, fault.cause, fault.hung && patience.patient);
       this.dispatcher.fail(order, endedAt);
     } else {
       this.#health[drive].succeeded(bytes, direct, endedAt);
@@ -190,7 +216,9 @@ export class DriveSet {
       attempt.drives.add(drive);
       this.dispatcher.finish(order, endedAt);
     }
-    this.options.onRead({ drive, layer, expert, bytes, issuedAt, endedAt, failed: fault !== undefined });
+    const failed = fault !== undefined;
+    if (attempt.owner.kind === 'expert')
+      this.options.onRead({ drive, layer, expert, bytes, issuedAt, endedAt, failed });
     this.options.onOrderEnd(order);
   }
 }

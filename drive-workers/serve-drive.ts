@@ -1,6 +1,7 @@
 // A drive worker's main loop: hands each transfer to the drive's source, and reports the results in batches.
 import { setTimeout as sleep } from 'node:timers/promises';
 import { messageOf } from '../support/errors.js';
+import { Deadline } from './deadline.js';
 import { sharedClock } from './sources/direct-reader.js';
 import {
   Stall,
@@ -9,6 +10,7 @@ import {
   type TransferResult,
   type ToDrive,
   type Transfer,
+  type WatchedSource,
 } from './drive-protocol.js';
 import { stayAwakeForLastReads } from './stay-awake.js';
 
@@ -16,8 +18,12 @@ export type { DriveTask };
 
 const CLOSING_MS = 500;
 
+const isWatched = (source: DriveSource): source is DriveSource & WatchedSource => source.giveUp !== undefined;
+
 /** Ends when the supply closes, with whether every read has let go of the slabs. */
 export async function serveDrive({ port, slabs, hasSpareCores }: DriveTask, source: DriveSource): Promise<boolean> {
+  const memories = new Map(slabs.entries());
+  const deadline = isWatched(source) ? new Deadline(source) : undefined;
   const running = new Set<Promise<void>>();
   let results: TransferResult[] = [];
 
@@ -34,10 +40,15 @@ export async function serveDrive({ port, slabs, hasSpareCores }: DriveTask, sour
 
   async function perform(transfer: Transfer): Promise<void> {
     const { id, slab, roomOffset, roomBytes } = transfer;
+    const stopWatching = deadline?.watch(transfer);
     try {
-      const { direct, endedAt } = await source.read(transfer, slabs[slab].subarray(roomOffset, roomOffset + roomBytes));
+      const memory = memories.get(slab);
+      if (!memory) throw new Error('its memory is not shared');
+      const { direct, endedAt } = await source.read(transfer, memory.subarray(roomOffset, roomOffset + roomBytes));
+      stopWatching?.();
       report({ id, direct, endedAt });
     } catch (error) {
+      stopWatching?.();
       const returned = error instanceof Stall ? error.returned : undefined;
       const fault = { cause: messageOf(error), hung: error instanceof Stall, stuck: returned !== undefined };
       report({ id, direct: true, endedAt: sharedClock(), fault });
@@ -55,7 +66,9 @@ export async function serveDrive({ port, slabs, hasSpareCores }: DriveTask, sour
   await new Promise<void>((close) => {
     port.on('message', (message: ToDrive) => {
       if (message === 'close') close();
-      else message.forEach(begin);
+      else if (Array.isArray(message)) message.forEach(begin);
+      else if (message.memory) memories.set(message.slab, message.memory);
+      else memories.delete(message.slab);
     });
     send();
   });

@@ -1,8 +1,9 @@
 // Drives of given rates and 0.1 ms of latency, behind the production supply, dispatcher and drive threads.
 import type { ExpertSources } from '../../drive-workers/expert-supply.js';
+import { blockOffset } from '../../drive-workers/holder.js';
 import { RangeReader } from '../../drive-workers/sources/range-reader.js';
 import { driveSources } from '../../drive-workers/supply.js';
-import type { ExpertGeometry } from '../../model/expert-geometry.js';
+import { BLOCKS_PER_EXPERT, type ExpertGeometry } from '../../model/expert-geometry.js';
 import type { Layout } from '../../placement/planner/plan.js';
 import { aliasedHolder, type ExpertFile } from './aliased-experts.js';
 
@@ -40,17 +41,26 @@ async function fillSlots(slabs: readonly Uint8Array[], slotBytes: number, file: 
 }
 
 /**
- * No bytes move: every slot holds the first of `experts` from the start. A read waits for its modelled time, and its
- * blocks are then really checked against their checksums.
+ * No bytes move: every slot holds the first of `experts` from the start, packed if they are. A read waits for its
+ * modelled time, and its blocks are then really checked against their checksums, and really decoded.
+ * Packed experts that do not stay packed in their slots cannot be laid down in advance, so their bytes do move.
  */
 export function timedSources(rig: EmulatedRig, experts: ExpertFile): ExpertSources {
-  const sources = pacedSources(rig, { file: '', checksums: experts.checksums.slice(0, 1) });
-  const { slotBytes } = sources;
+  const first = { ...experts.experts[0], file: '' };
+  const timed = pacedSources(rig, { ...experts, file: '', experts: [first] });
+  const storedBytes = blockOffset(first, BLOCKS_PER_EXPERT, rig.geometry.blockBytes);
+  const movesBytes = (uploads: boolean): boolean =>
+    first.packedBytes !== undefined && timed.memoryFor(uploads).extraBytes === 0;
+  const paced = pacedSources(rig, experts);
   return {
-    slotBytes,
+    ...timed,
+    memoryFor: (uploads) => (movesBytes(uploads) ? paced : timed).memoryFor(uploads),
     async start(options) {
-      const supply = await sources.start(options);
-      await fillSlots(supply.slabs, slotBytes, experts.file, rig.geometry.expertBytes).catch(async (error: unknown) => {
+      const { keepsPacked = false } = options;
+      if (movesBytes(keepsPacked)) return paced.start(options);
+      const supply = await timed.start(options);
+      const { slotBytes } = timed.memoryFor(keepsPacked);
+      await fillSlots(supply.slabs, slotBytes, experts.file, storedBytes).catch(async (error: unknown) => {
         await supply.close();
         throw error;
       });

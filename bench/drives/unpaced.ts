@@ -49,7 +49,7 @@ export function measureUnpaced(bench: DriveBench, rounds: number): Promise<Unpac
     async function rateInBatchesOf(count: number): Promise<number> {
       let [bytes, seconds] = [0, 0];
       for (; seconds < ROUND_SECONDS; bytes += count * geometry.expertBytes) {
-        const experts = Array.from({ length: count }, () => next++ % file.checksums.length);
+        const experts = Array.from({ length: count }, () => next++ % file.experts.length);
         seconds += await timeReads(supply, { layer: geometry.firstLayer, experts });
       }
       return bytes / seconds;
@@ -62,7 +62,7 @@ export function measureUnpaced(bench: DriveBench, rounds: number): Promise<Unpac
         const rate = await fioRate(file.file, job);
         if (rate !== undefined) fio[at].push(rate);
       }
-      sweep.push(await rateInBatchesOf(file.checksums.length));
+      sweep.push(await rateInBatchesOf(file.experts.length));
       layers.push(await rateInBatchesOf(geometry.perToken));
     }
     const best = fio.flatMap((rates) => (rates.length > 0 ? spreadOf(rates) : [])).sort((a, b) => b.median - a.median);

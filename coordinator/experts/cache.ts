@@ -88,7 +88,7 @@ export class LayerCache {
     return least;
   }
 
-  private dropFromRam(expert: number): void {
+  dropFromRam(expert: number): void {
     this.ram.get(expert)?.release();
     this.ram.delete(expert);
   }

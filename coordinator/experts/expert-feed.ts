@@ -34,6 +34,7 @@ export class ExpertFeed {
   /** Prefetches that `expertReads` already includes. */
   private readonly counted = new WeakSet<ExpertRead>();
   private current: LayerReads | undefined;
+  private damagedPasses = 0;
 
   constructor(private readonly setting: FeedSetting) {
     const { config, supply, ramCacheSlots, prefetchSlots } = setting;
@@ -97,7 +98,7 @@ export class ExpertFeed {
   /** Whether reads may come to wait for slots, which the layer must then give back expert by expert. */
   isShortOfSlots(): boolean {
     const { supply, config } = this.setting;
-    return supply.freeSlots() <= 2 * config.moe.perToken;
+    return supply.freeSlots() <= 2 * config.moe.perToken || supply.mayRunShort(this.current?.missCount ?? 0);
   }
 
   noteRead(read: DriveRead): void {
@@ -106,6 +107,15 @@ export class ExpertFeed {
 
   noteConsumed(jobs: readonly number[]): void {
     this.current?.release(jobs);
+  }
+
+  /**
+   * Empties the cache after the device has found a damaged expert. Returns whether computing again may help: only the
+   * first time, since the reading threads check every block from then on.
+   */
+  noteDamage(): boolean {
+    this.cache.clear();
+    return ++this.damagedPasses === 1;
   }
 
   cancelPrefetches(): void {

@@ -47,6 +47,11 @@ export class LayerReads {
     return this.fetches.map(({ outputs, cacheSlot }) => ({ outputs, cacheSlot }));
   }
 
+  /** How many of the layer's experts come from the drives. */
+  get missCount(): number {
+    return this.misses.size;
+  }
+
   noteRead(read: DriveRead): void {
     const isOurs = read.layer === this.layer && this.misses.has(read.expert) && !read.failed;
     if (isOurs && read.endedAt >= (this.lastRead?.endedAt ?? 0)) this.lastRead = read;
@@ -57,13 +62,16 @@ export class LayerReads {
     for (const job of jobs) {
       this.owned.get(job)?.release();
       this.owned.delete(job);
+      // The cache takes a read before it is known what kind of slot the read will land in.
+      const { expert, read } = this.fetches[job];
+      if (read && !read.isCacheable() && this.cache.ram.get(expert) === read) this.cache.dropFromRam(expert);
     }
   }
 
   /** Call once the device is done with all of the layer's experts. */
   finish(rows: number): LayerReport {
     this.isOver = true;
-    this.release([...this.owned.keys()]);
+    this.release(this.fetches.keys());
     return {
       layer: this.layer,
       rows,

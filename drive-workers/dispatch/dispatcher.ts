@@ -22,19 +22,20 @@ const PREFETCH_DEPTH = 2;
 /** A drive that is too slow to be given work gets one small read once it has idled for this many times that read's duration. */
 const PROBE_PATIENCE = 50;
 const MIN_PROBE_MS = 250;
-const WHOLE_EXPERT = { first: 0, count: BLOCKS_PER_EXPERT };
 
 export type Priority = 'demand' | 'prefetch';
 
-export interface DispatchDrive {
+export interface DispatchDrive<Tag> {
   /** Bytes a second, or 0 when unknown. */
   readonly rate: number;
   /** The most reads that it may have in flight. */
   readonly depth: number;
   /** Serves only blocks that no other healthy drive holds. */
   readonly lastResort: boolean;
+  /** The mean length of a block on this drive, where it is less than the dispatcher's `blockBytes`. */
+  readonly blockBytes?: number;
   /** Disjoint runs, which may touch; an order lies within one. Asked once, when the expert is added. */
-  holdings(layer: number, expert: number): readonly BlockRange[];
+  holdings(layer: number, expert: number, tag: Tag): readonly BlockRange[];
 }
 
 /** The reading of one expert. */
@@ -53,6 +54,8 @@ export interface ReadJob<Tag> {
 export interface Order<Tag> extends BlockRange {
   readonly job: ReadJob<Tag>;
   readonly drive: number;
+  /** An estimate, until `setBytes`. */
+  bytes: number;
 }
 
 interface LiveJob<Tag> extends ReadJob<Tag> {
@@ -67,8 +70,9 @@ interface LiveJob<Tag> extends ReadJob<Tag> {
 }
 
 export class Dispatcher<Tag> {
-  private readonly blockBytes: number;
-  private readonly drives: readonly DispatchDrive[];
+  /** By drive. */
+  private readonly blockBytes: readonly number[];
+  private readonly drives: readonly DispatchDrive<Tag>[];
   private readonly minBlocks: number;
   private readonly estimates: RateEstimate[];
   private readonly inFlight: Order<Tag>[][];
@@ -77,9 +81,9 @@ export class Dispatcher<Tag> {
   private healthy = -1;
   private turns = 0;
 
-  constructor({ blockBytes, drives }: { blockBytes: number; drives: readonly DispatchDrive[] }) {
+  constructor({ blockBytes, drives }: { blockBytes: number; drives: readonly DispatchDrive<Tag>[] }) {
     if (drives.length > MAX_DRIVES) throw new RangeError(`at most ${MAX_DRIVES} drives can be used`);
-    this.blockBytes = blockBytes;
+    this.blockBytes = drives.map((drive) => drive.blockBytes ?? blockBytes);
     this.drives = drives;
     this.minBlocks = Math.min(BLOCKS_PER_EXPERT, Math.ceil(MIN_PIECE_BYTES / blockBytes));
     this.estimates = drives.map(({ rate }) => new RateEstimate(rate));
@@ -88,7 +92,8 @@ export class Dispatcher<Tag> {
     this.regular = drives.reduce((mask, { lastResort }, drive) => (lastResort ? mask : mask | (1 << drive)), 0);
   }
 
-  add(layer: number, expert: number, priority: Priority, tag: Tag): ReadJob<Tag> {
+  /** A part of the spine is added as if it were an expert, and may have fewer blocks. */
+  add(layer: number, expert: number, priority: Priority, tag: Tag, blocks = BLOCKS_PER_EXPERT): ReadJob<Tag> {
     const job: LiveJob<Tag> = {
       layer,
       expert,
@@ -98,10 +103,10 @@ export class Dispatcher<Tag> {
       inFlight: 0,
       turn: this.turns++,
       cutsLeft: isTiny(this.minBlocks) ? 0 : MAX_CUTS,
-      masks: holderMasks(this.drives.map((drive) => drive.holdings(layer, expert))),
+      masks: holderMasks(this.drives.map((drive) => drive.holdings(layer, expert, tag))),
       waiting: [],
     };
-    this.enqueue(job, WHOLE_EXPERT);
+    this.enqueue(job, { first: 0, count: blocks });
     return job;
   }
 
@@ -130,9 +135,15 @@ export class Dispatcher<Tag> {
     return orders;
   }
 
+  /** Gives the true length of an order in flight, since packed blocks differ. */
+  setBytes(order: Order<Tag>, bytes: number): void {
+    this.estimates[order.drive].adjust(bytes - order.bytes);
+    order.bytes = bytes;
+  }
+
   finish(order: Order<Tag>, endedAt: number): void {
     const job = this.retire(order);
-    this.estimates[order.drive].finish(order.count * this.blockBytes, endedAt);
+    this.estimates[order.drive].finish(order.bytes, endedAt);
     if (job.state === 'reading' && job.inFlight === 0 && job.waiting.length === 0) job.state = 'landed';
   }
 
@@ -140,7 +151,7 @@ export class Dispatcher<Tag> {
   fail(order: Order<Tag>, now: number, retrySameDrive = false): void {
     const job = this.retire(order);
     const { drive, first, count } = order;
-    this.estimates[drive].abandon(count * this.blockBytes, now);
+    this.estimates[drive].abandon(order.bytes, now);
     for (let block = first; !retrySameDrive && block < first + count; block += 1) {
       job.masks.held[block] &= ~(1 << drive);
     }
@@ -205,7 +216,7 @@ export class Dispatcher<Tag> {
     if (priority === 'demand') {
       // A deep queue is used only as far as it takes to keep the drive busy while its next reads are on their way.
       // Any more, and the experts would all land at the end.
-      const bytes = orders.reduce((blocks, { count }) => blocks + count, 0) * this.blockBytes;
+      const bytes = orders.reduce((total, order) => total + order.bytes, 0);
       return (
         orders.length < Math.max(MIN_QUEUED_READS, depth / 4) || bytes < QUEUED_MS * this.estimates[drive].steadyRate
       );
@@ -223,11 +234,11 @@ export class Dispatcher<Tag> {
       for (const [drive, estimate] of this.estimates.entries()) {
         if (!this.hasRoom(drive, priority)) continue;
         round ??= this.level(priority, now);
-        const piece = round.pull(drive) ?? (this.deservesProbe(estimate, now) ? round.probe(drive) : undefined);
+        const piece = round.pull(drive) ?? (this.deservesProbe(drive, now) ? round.probe(drive) : undefined);
         if (!piece) continue;
-        const order = { ...piece, drive };
+        const order = { ...piece, drive, bytes: piece.count * this.blockBytes[drive] };
         piece.job.inFlight += 1;
-        estimate.issue(piece.count * this.blockBytes, now);
+        estimate.issue(order.bytes, now);
         this.inFlight[drive].push(order);
         orders.push(order);
         issued = true;
@@ -236,14 +247,15 @@ export class Dispatcher<Tag> {
   }
 
   private level(priority: Priority, now: number): Round<LiveJob<Tag>> {
-    const rates = this.estimates.map((estimate) => estimate.rate(now) / this.blockBytes);
+    const rates = this.estimates.map((estimate, drive) => estimate.rate(now) / this.blockBytes[drive]);
     const busy = this.estimates.map((estimate) => estimate.busyFor(now));
     this.backlogs[priority].level(rates, busy);
     return new Round(this.backlogs[priority], rates, this.minBlocks, priority === 'prefetch');
   }
 
-  private deservesProbe({ reads, lastActive, steadyRate }: RateEstimate, now: number): boolean {
-    const patience = Math.max(MIN_PROBE_MS, (PROBE_PATIENCE * this.minBlocks * this.blockBytes) / steadyRate);
+  private deservesProbe(drive: number, now: number): boolean {
+    const { reads, lastActive, steadyRate } = this.estimates[drive];
+    const patience = Math.max(MIN_PROBE_MS, (PROBE_PATIENCE * this.minBlocks * this.blockBytes[drive]) / steadyRate);
     return reads === 0 && lastActive > -Infinity && now - lastActive >= patience;
   }
 }

@@ -55,6 +55,11 @@ export class RateEstimate {
     this.lastActive = now;
   }
 
+  /** Corrects the length of a read in flight. */
+  adjust(bytes: number): void {
+    this.queuedBytes += bytes;
+  }
+
   /** Reads overlap, so a read is charged the time since the one before it ended, not its own latency. */
   finish(bytes: number, now: number): void {
     const elapsed = this.waited(now);

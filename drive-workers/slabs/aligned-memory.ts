@@ -7,8 +7,8 @@ const HUGE_PAGE_BYTES = 2 ** 21;
 /** Below this, huge pages would cost more in unused memory than they save in pinning. */
 const HUGE_PAGES_FROM = 4 * HUGE_PAGE_BYTES;
 
-/** The most that `allocateAligned` can give: Node 20's typed arrays end at 4 GiB. */
-export const MAX_ALIGNED_BYTES = 2 ** 32 - ALIGNMENT;
+/** The most to ask of `allocateAligned`. V8 cannot hand a SharedArrayBuffer of 2³² bytes to a worker, padding included. */
+export const MAX_ALIGNED_BYTES = 2 ** 32 - HUGE_PAGE_BYTES - ALIGNMENT;
 
 /** A 16 KiB-aligned view of a new SharedArrayBuffer, its length rounded up to 16 KiB. No page is touched. */
 export function allocateAligned(bytes: number): Uint8Array {

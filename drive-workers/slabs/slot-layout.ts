@@ -1,10 +1,12 @@
-// Where in a slot each block lands, and the file reads that bring a range of blocks there.
-import { BLOCKS_PER_EXPERT } from '../../model/expert-geometry.js';
+// Where in a slot each of an expert's blocks lands.
+//
+// Every block has a place, and a piece lands at the place of its first block. A direct read of unaligned bytes covers one
+// page more than they do, so where a drive's blocks are unaligned each place has a spare page. In a full-size slot every
+// place holds a raw block. In a packed slot the places follow the lengths of that expert's packed blocks.
+import { BLOCKS_PER_EXPERT, type ExpertGeometry } from '../../model/expert-geometry.js';
 import { roundUp } from '../../support/units.js';
-import type { BlockRange } from '../dispatch/dispatcher.js';
-import type { PlannedRead } from '../drive-protocol.js';
-import type { LandedPiece } from '../expert-supply.js';
-import { ALIGNMENT, blockOffset, isUrl, scaleBaseOf, type BlockRun, type Drive } from '../holder.js';
+import { ALIGNMENT, blockOffset, isUrl, scaleBaseOf, storedBlockBytes, type BlockRun, type Drive } from '../holder.js';
+import { checksumsOf, type PlannedPiece } from '../pieces.js';
 import { ioAddon } from '../sources/io-addon.js';
 import type { Slot } from './slot-pool.js';
 
@@ -12,95 +14,79 @@ const CACHE_LINE_BYTES = 64;
 /** Smaller blocks are copied into place by the reading thread, which costs less than padding them would. */
 const PADDED_FROM = 8 * ALIGNMENT;
 
-export interface PlannedPiece extends PlannedRead {
-  readonly first: number;
-  readonly blocks: number;
-  /** The checksums that the reading thread checks. */
-  checksums: readonly number[] | undefined;
-  unchecked: LandedPiece['unchecked'];
+/** The offset in the slot of each block's place, and then of the end of the last. */
+export type Places = readonly number[];
+
+const sparePage = (blockBytes: number): number =>
+  blockBytes >= PADDED_FROM && blockBytes % ALIGNMENT === 0 ? ioAddon().pageBytes : 0;
+
+/** The slot that an expert needs if its packed blocks add up to `packedBytes`. */
+export function packedSlotBytes({ blockBytes }: ExpertGeometry, packedBytes: number): number {
+  const page = sparePage(blockBytes);
+  return roundUp(Math.ceil(packedBytes), page || CACHE_LINE_BYTES) + BLOCKS_PER_EXPERT * page;
 }
 
-export const landedPiece = ({ slab, roomOffset, at, blocks, unchecked }: PlannedPiece): LandedPiece => ({
-  slab,
-  offset: roomOffset + at,
-  blocks,
-  unchecked,
-});
-
-/**
- * A direct read of unaligned bytes covers one page more than they do. So when a drive holds unaligned experts, each
- * block has a spare page, and any piece finds room at the place of its first block. Otherwise pieces abut.
- */
 export class SlotLayout {
-  readonly slotBytes: number;
+  readonly fullSlotBytes: number;
+  readonly fullPlaces: Places;
   readonly #padding: number;
 
+  /** Unless `keepsPacked`, the reading threads decode packed blocks into their places. */
   constructor(
     private readonly blockBytes: number,
     drives: readonly Drive[],
+    private readonly keepsPacked: boolean,
   ) {
-    const isUnaligned = drives.some(({ path, holder, reserve }) => !holder.aligned && !reserve && !isUrl(path));
-    const isPadded = isUnaligned && blockBytes >= PADDED_FROM && blockBytes % ALIGNMENT === 0;
-    this.#padding = isPadded ? ioAddon().pageBytes : 0;
-    this.slotBytes = roundUp(BLOCKS_PER_EXPERT * (blockBytes + this.#padding), CACHE_LINE_BYTES);
+    const readsInPlace = ({ path, holder, reserve }: Drive): boolean =>
+      !reserve && !isUrl(path) && (keepsPacked || !holder.packed);
+    const isUnaligned = drives.some((drive) => !drive.holder.aligned && readsInPlace(drive));
+    this.#padding = isUnaligned ? sparePage(blockBytes) : 0;
+    this.fullPlaces = Array.from({ length: BLOCKS_PER_EXPERT + 1 }, (_, block) => block * (blockBytes + this.#padding));
+    this.fullSlotBytes = roundUp(this.fullPlaces[BLOCKS_PER_EXPERT], CACHE_LINE_BYTES);
   }
 
-  /** The reads that bring `range` into `slot`, or undefined when `runs` lack one of its blocks. */
-  plan(runs: readonly BlockRun[], range: BlockRange, slot: Slot, mostBlocks = Infinity): PlannedPiece[] | undefined {
-    const pieces: PlannedPiece[] = [];
-    const end = range.first + range.count;
-    for (let first = range.first; first < end;) {
-      const run = runs.find(({ firstBlock, blocks }) => firstBlock <= first && first < firstBlock + blocks);
-      if (!run) return undefined;
-      const stop = Math.min(end, run.firstBlock + run.blocks, first + mostBlocks);
-      // A recoded block doubles in size where it lies, so it ends its piece.
-      let last = first;
-      while (last + 1 < stop && scaleBaseOf(run.scaleBases, last) < 0) last += 1;
-      pieces.push(this.#piece(run, first, last + 1 - first, slot));
-      first = last + 1;
+  /** The places for packed blocks of these lengths. */
+  packedPlaces(lengths: readonly number[]): Places {
+    const places = [0];
+    let end = 0;
+    for (const length of lengths) {
+      end += length;
+      places.push(roundUp(end, this.#padding || 1) + places.length * this.#padding);
     }
-    return pieces;
+    return places;
   }
 
-  /** An expert's pieces in block order, with neighbours joined. */
-  join(planned: readonly PlannedPiece[]): LandedPiece[] {
-    const pieces: LandedPiece[] = [];
-    for (const piece of planned.toSorted((a, b) => a.first - b.first).map(landedPiece)) {
-      const last = pieces.at(-1);
-      const touches = last !== undefined && last.offset + last.blocks * this.blockBytes === piece.offset;
-      if (!touches || !last.unchecked !== !piece.unchecked) {
-        pieces.push(piece);
-        continue;
-      }
-      const unchecked = last.unchecked?.concat(piece.unchecked ?? []);
-      pieces[pieces.length - 1] = {
-        slab: last.slab,
-        offset: last.offset,
-        blocks: last.blocks + piece.blocks,
-        unchecked,
-      };
-    }
-    return pieces;
-  }
-
-  #piece(run: BlockRun, first: number, blocks: number, slot: Slot): PlannedPiece {
+  /** The read that brings some blocks of `run` to their places, or undefined if they do not fit there. */
+  piece(slot: Slot, places: Places, run: BlockRun, first: number, blocks: number): PlannedPiece | undefined {
     const { blockBytes } = this;
-    const { file, checksums } = run;
-    const stride = blockBytes + this.#padding;
     const offset = blockOffset(run, first, blockBytes);
     const scaleBase = scaleBaseOf(run.scaleBases, first + blocks - 1);
+    let length = blocks * blockBytes - (scaleBase < 0 ? 0 : blockBytes / 2);
+    let storedBytes: number[] | undefined;
+    if (run.packedBytes) {
+      storedBytes = [];
+      for (let block = first; block < first + blocks; block++)
+        storedBytes.push(storedBlockBytes(run, block, blockBytes));
+      length = storedBytes.reduce((total, bytes) => total + bytes);
+    }
+    const unpacks = storedBytes !== undefined && !this.keepsPacked;
+    const roomBytes = places[first + blocks] - places[first];
+    if (length > roomBytes) return undefined;
+    const lead = this.#padding > 0 && !unpacks && offset % 4 === 0 ? offset % this.#padding : 0;
     return {
-      file,
+      file: run.file,
       offset,
-      length: blocks * blockBytes - (scaleBase < 0 ? 0 : blockBytes / 2),
-      at: this.#padding > 0 && offset % 4 === 0 ? offset % this.#padding : 0,
+      length,
+      at: lead + length <= roomBytes ? lead : 0,
       blockBytes,
-      checksums: checksums && Array.from({ length: blocks }, (_, block) => checksums[first - run.firstBlock + block]),
+      checksums: checksumsOf(run, first, blocks),
       unchecked: undefined,
       scaleBase,
+      storedBytes,
+      unpacks,
       slab: slot.slab,
-      roomOffset: slot.offset + first * stride,
-      roomBytes: blocks * stride,
+      roomOffset: slot.offset + places[first],
+      roomBytes,
       first,
       blocks,
     };

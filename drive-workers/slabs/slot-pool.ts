@@ -1,15 +1,9 @@
-// The slabs, cut into slots of one expert each. A slot is free only when everything that touches it has let go.
+// Slabs cut into slots of one size, for one expert each. A slot is free only when everything that touches it has let go.
 import { UserError } from '../../support/errors.js';
 import { formatBytes } from '../../support/units.js';
-import { allocateAligned, MAX_ALIGNED_BYTES } from './aligned-memory.js';
 import { ALIGNMENT } from '../holder.js';
-
-export interface Slot {
-  readonly slab: number;
-  readonly offset: number;
-  users: number;
-  quarantined: boolean;
-}
+import type { Lease } from '../pending-read.js';
+import { allocateAligned, MAX_ALIGNED_BYTES } from './aligned-memory.js';
 
 export interface SlotPoolOptions {
   readonly slots: number;
@@ -28,55 +22,75 @@ function allocateSlab(bytes: number): Uint8Array {
   }
 }
 
+export class Slot implements Lease {
+  quarantined = false;
+  #users = 0;
+
+  constructor(
+    readonly pool: SlotPool,
+    readonly slab: number,
+    readonly offset: number,
+  ) {}
+
+  retain(): void {
+    this.#users += 1;
+  }
+
+  drop(): void {
+    if (--this.#users > 0) return;
+    if (this.quarantined) this.pool.quarantined -= 1;
+    this.quarantined = false;
+    this.pool.giveBack(this);
+  }
+
+  quarantine(): void {
+    if (!this.quarantined) this.pool.quarantined += 1;
+    this.quarantined = true;
+  }
+}
+
 export class SlotPool {
-  readonly slabs: Uint8Array[] = [];
+  quarantined = 0;
   /** A stack, so that few pages are touched while few slots are in use. */
   readonly #free: Slot[] = [];
-  readonly #spares: number;
-  #quarantined = 0;
 
-  constructor({ slots, spares, slotBytes, maxSlabBytes }: SlotPoolOptions) {
+  /** Its slabs are appended to `slabs`. */
+  constructor(
+    slabs: Uint8Array[],
+    private readonly options: SlotPoolOptions,
+  ) {
+    const { slots, spares, slotBytes, maxSlabBytes } = options;
     const slabBytes = Math.floor(Math.min(maxSlabBytes, MAX_ALIGNED_BYTES) / ALIGNMENT) * ALIGNMENT;
     const perSlab = Math.max(1, Math.floor(slabBytes / slotBytes));
     for (let left = slots + spares; left > 0; left -= perSlab) {
       const count = Math.min(left, perSlab);
-      const slab = this.slabs.push(allocateSlab(count * slotBytes)) - 1;
-      for (let at = 0; at < count; at++)
-        this.#free.push({ slab, offset: at * slotBytes, users: 0, quarantined: false });
+      const slab = slabs.push(allocateSlab(count * slotBytes)) - 1;
+      for (let at = 0; at < count; at++) this.#free.push(new Slot(this, slab, at * slotBytes));
     }
     this.#free.reverse();
-    this.#spares = spares;
   }
 
   get available(): number {
-    return Math.max(0, this.#free.length - Math.max(0, this.#spares - this.#quarantined));
+    return Math.max(0, this.#free.length - Math.max(0, this.options.spares - this.quarantined));
+  }
+
+  /** How many slots are not lost to quarantine, be they free or not. */
+  get usable(): number {
+    return this.options.slots - Math.max(0, this.quarantined - this.options.spares);
   }
 
   /** Whether quarantine has taken more slots than there were spares. */
   get isShort(): boolean {
-    return this.#quarantined > this.#spares;
+    return this.quarantined > this.options.spares;
   }
 
   take(): Slot | undefined {
     const slot = this.available > 0 ? this.#free.pop() : undefined;
-    if (slot) this.retain(slot);
+    slot?.retain();
     return slot;
   }
 
-  retain(slot: Slot): void {
-    slot.users += 1;
-  }
-
-  drop(slot: Slot): void {
-    if (--slot.users > 0) return;
-    if (slot.quarantined) this.#quarantined -= 1;
-    slot.quarantined = false;
+  giveBack(slot: Slot): void {
     this.#free.push(slot);
-  }
-
-  /** Marks a slot that a read blocked in the kernel may write to at any time. */
-  quarantine(slot: Slot): void {
-    if (!slot.quarantined) this.#quarantined += 1;
-    slot.quarantined = true;
   }
 }

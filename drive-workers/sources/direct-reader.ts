@@ -3,6 +3,7 @@ import { getSystemErrorMap } from 'node:util';
 import {
   END_OF_FILE,
   ioAddon,
+  UNDECODABLE,
   WRONG_CHECKSUM,
   type BlockExtent,
   type MemoryRange,
@@ -33,6 +34,7 @@ export const sharedClock = (): number => Number(process.hrtime.bigint()) / 1e6;
 function describe(error: number): string {
   if (error === END_OF_FILE) return 'the file is cut short';
   if (error === WRONG_CHECKSUM) return 'the bytes do not match their checksum';
+  if (error === UNDECODABLE) return 'a packed block cannot be decoded';
   return getSystemErrorMap().get(-error)?.[1] ?? `system error ${error}`;
 }
 
@@ -56,9 +58,9 @@ export class DirectReader {
     });
   }
 
-  /** For how many milliseconds the slowest call now in the kernel has been there. */
-  longestCall(): number {
-    return this.#native.longestCall();
+  /** The bytes that the kernel has returned, and for how long the slowest call now in it has been there. */
+  progress(): { bytes: number; longestWaitMs: number | undefined } {
+    return { bytes: this.#native.bytesRead(), longestWaitMs: this.#native.longestCall() || undefined };
   }
 
   /** Fails every read that is not in the kernel. The others fail when they return, but keep no thread alive. */

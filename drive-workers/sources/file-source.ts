@@ -1,65 +1,57 @@
-// Reads a local drive's files, and watches for a read that never returns from the kernel.
+// Reads a local drive's files, and can give up on reads that are blocked in the kernel.
+import { Stall, type DriveSource, type Progress, type WatchedSource } from '../drive-protocol.js';
 import { DirectReader, type ReadResult, type Throttle } from './direct-reader.js';
-import { PATIENT_STALL_MS, Stall, STALL_MS, type DriveSource, type Transfer } from '../drive-protocol.js';
+import type { BlockExtent, MemoryRange } from './io-addon.js';
 
-const WATCH_MS = 250;
 /** Long enough for the healthy reads of a stalled drive to return, so that their slots escape quarantine. */
 const GRACE_MS = 50;
 
-interface WatchedRead {
-  readonly patient: boolean;
+interface RunningRead {
   readonly result: Promise<ReadResult>;
   reject(error: unknown): void;
-  stalledAfter?: number;
+  /** Why it was given up on. */
+  stall?: string;
 }
 
-export class FileSource implements DriveSource {
+export class FileSource implements DriveSource, WatchedSource {
   #reader: DirectReader;
-  #reads = new Set<WatchedRead>();
-  #watch: NodeJS.Timeout | undefined;
-  #wasLate = false;
+  #reads = new Set<RunningRead>();
+  #bytesOfEarlierReaders = 0;
 
-  constructor(private readonly throttle: Throttle) {
+  constructor(private readonly throttle: Throttle = {}) {
     this.#reader = new DirectReader(throttle);
   }
 
-  read(transfer: Transfer, room: Uint8Array): Promise<ReadResult> {
+  read(extent: MemoryRange | BlockExtent, room: Uint8Array): Promise<ReadResult> {
     return new Promise((resolve, reject) => {
       const reads = this.#reads;
-      const read: WatchedRead = { patient: transfer.patient, result: this.#reader.read(transfer, room), reject };
+      const read: RunningRead = { result: this.#reader.read(extent, room), reject };
       reads.add(read);
-      this.#watch ??= setInterval(() => this.#check(), WATCH_MS);
       void read.result
-        .then(resolve, (error: unknown) => read.reject(read.stalledAfter ? new Stall(read.stalledAfter) : error))
+        .then(resolve, (error: unknown) => read.reject(read.stall ? new Stall(read.stall) : error))
         .then(() => reads.delete(read));
     });
   }
 
-  close(): void {
-    clearInterval(this.#watch);
-    this.#reader.close();
-  }
-
-  #check(): void {
-    const limit = [...this.#reads].some(({ patient }) => patient) ? PATIENT_STALL_MS : STALL_MS;
-    const isLate = this.#reader.longestCall() > limit - WATCH_MS;
-    // Twice in a row, since every call looks late just after the process or the machine has been suspended.
-    if (isLate && this.#wasLate) this.#giveUp(limit);
-    this.#wasLate = isLate && !this.#wasLate;
-    if (this.#reads.size > 0) return;
-    clearInterval(this.#watch);
-    this.#watch = undefined;
+  progress(): Progress {
+    const { bytes, longestWaitMs } = this.#reader.progress();
+    return { bytes: this.#bytesOfEarlierReaders + bytes, longestWaitMs };
   }
 
   /** Leaves the blocked threads to the old reader, so that later reads do not queue behind them. */
-  #giveUp(waitedMs: number): void {
+  giveUp(cause: string): void {
     const reads = this.#reads;
-    for (const read of reads) read.stalledAfter = waitedMs;
+    for (const read of reads) read.stall = cause;
+    this.#bytesOfEarlierReaders = this.progress().bytes;
     this.#reader.close();
     this.#reader = new DirectReader(this.throttle);
     this.#reads = new Set();
     setTimeout(() => {
-      for (const read of reads) read.reject(new Stall(waitedMs, Promise.allSettled([read.result])));
+      for (const read of reads) read.reject(new Stall(cause, Promise.allSettled([read.result])));
     }, GRACE_MS);
+  }
+
+  close(): void {
+    this.#reader.close();
   }
 }

@@ -47,13 +47,17 @@ export function checkRange({ status, headers }: HttpResponse, offset: number, le
 }
 
 /** Fills `into` exactly. `onBytes` is called as they arrive. */
-export async function receive({ body }: HttpResponse, into: Uint8Array, onBytes?: () => void): Promise<void> {
+export async function receive(
+  { body }: HttpResponse,
+  into: Uint8Array,
+  onBytes?: (bytes: number) => void,
+): Promise<void> {
   let filled = 0;
   for await (const chunk of body) {
     if (filled + chunk.length > into.length) throw new Error('the server sent more than was asked');
     into.set(chunk, filled);
     filled += chunk.length;
-    onBytes?.();
+    onBytes?.(chunk.length);
   }
   if (filled < into.length) throw new Error('the server sent less than was asked');
 }

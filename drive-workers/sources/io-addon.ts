@@ -11,18 +11,24 @@ export interface MemoryRange {
 }
 
 export interface BlockExtent extends MemoryRange {
-  readonly blockBytes: number;
+  /** Undefined if the bytes are only to be read, and the fields below mean nothing. */
+  readonly blockBytes: number | undefined;
   readonly checksums: readonly number[] | undefined;
   /** If this is 0 or more, the last block is stored as scale4 with this base, and `length` counts half of it. */
   readonly scaleBase: number;
+  /** The length of each block in the file, where some are shorter than `blockBytes`. Checksums cover those bytes. */
+  readonly storedBytes?: readonly number[];
+  /** Whether the shorter blocks are packed, and are to be decoded, so that each block fills `blockBytes` of memory. */
+  readonly unpacks?: boolean;
 }
 
 export const END_OF_FILE = -1;
 export const WRONG_CHECKSUM = -2;
+export const UNDECODABLE = -3;
 
 export interface NativeResult {
   readonly id: number;
-  /** 0, an errno value, END_OF_FILE or WRONG_CHECKSUM. */
+  /** 0, an errno value, END_OF_FILE, WRONG_CHECKSUM or UNDECODABLE. */
   readonly error: number;
   readonly direct: boolean;
   /** Milliseconds since the read ended. */
@@ -32,8 +38,9 @@ export interface NativeResult {
 export interface NativeReader {
   submit(id: number, extent: MemoryRange | BlockExtent, room: Uint8Array): void;
   takeResults(): NativeResult[];
-  /** For how many milliseconds the slowest call now in the kernel has been there. */
+  /** For how many milliseconds the slowest call now in the kernel has been there, or 0 if there is none. */
   longestCall(): number;
+  bytesRead(): number;
   /** Sets whether the reader keeps the event loop alive. */
   hold(held: boolean): void;
   cancel(): void;
@@ -54,6 +61,11 @@ interface IoAddon {
   preferHugePages(bytes: Uint8Array): void;
   /** Gives whole pages back to the system now, not when they are collected. Their content is lost. */
   dropPages(bytes: Uint8Array): void;
+  /**
+   * Drops a file's clean pages from the page cache, as far as the system allows. On macOS a direct read is served from
+   * those pages, so call this before timing a file that has just been written.
+   */
+  evictFile(path: string): void;
   /** Lets a thread that is waiting for this core run. */
   yieldCore(): void;
 }

@@ -1,11 +1,16 @@
 // Direct reads of any byte range, from any thread, without Node's file thread pool.
 import { messageOf, UserError } from '../../support/errors.js';
 import { roundUp } from '../../support/units.js';
-import { DirectReader } from './direct-reader.js';
+import { Deadline, patienceFor } from '../deadline.js';
+import { BufferLost, Stall } from '../drive-protocol.js';
 import { ALIGNMENT } from '../holder.js';
+import { FileSource } from './file-source.js';
+
+const PATIENCE = patienceFor(true, 0, 0);
 
 export class RangeReader {
-  readonly #reader = new DirectReader();
+  readonly #reader = new FileSource();
+  readonly #deadline = new Deadline(this.#reader);
   #direct = true;
 
   /** The memory that a read of `length` bytes needs, wherever they lie in their file. */
@@ -21,16 +26,22 @@ export class RangeReader {
   /**
    * Resolves to where in `into` the first wanted byte lies. `into` is 16 KiB-aligned and at least `spanBytes(length)`
    * long; no byte past that length is touched. Long reads are split into chunks that run in parallel.
+   * If the drive stalls for 30 s it rejects, and with BufferLost if `into` may yet be written to.
    */
   async read(file: string, offset: number, length: number, into: Uint8Array): Promise<number> {
     const at = offset % ALIGNMENT;
+    const stopWatching = this.#deadline.watch(PATIENCE);
     try {
       const room = into.subarray(0, RangeReader.spanBytes(length));
       const { direct } = await this.#reader.read({ file, offset, length, at }, room);
       this.#direct &&= direct;
       return at;
     } catch (error) {
-      throw error instanceof RangeError ? error : new UserError(`cannot read ${file}: ${messageOf(error)}`);
+      if (error instanceof RangeError) throw error;
+      const isBlocked = error instanceof Stall && error.returned !== undefined;
+      throw new (isBlocked ? BufferLost : UserError)(`cannot read ${file}: ${messageOf(error)}`);
+    } finally {
+      stopWatching();
     }
   }
 

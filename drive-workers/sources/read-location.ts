@@ -3,6 +3,7 @@ import { stat } from 'node:fs/promises';
 import { codeOf, messageOf, UserError } from '../../support/errors.js';
 import { readRange, unreadable, withFile } from '../../support/files.js';
 import { formatBytes } from '../../support/units.js';
+import { LEAST_ANSWER_BYTES } from '../deadline.js';
 import { isUrl } from '../holder.js';
 import type { HttpResponse } from './http.js';
 
@@ -34,13 +35,17 @@ async function absentOr<Result>(reading: Promise<Result>): Promise<Result | unde
 }
 
 /** Undefined once there are more than `maxBytes`. */
-async function collect({ body }: HttpResponse, maxBytes: number, onBytes?: () => void): Promise<Buffer | undefined> {
+async function collect(
+  { body }: HttpResponse,
+  maxBytes: number,
+  onBytes?: (bytes: number) => void,
+): Promise<Buffer | undefined> {
   const chunks: Uint8Array[] = [];
   let length = 0;
   for await (const chunk of body) {
     if ((length += chunk.length) > maxBytes) return undefined;
     chunks.push(chunk);
-    onBytes?.();
+    onBytes?.(chunk.length);
   }
   return Buffer.concat(chunks);
 }
@@ -48,20 +53,29 @@ async function collect({ body }: HttpResponse, maxBytes: number, onBytes?: () =>
 async function get<Result>(
   url: string,
   headers: Record<string, string>,
-  use: (response: HttpResponse, onBytes: () => void) => Promise<Result>,
+  use: (response: HttpResponse, onBytes: (bytes: number) => void) => Promise<Result>,
 ): Promise<Result | undefined> {
   const { describeStatus, httpGet } = await import('./http.js');
   const download = new AbortController();
   const silence = setTimeout(() => download.abort(), TIMEOUT_MS);
+  let sinceAnswer = 0;
+  function onBytes(bytes: number): void {
+    if ((sinceAnswer += bytes) < LEAST_ANSWER_BYTES) return;
+    sinceAnswer = 0;
+    silence.refresh();
+  }
   try {
     const response = await httpGet(url, headers, download.signal);
     if (response.status >= 500) throw new Unreachable(`cannot read ${url}: ${describeStatus(response.status)}`);
-    if (!ABSENT_STATUSES.includes(response.status)) return await use(response, () => silence.refresh());
+    if (!ABSENT_STATUSES.includes(response.status)) return await use(response, onBytes);
     await collect(response, ERROR_PAGE_BYTES); // Keeps the connection.
     return undefined;
   } catch (error) {
     if (error instanceof UserError) throw error;
-    if (download.signal.aborted) throw new Unreachable(`cannot read ${url}: no answer for ${TIMEOUT_MS / 1000} s`);
+    if (download.signal.aborted) {
+      const cause = sinceAnswer > 0 ? `only ${formatBytes(sinceAnswer)} in` : 'no answer for';
+      throw new Unreachable(`cannot read ${url}: ${cause} ${TIMEOUT_MS / 1000} s`);
+    }
     const message = `cannot read ${url}: ${messageOf(error) || codeOf(error)}`;
     throw codeOf(error) === undefined ? new UserError(message) : new Unreachable(message);
   } finally {

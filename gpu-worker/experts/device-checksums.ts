@@ -1,6 +1,5 @@
 // The device's half of deferred checksums (drive-workers/deferred-checksums.ts): it checks uploaded blocks that the
 // reading threads have not, and collects every verdict in one flag, which nothing waits for until the pass ends.
-import type { LandedPiece } from '../../drive-workers/expert-supply.js';
 import { BLOCKS_PER_EXPERT } from '../../model/expert-geometry.js';
 import { TENSOR_ALIGNMENT } from '../backend/arena.js';
 import { Stream, type Backend, type ExpertPiece, type Tensor } from '../backend/backend.js';
@@ -9,7 +8,7 @@ import { matrix } from '../backend/tensor.js';
 
 export class DeviceChecksums {
   /** The device sets this when a block does not match. */
-  private readonly damage: Tensor;
+  readonly damage: Tensor;
   /** By device slot, the checksum of each block that has been uploaded to it and not yet checked, or 0. */
   private readonly pending = new Map<number, Uint32Array>();
 
@@ -21,7 +20,7 @@ export class DeviceChecksums {
     this.clearDamage();
   }
 
-  noteUpload(slot: number, firstBlock: number, { blocks, unchecked }: LandedPiece): void {
+  noteUpload(slot: number, firstBlock: number, blocks: number, unchecked: readonly number[] | undefined): void {
     let checksums = this.pending.get(slot);
     if (!checksums && unchecked) this.pending.set(slot, (checksums = new Uint32Array(BLOCKS_PER_EXPERT)));
     if (unchecked) checksums?.set(unchecked, firstBlock);

@@ -1,5 +1,6 @@
 // The slots for experts in a discrete GPU's memory, and the uploads into them. There is a ring for experts that are
-// used once, a few staging slots (coordinator/experts/stager.ts), and the VRAM cache.
+// used once, a few staging slots (coordinator/experts/stager.ts), and the VRAM cache. Every one holds its expert
+// decoded; packed pieces pass through packed-inbox.ts.
 import type { LandedPiece } from '../../drive-workers/expert-supply.js';
 import { BLOCKS_PER_EXPERT, type ExpertGeometry } from '../../model/expert-geometry.js';
 import { roundUp } from '../../support/units.js';
@@ -7,6 +8,7 @@ import { TENSOR_ALIGNMENT } from '../backend/arena.js';
 import { Stream, type Backend, type BufferHandle, type ExpertPiece } from '../backend/backend.js';
 import { drain } from '../backend/device.js';
 import { DeviceChecksums } from './device-checksums.js';
+import { PackedInbox } from './packed-inbox.js';
 
 export const UPLOAD_RING_SLOTS = 12;
 const STAGING_SLOTS = 4;
@@ -26,14 +28,32 @@ export const stagingSlot = (index: number): number => -1 - index;
 
 export const deviceSlotBytes = (geometry: ExpertGeometry): number => roundUp(geometry.expertBytes, TENSOR_ALIGNMENT);
 
+/** The device memory that uploads need beside the cache: the ring and the staging slots, and an inbox for packed experts. */
+export const uploadRoomBytes = (geometry: ExpertGeometry, keepsPacked: boolean): number =>
+  (keepsPacked ? 2 : 1) * SLOTS_PER_BUFFER * deviceSlotBytes(geometry);
+
+/** Numbers the inbox's slots apart from the others. */
+const inboxSlot = (index: number): number => -1 - index;
+const isStaging = (slot: number): boolean => slot >= UPLOAD_RING_SLOTS && slot < SLOTS_PER_BUFFER;
+
+interface UploadTarget {
+  /** The slot that is overwritten. */
+  readonly room: number;
+  readonly buffer: BufferHandle;
+  readonly offset: number;
+  readonly bytes: number;
+}
+
 export class DeviceExperts {
   /** The first buffer has the ring and the staging slots, and the others the cache. */
   private readonly buffers: BufferHandle[] = [];
   /** Per slot, the compute mark after which it may be overwritten. */
-  private readonly lastUse: (number | undefined)[] = [];
+  private readonly lastUse = new Map<number, number>();
   /** By job, the slots of the experts that are on their way in. */
   private readonly filling = new Map<number, number>();
   private readonly checksums: DeviceChecksums;
+  /** Made when the first packed piece comes. */
+  private inbox: PackedInbox | undefined;
   private uploads = 0;
 
   constructor(
@@ -71,6 +91,7 @@ export class DeviceExperts {
   /** Gives up on the experts that a cancelled pass left half uploaded. */
   startLayer(): void {
     this.filling.clear();
+    this.inbox?.release((slot) => !isStaging(slot));
   }
 
   /** The slot that a job's expert is in or will be uploaded to. It stays the job's until `noteUse`. */
@@ -85,23 +106,30 @@ export class DeviceExperts {
     return slot;
   }
 
-  /** Copies the pieces, which follow each other from `firstBlock` on, into a slot on the transfer stream. */
+  /** Copies the pieces, which follow each other from `firstBlock` on, to the device on the transfer stream. */
   upload(slot: number, pieces: readonly LandedPiece[], firstBlock = 0): void {
-    this.backend.holdUntil(Stream.transfer, this.lastUse[slot] ?? 0);
-    const { buffer, offset } = this.locate(slot);
-    const { blockBytes } = this.geometry;
     let block = firstBlock;
+    let awaited: number | undefined;
     for (const piece of pieces) {
-      const [target, bytes] = [offset + block * blockBytes, piece.blocks * blockBytes];
-      this.backend.copyBytes(Stream.transfer, buffer, target, this.slabs[piece.slab], piece.offset, bytes);
-      this.checksums.noteUpload(slot, block, piece);
+      const { room, buffer, offset, bytes } = this.admit(slot, block, piece);
+      if (room !== awaited) this.backend.holdUntil(Stream.transfer, this.lastUse.get(room) ?? 0);
+      awaited = room;
+      this.backend.copyBytes(Stream.transfer, buffer, offset, this.slabs[piece.slab], piece.offset, bytes);
       block += piece.blocks;
     }
+  }
+
+  /** Queues the decoding of whatever was uploaded packed, and returns where the whole expert will then lie. */
+  unpack(slot: number): ExpertPiece {
+    const place = this.locate(slot);
+    this.inbox?.unpack(slot, place);
+    return place;
   }
 
   /** Queues the check of the blocks in `slot` that were uploaded unchecked. */
   check(stream: Stream, slot: number): void {
     this.checksums.check(stream, slot, this.locate(slot));
+    this.inbox?.check(stream, slot);
   }
 
   /** Whether a check has failed since this was last asked. */
@@ -109,18 +137,38 @@ export class DeviceExperts {
     return this.checksums.takeDamage();
   }
 
-  locate(slot: number): ExpertPiece {
+  /** Call after queueing the work that reads `slots`. */
+  noteUse(slots: readonly number[]): void {
+    const mark = this.backend.mark(Stream.compute);
+    for (const slot of slots) {
+      this.lastUse.set(slot, mark);
+      const index = this.inbox?.indexOf(slot);
+      if (index !== undefined) this.lastUse.set(inboxSlot(index), mark);
+    }
+    this.inbox?.release((slot) => slots.includes(slot));
+    for (const [job, slot] of this.filling) if (slots.includes(slot)) this.filling.delete(job);
+  }
+
+  /** Notes a piece that is bound for `slot`, and returns where to copy it: that slot, or one of the inbox's. */
+  private admit(slot: number, firstBlock: number, piece: LandedPiece): UploadTarget {
+    const { blockBytes } = this.geometry;
+    this.checksums.noteUpload(slot, firstBlock, piece.blocks, piece.storedBytes ? undefined : piece.unchecked);
+    if (piece.storedBytes) {
+      const shape = { slots: SLOTS_PER_BUFFER, slotBytes: deviceSlotBytes(this.geometry), blockBytes };
+      this.inbox ??= new PackedInbox(this.backend, shape, this.checksums.damage);
+      const { index, offset, bytes } = this.inbox.admit(slot, firstBlock, piece);
+      return { room: inboxSlot(index), buffer: this.inbox.buffer, offset, bytes };
+    }
+    this.inbox?.supersede(slot, firstBlock, piece.blocks);
+    const { buffer, offset } = this.locate(slot);
+    return { room: slot, buffer, offset: offset + firstBlock * blockBytes, bytes: piece.blocks * blockBytes };
+  }
+
+  private locate(slot: number): ExpertPiece {
     return {
       buffer: this.buffers[Math.floor(slot / SLOTS_PER_BUFFER)],
       offset: (slot % SLOTS_PER_BUFFER) * deviceSlotBytes(this.geometry),
       blocks: BLOCKS_PER_EXPERT,
     };
-  }
-
-  /** Call after queueing the work that reads `slots`. */
-  noteUse(slots: readonly number[]): void {
-    const mark = this.backend.mark(Stream.compute);
-    for (const slot of slots) this.lastUse[slot] = mark;
-    for (const [job, slot] of this.filling) if (slots.includes(slot)) this.filling.delete(job);
   }
 }

@@ -101,7 +101,7 @@ export class ExpertRunner {
     const slots = jobs.map((job) => device.slotFor(job, orders[job].cacheSlot));
     const mark = backend.mark(Stream.transfer);
     backend.holdUntil(Stream.compute, mark);
-    compute(slots.map((slot, index) => ({ pieces: [device.locate(slot)], outputs: outputs[index] })));
+    compute(slots.map((slot, index) => ({ pieces: [device.unpack(slot)], outputs: outputs[index] })));
     // The layer waits for uploads, and after the last upload for compute, so checks go on the other stream.
     const stream = isLast ? Stream.transfer : Stream.compute;
     for (const slot of slots) device.check(stream, slot);

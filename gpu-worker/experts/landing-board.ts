@@ -19,9 +19,9 @@ const CANCELLED = -1;
 const WHOLE = BLOCKS_PER_EXPERT;
 /** A record is the job, `partFrom`, the number of pieces, and the pieces. */
 const HEAD_WORDS = 3;
-/** A piece is its slab, offset and blocks, and then a list: its length, and the `unchecked` checksums. */
-const PIECE_WORDS = 4;
-const RECORD_WORDS = HEAD_WORDS + BLOCKS_PER_EXPERT * (PIECE_WORDS + 1);
+/** A piece is its slab, offset and blocks, and then `unchecked` and `storedBytes`, each after its length. */
+const PIECE_WORDS = 5;
+const RECORD_WORDS = HEAD_WORDS + BLOCKS_PER_EXPERT * (PIECE_WORDS + 2);
 
 export class LandingBoard {
   private readonly count: Int32Array;
@@ -46,8 +46,8 @@ export class LandingBoard {
     const posted = Atomics.load(this.count, 0);
     if (posted === CANCELLED) return;
     const words = [job, partFrom, pieces.length];
-    for (const { slab, offset, blocks, unchecked = [] } of pieces) {
-      words.push(slab, offset, blocks, unchecked.length, ...unchecked);
+    for (const { slab, offset, blocks, unchecked = [], storedBytes = [] } of pieces) {
+      words.push(slab, offset, blocks, unchecked.length, ...unchecked, storedBytes.length, ...storedBytes);
     }
     this.records.set(words, posted * RECORD_WORDS);
     this.publish(posted + 1);
@@ -82,7 +82,8 @@ export class LandingBoard {
     };
     const [job, partFrom, count] = [word(), word(), word()];
     const pieces: LandedPiece[] = [];
-    while (pieces.length < count) pieces.push({ slab: word(), offset: word(), blocks: word(), unchecked: list() });
+    while (pieces.length < count)
+      pieces.push({ slab: word(), offset: word(), blocks: word(), unchecked: list(), storedBytes: list() });
     return { job, pieces, partFrom: partFrom === WHOLE ? undefined : partFrom };
   }
 

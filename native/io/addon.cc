@@ -6,6 +6,7 @@
 #include <napi.h>
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <cmath>
 #include <thread>
 #include <utility>
@@ -51,18 +52,46 @@ int64_t integerIn(const Napi::Value& value, double least, double most) {
 
 double milliseconds(Clock::duration duration) { return std::chrono::duration<double, std::milli>(duration).count(); }
 
-void parseBlocks(const Napi::Object& fields, ReadRequest& request) {
-  const size_t roomLeft = static_cast<size_t>(request.room.end - request.target);
-  request.blockBytes = integerIn(fields["blockBytes"], 2, roomLeft);
-  request.scaleBase = static_cast<int>(integerIn(fields["scaleBase"], -1, 255));
+Napi::Array arrayOf(const Napi::Value& value) {
+  expect(value, value.IsArray(), "an array was expected");
+  return value.As<Napi::Array>();
+}
+
+// Blocks of one length, of which the last may be stored as scale4.
+void parseWholeBlocks(const Napi::Object& fields, ReadRequest& request, size_t roomLeft) {
   const size_t restored = request.bytes + (request.scaleBase >= 0 ? request.blockBytes / 2 : 0);
   expect(fields, request.blockBytes % 2 == 0 && restored % request.blockBytes == 0, "the read is not whole blocks");
   expect(fields, restored <= roomLeft, "the restored blocks do not fit their memory");
-  const Napi::Value checksums = fields["checksums"];
-  if (checksums.IsUndefined()) return;
-  expect(fields, checksums.IsArray(), "checksums must be an array");
-  const auto list = checksums.As<Napi::Array>();
-  expect(fields, list.Length() == restored / request.blockBytes, "there must be one checksum per block");
+  for (size_t end = request.blockBytes; end <= restored; end += request.blockBytes) {
+    request.blockEnds.push_back(std::min(end, request.bytes));
+  }
+}
+
+// Blocks whose lengths are listed, and which may be packed.
+void parseStoredBlocks(const Napi::Object& fields, ReadRequest& request, size_t roomLeft) {
+  const auto lengths = arrayOf(fields["storedBytes"]);
+  size_t end = 0;
+  for (uint32_t at = 0; at < lengths.Length(); at++) {
+    request.blockEnds.push_back(end += integerIn(lengths[at], 1, request.blockBytes));
+  }
+  request.unpacks = fields.Get("unpacks").ToBoolean();
+  expect(fields, end > 0 && end == request.bytes && request.scaleBase < 0, "the blocks do not add up to the read");
+  const bool fits = !request.unpacks || request.blockEnds.size() <= roomLeft / request.blockBytes;
+  expect(fields, fits, "the decoded blocks do not fit their memory");
+}
+
+void parseBlocks(const Napi::Object& fields, ReadRequest& request) {
+  const size_t roomLeft = static_cast<size_t>(request.room.end - request.target);
+  request.blockBytes = integerIn(fields["blockBytes"], 2, UINT32_MAX);
+  request.scaleBase = static_cast<int>(integerIn(fields["scaleBase"], -1, 255));
+  if (fields.Get("storedBytes").IsUndefined()) {
+    parseWholeBlocks(fields, request, roomLeft);
+  } else {
+    parseStoredBlocks(fields, request, roomLeft);
+  }
+  if (fields.Get("checksums").IsUndefined()) return;
+  const auto list = arrayOf(fields["checksums"]);
+  expect(fields, list.Length() == request.blockEnds.size(), "there must be one checksum per block");
   for (uint32_t at = 0; at < list.Length(); at++) {
     request.checksums.push_back(static_cast<uint32_t>(integerIn(list[at], 0, UINT32_MAX)));
   }
@@ -91,6 +120,7 @@ class Reader : public Napi::ObjectWrap<Reader> {
     return DefineClass(env, "Reader",
                        {InstanceMethod<&Reader::submit>("submit"), InstanceMethod<&Reader::takeResults>("takeResults"),
                         InstanceMethod<&Reader::longestCall>("longestCall"), InstanceMethod<&Reader::hold>("hold"),
+                        InstanceMethod<&Reader::bytesRead>("bytesRead"),
                         InstanceMethod<&Reader::cancel>("cancel"), InstanceMethod<&Reader::close>("close")});
   }
 
@@ -124,6 +154,10 @@ class Reader : public Napi::ObjectWrap<Reader> {
 
   Napi::Value longestCall(const Napi::CallbackInfo& info) {
     return Napi::Number::New(info.Env(), milliseconds(queue_->longestCall()));
+  }
+
+  Napi::Value bytesRead(const Napi::CallbackInfo& info) {
+    return Napi::Number::New(info.Env(), static_cast<double>(queue_->bytesRead()));
   }
 
   void hold(const Napi::CallbackInfo& info) {
@@ -185,6 +219,8 @@ void dropPages(const Napi::CallbackInfo& info) {
 #endif
 }
 
+void evict(const Napi::CallbackInfo& info) { evictFile(info[0].As<Napi::String>()); }
+
 void yieldCore(const Napi::CallbackInfo&) { std::this_thread::yield(); }
 
 // Node unloads an addon with the worker that loaded it, but a detached thread may still be running this code.
@@ -203,6 +239,7 @@ Napi::Object initialize(Napi::Env env, Napi::Object exports) {
   exports["bytesToAlignment"] = Napi::Function::New<bytesToAlignment>(env);
   exports["preferHugePages"] = Napi::Function::New<preferHugePages>(env);
   exports["dropPages"] = Napi::Function::New<dropPages>(env);
+  exports["evictFile"] = Napi::Function::New<evict>(env);
   exports["yieldCore"] = Napi::Function::New<yieldCore>(env);
   exports["pageBytes"] = static_cast<double>(kPageBytes);
   exports["readingThreads"] = static_cast<double>(kReadingThreads);

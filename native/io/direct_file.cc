@@ -1,11 +1,11 @@
 #include "io/direct_file.h"
 
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <cerrno>
 #include <cstring>
-#include <vector>
 
 namespace deltafin::io {
 namespace {
@@ -16,13 +16,29 @@ constexpr int kDirectFlag = 0;
 constexpr int kDirectFlag = O_DIRECT;
 #endif
 
-uint8_t* threadBuffer(size_t bytes) {
-  thread_local std::vector<uint8_t> buffer;
-  if (buffer.size() < bytes + kPageBytes) buffer.resize(bytes + kPageBytes);
-  return buffer.data() + (kPageBytes - reinterpret_cast<uintptr_t>(buffer.data()) % kPageBytes);
+}  // namespace
+
+uint8_t* PageBuffer::reserve(size_t bytes) {
+  if (memory_.size() < bytes + kPageBytes) memory_.resize(bytes + kPageBytes);
+  return memory_.data() + (kPageBytes - reinterpret_cast<uintptr_t>(memory_.data()) % kPageBytes);
 }
 
-}  // namespace
+void evictFile(const std::string& path) {
+  const int descriptor = ::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  if (descriptor < 0) return;
+#ifdef __APPLE__
+  // macOS has no posix_fadvise, but invalidating a mapping of the file drops its pages.
+  const off_t size = lseek(descriptor, 0, SEEK_END);
+  void* mapping = size > 0 ? mmap(nullptr, static_cast<size_t>(size), PROT_READ, MAP_SHARED, descriptor, 0) : MAP_FAILED;
+  if (mapping != MAP_FAILED) {
+    msync(mapping, static_cast<size_t>(size), MS_INVALIDATE);
+    munmap(mapping, static_cast<size_t>(size));
+  }
+#else
+  posix_fadvise(descriptor, 0, 0, POSIX_FADV_DONTNEED);
+#endif
+  ::close(descriptor);
+}
 
 DirectFile::~DirectFile() {
   if (descriptor_ >= 0) ::close(descriptor_);
@@ -48,7 +64,8 @@ int DirectFile::read(uint64_t offset, size_t bytes, uint8_t* target, Room room) 
   const bool inPlace = reinterpret_cast<uintptr_t>(target) % kPageBytes == head &&
                        static_cast<size_t>(target - room.begin) >= head &&
                        static_cast<size_t>(room.end - target) >= span - head;
-  uint8_t* pages = inPlace ? target - head : threadBuffer(span);
+  thread_local PageBuffer buffer;
+  uint8_t* pages = inPlace ? target - head : buffer.reserve(span);
   const int error = readAtLeast(offset - head, head + bytes, span, pages);
   if (error == EINVAL) {  // Some file systems accept the flag and then refuse the read.
     fcntl(descriptor_, F_SETFL, fcntl(descriptor_, F_GETFL) & ~kDirectFlag);

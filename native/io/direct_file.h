@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <string>
+#include <vector>
 
 namespace deltafin::io {
 
@@ -18,12 +19,25 @@ constexpr size_t kPageBytes = 4096;
 // Failures are errno values, or one of these.
 constexpr int kEndOfFile = -1;
 constexpr int kWrongChecksum = -2;
+constexpr int kUndecodable = -3;
 
 // The memory that a read may overwrite. If it covers whole pages around the wanted bytes, no copy is needed.
 struct Room {
   uint8_t* begin = nullptr;
   uint8_t* end = nullptr;
 };
+
+// Page-aligned memory that grows on demand, for reads that cannot go straight to their place.
+class PageBuffer {
+ public:
+  uint8_t* reserve(size_t bytes);
+
+ private:
+  std::vector<uint8_t> memory_;
+};
+
+// Drops the file's clean pages from the page cache, as far as the system allows.
+void evictFile(const std::string& path);
 
 class DirectFile {
  public:

@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <cstring>
 #include <system_error>
 #include <thread>
 #include <utility>
 
 #include "io/blocks.h"
+#include "packing/expert-block.h"
 
 #ifdef __linux__
 #include <sys/prctl.h>
@@ -25,25 +27,74 @@ Clock::duration fromSeconds(double seconds) {
 }  // namespace
 
 struct ReadQueue::Read : ReadRequest {
-  explicit Read(ReadRequest request)
-      : ReadRequest(std::move(request)), arrivedBytes(blockBytes ? (bytes + blockBytes - 1) / blockBytes : 0) {}
+  explicit Read(ReadRequest request) : ReadRequest(std::move(request)), arrivedBytes(blockEnds.size()) {}
+
+  size_t blockBegin(size_t block) const { return block == 0 ? 0 : blockEnds[block - 1]; }
+
+  // The block that the stored byte `at` belongs to.
+  size_t blockAt(size_t at) const {
+    return static_cast<size_t>(std::upper_bound(blockEnds.begin(), blockEnds.end(), at) - blockEnds.begin());
+  }
+
+  size_t chunkEnd(size_t begin) const {
+    if (unpacks && path.empty()) return bytes;  // The blocks are decoded where they lie, which takes a set order.
+    if (unpacks) return std::max(blockEnds[blockAt(begin)], blockBegin(blockAt(begin + kChunkBytes)));
+    // Chunks meet on page boundaries of the file, so no two of them write the same page.
+    const size_t end = begin + kChunkBytes - (offset + begin) % kPageBytes;
+    return end + kChunkBytes / 8 > bytes ? bytes : end;
+  }
+
+  // Packed bytes pass through memory of the reading thread's own, which stays in its core's cache.
+  Room packedRoom(size_t begin, size_t end) const {
+    thread_local PageBuffer buffer;
+    const size_t span = end - begin + 2 * kPageBytes;
+    uint8_t* pages = buffer.reserve(span);
+    return {pages, pages + span};
+  }
+
+  uint8_t* packedPlace(size_t begin, size_t end) const {
+    return packedRoom(begin, end).begin + (offset + begin) % kPageBytes;
+  }
 
   int transfer(size_t begin, size_t end) {
     {
       const std::lock_guard<std::mutex> lock(opening);
       if (!openError) openError = file.open(path);
     }
-    return *openError ? *openError : file.read(offset + begin, end - begin, target + begin, room);
+    if (*openError) return *openError;
+    if (unpacks) return file.read(offset + begin, end - begin, packedPlace(begin, end), packedRoom(begin, end));
+    return file.read(offset + begin, end - begin, target + begin, room);
+  }
+
+  bool matches(size_t block, const uint8_t* data, size_t length) const {
+    return checksums.empty() || crc32c(data, length) == checksums[block];
   }
 
   // A block may straddle chunks. The thread that brings its last bytes restores and checks it.
   int checkBlocks(size_t begin, size_t end) {
-    if (blockBytes == 0) return 0;
-    for (size_t block = begin / blockBytes; block * blockBytes < end; block++) {
-      const size_t first = block * blockBytes, last = std::min(first + blockBytes, bytes);
+    for (size_t block = blockAt(begin); block < blockEnds.size() && blockBegin(block) < end; block++) {
+      const size_t first = blockBegin(block), last = blockEnds[block];
       if ((arrivedBytes[block] += std::min(last, end) - std::max(first, begin)) < last - first) continue;
-      if (last == bytes && scaleBase >= 0) decodeScale4(target + first, blockBytes, static_cast<uint8_t>(scaleBase));
-      if (!checksums.empty() && crc32c(target + first, blockBytes) != checksums[block]) return kWrongChecksum;
+      const bool isScale4 = last == bytes && scaleBase >= 0;
+      if (isScale4) decodeScale4(target + first, blockBytes, static_cast<uint8_t>(scaleBase));
+      if (!matches(block, target + first, isScale4 ? blockBytes : last - first)) return kWrongChecksum;
+    }
+    return 0;
+  }
+
+  // From the last block to the first, so that one which grows where it lies overwrites none that is still packed.
+  int unpackBlocks(size_t begin, size_t end) const {
+    for (size_t block = blockAt(end); block-- > blockAt(begin);) {
+      const size_t first = blockBegin(block), length = blockEnds[block] - first;
+      uint8_t* packed = path.empty() ? packedPlace(0, length) : packedPlace(begin, end) + (first - begin);
+      if (path.empty()) std::memcpy(packed, target + first, length);
+      if (!matches(block, packed, length)) return kWrongChecksum;
+      uint8_t* place = target + block * blockBytes;
+      if (length == blockBytes) {
+        std::memcpy(place, packed, length);
+      } else if (!packing::unpackExpertBlock(packed, length, place, blockBytes)) {
+        return kUndecodable;
+      }
     }
     return 0;
   }
@@ -64,13 +115,12 @@ void ReadQueue::submit(ReadRequest request) {
   {
     const std::lock_guard<std::mutex> lock(mutex_);
     if (cancelled_) throw std::runtime_error("the reader is closed");
-    // Chunks meet on page boundaries of the file, so no two of them write the same page.
-    size_t begin = 0, end = kChunkBytes - read->offset % kPageBytes;
+    size_t begin = 0;
     do {
-      if (end + kChunkBytes / 8 > read->bytes) end = read->bytes;
+      const size_t end = read->chunkEnd(begin);
       chunks_.push_back({read, begin, end, reserveTime(end - begin, now)});
       read->chunksLeft++;
-      begin = std::exchange(end, end + kChunkBytes);
+      begin = end;
     } while (begin < read->bytes);
     startThreads();
     sleepers = std::min(read->chunksLeft, idleThreads_);
@@ -125,12 +175,13 @@ int ReadQueue::serve(const Chunk& chunk, size_t thread, std::unique_lock<std::mu
     lock.lock();
     inKernelSince_[thread].reset();
     if (error) return error;
+    bytesRead_ += chunk.end - chunk.begin;
   }
   if (chunk.dueAt > Clock::now()) cancellation_.wait_until(lock, chunk.dueAt, [this] { return cancelled_; });
   if (cancelled_) return ECANCELED;
   checking_++;
   lock.unlock();
-  const int error = read.checkBlocks(chunk.begin, chunk.end);
+  const int error = read.unpacks ? read.unpackBlocks(chunk.begin, chunk.end) : read.checkBlocks(chunk.begin, chunk.end);
   lock.lock();
   if (--checking_ == 0) checkEnded_.notify_all();
   return error;
@@ -154,6 +205,11 @@ Clock::duration ReadQueue::longestCall() {
   auto earliest = now;
   for (const auto& since : inKernelSince_) earliest = std::min(earliest, since.value_or(now));
   return now - earliest;
+}
+
+uint64_t ReadQueue::bytesRead() {
+  const std::lock_guard<std::mutex> lock(mutex_);
+  return bytesRead_;
 }
 
 void ReadQueue::cancel() {

@@ -28,8 +28,10 @@ struct ReadRequest {
   uint8_t* target = nullptr;
   Room room;
   size_t blockBytes = 0;            // 0 when the bytes are not blocks.
+  std::vector<size_t> blockEnds;    // Where each block ends among the stored bytes. Empty if nothing is done to them.
   std::vector<uint32_t> checksums;  // One per block, or none.
   int scaleBase = -1;               // If 0 or more, the last block is stored as scale4 with this base.
+  bool unpacks = false;             // Blocks shorter than `blockBytes` are packed, and are to be decoded.
 };
 
 struct ReadResult {
@@ -55,6 +57,8 @@ class ReadQueue : public std::enable_shared_from_this<ReadQueue> {
   std::vector<ReadResult> takeResults();
   // How long the slowest call now in the kernel has been there.
   Clock::duration longestCall();
+  // How many bytes the kernel has returned.
+  uint64_t bytesRead();
   // Fails what has not started with ECANCELED, and lets the threads end.
   void cancel();
   // Cancels, reports nothing more, and waits for every thread that is not in the kernel.
@@ -83,6 +87,7 @@ class ReadQueue : public std::enable_shared_from_this<ReadQueue> {
   std::array<std::optional<Clock::time_point>, kReadingThreads> inKernelSince_;
   Clock::time_point bookedUntil_;
   size_t threads_ = 0, idleThreads_ = 0, checking_ = 0;
+  uint64_t bytesRead_ = 0;
   bool cancelled_ = false;
 };
 

@@ -23,6 +23,7 @@ function feedOf(layers, { vram = 0, ram = 0 }, piecesOf = () => undefined) {
       return {
         landed: new Promise(() => {}),
         piecesNow: () => piecesOf(expert),
+        isCacheable: () => true,
         promote() {},
         release: () => drives.held--,
       };

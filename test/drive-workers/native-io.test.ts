@@ -117,6 +117,11 @@ test('the addon refuses every read that would leave its memory', async () => {
     { scaleBase: 256 },
     { scaleBase: 0, at: 16, length: 48 },
     { file: 'a\0b' },
+    { storedBytes: [32, 16] },
+    { storedBytes: [48, 16] },
+    { storedBytes: [32, 0, 32] },
+    { storedBytes: [32, 32], checksums: [1] },
+    { storedBytes: [16, 16, 32], unpacks: true },
   ]) {
     await expect(direct.read({ ...sound, ...change }, room)).rejects.toMatchObject({ name: 'RangeError' });
   }

@@ -11,7 +11,7 @@ import { recodedBlockBytes } from '../../drive-workers/holder.js';
 import { driveSources } from '../../drive-workers/supply.js';
 import { ALL_BLOCKS } from '../../placement/planner/block-set.js';
 import { layoutFrom } from '../../placement/planner/plan.js';
-import { blockForever, bytesOf, readExpert, serveFolder, startSupply, until } from '../helpers/drives.js';
+import { behindServer, blockForever, bytesOf, readExpert, startSupply, until } from '../helpers/drives.js';
 import { scratchFolder } from '../helpers/product.js';
 
 const SCALE_BLOCKS = [16, 33, 50];
@@ -56,12 +56,6 @@ function modelOf(blockBytes) {
     return { ...started, check, checkMany };
   }
   return { geometry, experts, drive, start };
-}
-
-async function behindServer(drive, intercept) {
-  const { url, stop } = await serveFolder(drive.path, intercept);
-  const locate = (layer, id) => drive.holder.locate(layer, id).map((run) => ({ ...run, file: `${url}/experts` }));
-  return { ...drive, path: url, holder: { ...drive.holder, locate }, stop };
 }
 
 const small = modelOf(192);
@@ -161,6 +155,7 @@ test('any mix of reads, promotions and early releases lands right bytes and give
         const read = supply.read(1, id, priority);
         for (let turn = 0; turn < turns; turn++) await new Promise(setImmediate);
         if (action === 'promote') read.promote();
+        if (action === 'await') await read.landed.then(() => read.promote());
         const isRight = action === 'drop' || bytesOf(supply, await read.landed, 192).equals(small.experts[id % 2]);
         read.release();
         return isRight;
@@ -221,6 +216,31 @@ test('hung drives with prefetches queued: reads land elsewhere, and blocked slot
   expect(pieces.flat().map(({ offset }) => offset)).not.toContain(0);
   closeSync(openSync(hung.file, constants.O_WRONLY | constants.O_NONBLOCK));
   pieces.forEach((piece, id) => expect(bytesOf(supply, piece, 192).equals(small.experts[id % 2])).toBe(true));
+});
+
+test('a server that slows to 10 bytes a second is named, and its reads go to the local copy', async () => {
+  const remote = await behindServer(small.drive(), ({ headers }, response) => {
+    response.writeHead(206, { 'content-range': `bytes ${headers.range.slice('bytes='.length)}/99999` });
+    const drip = setInterval(() => response.write('x'), 100);
+    return response.on('close', () => clearInterval(drip));
+  });
+  const { checkMany, warnings } = await small.start([remote, small.drive()]);
+  await checkMany(8);
+  expect(warnings).toContainEqual(expect.stringMatching(`^drive ${remote.path} is failing \\(only \\d+ B in 3 s\\)`));
+});
+
+test('a failed read lets the holder look at its layer again, and the retry finds the new file', async () => {
+  const [stale, rewritten] = [small.drive(), small.drive()];
+  rmSync(stale.file);
+  stale.holder.refresh = async () => void (stale.holder.locate = rewritten.holder.locate);
+  await (await small.start([stale])).check(0);
+});
+
+test('the largest slab can be handed to a drive worker', async () => {
+  const [blockBytes, drive] = [2 ** 14, small.drive()];
+  const geometry = { ...small.geometry, blockBytes, expertBytes: 51 * blockBytes };
+  const { supply } = await startSupply(driveSources(geometry, [drive]), { slots: 5200, maxSlabBytes: Infinity });
+  expect(supply.slabs.map(({ buffer }) => Math.ceil(Math.log2(buffer.byteLength + 1)))).toEqual([32, 26]);
 });
 
 const partial = (response, range, body) => response.writeHead(206, { 'content-range': `bytes ${range}` }).end(body);

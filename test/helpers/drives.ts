@@ -110,6 +110,13 @@ export async function serveFolder(folder, intercept = () => false) {
   return { url: `http://127.0.0.1:${server.address().port}`, stop };
 }
 
+/** A hand-made drive whose one file is called `experts`, as a URL drive. */
+export async function behindServer(drive, intercept) {
+  const { url, stop } = await serveFolder(drive.path, intercept);
+  const locate = (layer, id) => drive.holder.locate(layer, id).map((run) => ({ ...run, file: `${url}/experts` }));
+  return { ...drive, path: url, holder: { ...drive.holder, locate }, stop };
+}
+
 /** Plans and writes stores in `count` new folders. Each has room for `share` of the experts. */
 export async function applyPlan(checkpoint, { count, share = 1.2, ...options }) {
   const geometry = expertGeometry(checkpoint.config);

@@ -1,0 +1,126 @@
+// Packed experts from the drives to the kernel's input on a device with memory of its own: the stand-in GPU.
+import { readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { describe, expect, test } from '@jest/globals';
+import { realConfigJson } from '../../bench/synth/config.js';
+import { ExpertFeed } from '../../coordinator/experts/expert-feed.js';
+import { Heat } from '../../coordinator/experts/heat.js';
+import { driveSources } from '../../drive-workers/supply.js';
+import { Stream } from '../../gpu-worker/backend/backend.js';
+import { ExpertRunner } from '../../gpu-worker/experts/expert-runner.js';
+import { LandingBoard } from '../../gpu-worker/experts/landing-board.js';
+import { parseConfig } from '../../model/config.js';
+import { normalExpert } from '../../model/packing/synthetic.js';
+import { packedDrives } from '../drive-workers/packed-drives.js';
+import { startSupply, until } from '../helpers/drives.js';
+import { openStandIn, STREAM_ORDERS } from '../helpers/stand-in.js';
+
+const EXPERTS = 48;
+const overrides = { routed_expert_hidden_size: 512, moe_intermediate_size: 512 };
+const config = parseConfig(realConfigJson({ layers: 2, experts: EXPERTS, overrides }));
+const upTo = (count, from = 0) => Array.from({ length: count }, (_, index) => from + index);
+/** Seven shares no factor with the size of any ring, so a slot that is overwritten too early shows. */
+const model = packedDrives(
+  upTo(7).map((seed) => normalExpert(512, 512, seed)),
+  EXPERTS,
+);
+const { geometry } = model;
+
+async function machine(drives, { order = 'shuffled', ram = 0, vram = 0 } = {}) {
+  const options = { slots: EXPERTS + ram, keepsPacked: true, leavesChecks: true };
+  const { supply } = await startSupply(driveSources(geometry, drives), options);
+  const [board, heat] = [LandingBoard.create(EXPERTS), new Heat(geometry, undefined)];
+  const counters = { expertReads: 0, vramHits: 0, ramHits: 0, cacheMisses: 0 };
+  const feed = new ExpertFeed({
+    config,
+    supply,
+    board,
+    heat,
+    counters,
+    uploads: true,
+    ramCacheSlots: ram,
+    prefetchSlots: 0,
+  });
+  const backend = openStandIn({ order });
+  const runner = new ExpertRunner(backend, geometry, board, supply.slabs);
+  const seen = backend.allocate(EXPERTS * geometry.expertBytes);
+  runner.device.resizeCache(vram);
+  feed.cache.resizeVram(vram);
+  feed.stager.room = 4;
+
+  /** Returns the experts whose values were wrong when the kernel would have read them. */
+  async function runLayer(experts) {
+    for (const staged of feed.stage(1, undefined)) runner.device.stage(staged);
+    const reads = feed.acquire(1, Int32Array.from(experts), [{ firstRow: 0, rows: experts.length / 16 }]);
+    await until(
+      () => board.take(0, Infinity).filter(({ partFrom }) => partFrom === undefined).length === experts.length,
+    );
+    runner.run(reads.orders, (jobs) => {
+      for (const {
+        pieces: [{ buffer, offset }],
+        outputs: [at],
+      } of jobs) {
+        backend.copyBytes(Stream.compute, seen, at * geometry.expertBytes, buffer, offset, geometry.expertBytes);
+      }
+    });
+    const bytes = new Uint8Array(geometry.expertBytes);
+    const wrong = experts.filter((expert, at) => {
+      backend.read(seen, at * bytes.length, bytes);
+      return !model.hasRightValues(expert, bytes);
+    });
+    reads.finish(1);
+    return { wrong, isDamaged: runner.device.takeDamage() };
+  }
+  return { runLayer, counters, feed, supply };
+}
+
+const SOUND = { wrong: [], isDamaged: false };
+
+describe.each(STREAM_ORDERS)('with the streams running %s', (order) => {
+  test('they are decoded into the ring, the staging slots and the VRAM cache, from the drives and from RAM', async () => {
+    const drives = [model.drive({ count: 30 }), model.drive({ first: 20, count: 31 })];
+    const { runLayer, counters } = await machine(drives, { order, ram: 20, vram: 8 });
+    for (const experts of [upTo(48), upTo(16, 4), upTo(32, 16)]) expect(await runLayer(experts)).toEqual(SOUND);
+    expect(Math.min(counters.ramHits, counters.vramHits)).toBeGreaterThan(0);
+  });
+});
+
+test('an expert may be raw in the middle and packed at both ends', async () => {
+  const drives = [
+    model.drive({ count: 9 }),
+    model.drive({ first: 9, count: 30, packed: false }),
+    model.drive({ first: 39, count: 12 }),
+  ];
+  const { runLayer } = await machine(drives, { ram: 8 });
+  for (const experts of [upTo(32), upTo(32)]) expect(await runLayer(experts)).toEqual(SOUND);
+});
+
+test('the device finds a wrong bit or a misplaced block, and once the CPU checks, the raw reserve serves', async () => {
+  for (const spoil of [
+    (drive) => writeFileSync(drive.file, readFileSync(drive.file).fill(0, 3000, 3002)),
+    (drive) => (drive.holder.locate(1, 0)[0].checksums[5] ^= 1),
+  ]) {
+    const drive = model.drive();
+    spoil(drive);
+    const { runLayer, feed, supply } = await machine([drive, model.drive({ packed: false, reserve: true })], {
+      ram: 16,
+    });
+    expect((await runLayer(upTo(16))).isDamaged).toBe(true);
+    expect(feed.noteDamage()).toBe(true);
+    supply.checkAllReads();
+    expect(await runLayer(upTo(16))).toEqual(SOUND);
+    expect(feed.noteDamage()).toBe(false);
+  }
+});
+
+test('more experts than there are full-size slots come from the raw reserve, and none stays in the cache', async () => {
+  const drive = model.drive();
+  const { feed, supply } = await machine([drive, model.drive({ packed: false, reserve: true })], { ram: EXPERTS });
+  rmSync(drive.file);
+  const board = feed.setting.board;
+  const reads = feed.acquire(1, Int32Array.from(upTo(EXPERTS)), [{ firstRow: 0, rows: 3 }]);
+  expect(feed.isShortOfSlots()).toBe(true);
+  const whole = () => board.take(0, Infinity).filter(({ partFrom }) => partFrom === undefined);
+  await until(() => (feed.noteConsumed(whole().map(({ job }) => job)), whole().length === EXPERTS));
+  reads.finish(3);
+  expect([feed.cache.ramSlotsHeld(), supply.freeSlots()]).toEqual([0, 2 * EXPERTS]);
+});
