@@ -3,7 +3,7 @@ import { UserError } from '../../support/errors.js';
 import { isAddonBuilt, loadAddon } from '../../support/addons.js';
 import type { BackendAddon, BackendName } from './backend.js';
 import type { BackendChoice } from './device.js';
-import { gpuFault } from './probe/trust.js';
+import { judgeGpu } from './probe/trust.js';
 
 export interface BackendRequest {
   readonly device?: 'auto' | BackendName | `cuda:${number}`;
@@ -19,6 +19,9 @@ export const NOT_BUILT = {
   metal: 'the Metal backend is not built (it needs Apple silicon and the Command Line Tools)',
 };
 
+export const PLAIN_KERNELS =
+  'Metal’s tuned kernels failed their check, so its plain ones are used: the same answers, with slower prompts';
+
 export const cpuInstructionSets = (): string[] => (loadAddon('cpu') as BackendAddon).instructionSets();
 
 export function chosenInstructionSet(): string {
@@ -29,10 +32,6 @@ export function chosenInstructionSet(): string {
   throw new UserError(`DELTAFIN_CPU_ISA is "${wanted}", but this machine runs only ${available.join(', ')}`);
 }
 
-async function whyUnusable(name: 'cuda' | 'metal', ordinal: number): Promise<string | undefined> {
-  return isAddonBuilt(name) ? gpuFault(name, ordinal) : NOT_BUILT[name];
-}
-
 /** `auto` falls back to the CPU and says why. A GPU that was asked for by name works or is an error. */
 export async function selectBackend(request: BackendRequest): Promise<BackendChoice> {
   const { device = 'auto', threads = 0, onWarning } = request;
@@ -41,8 +40,12 @@ export async function selectBackend(request: BackendRequest): Promise<BackendCho
   if (device === 'cpu') return { name: 'cpu', options };
 
   const name = device === 'auto' ? NATIVE_GPU : device === 'metal' ? 'metal' : 'cuda';
-  const fault = await whyUnusable(name, ordinal);
-  if (fault === undefined) return { name, options };
+  const verdict = isAddonBuilt(name) ? await judgeGpu(name, ordinal) : { fault: NOT_BUILT[name] };
+  if ('kernelSet' in verdict) {
+    if (verdict.kernelSet !== '') onWarning(`${PLAIN_KERNELS}; see "deltafin doctor"`);
+    return { name, options: name === 'metal' ? { ...options, instructionSet: verdict.kernelSet } : options };
+  }
+  const { fault } = verdict;
   if (device !== 'auto') throw new UserError(`cannot use --device ${device}: ${fault}`);
   onWarning(`running on the CPU: ${fault}`);
   return { name: 'cpu', options };

@@ -3,6 +3,7 @@
 #import <Foundation/Foundation.h>
 #import <Metal/Metal.h>
 
+#include <iterator>
 #include <stdexcept>
 
 #include "metal/device.h"
@@ -18,10 +19,6 @@ constexpr char kShaderSource[] =
 #include "shaders.inc"
     ;
 
-#define DELTAFIN_NAME(name) #name,
-constexpr const char* kKernelNames[] = {DELTAFIN_METAL_KERNELS(DELTAFIN_NAME)};
-#undef DELTAFIN_NAME
-
 // Metal packs small buffers together, and promises no alignment for them.
 constexpr size_t kPageBytes = 16384;
 
@@ -31,59 +28,56 @@ std::string textOf(NSString* text) { return text.UTF8String ? text.UTF8String : 
   throw std::runtime_error(what + ": " + textOf(error.localizedDescription));
 }
 
-// Keeps buffers wired between command buffers, on macOS 15 and later. Earlier systems wire them at each use.
-class Residency {
- public:
-#ifdef DELTAFIN_HAS_MACOS_15_SDK
-  explicit Residency(id<MTLCommandQueue> queue) {
-    if (@available(macOS 15.0, *)) {
-      // A virtual machine's GPU is of an older family and has no residency sets.
-      if (![queue.device supportsFamily:MTLGPUFamilyApple6]) return;
-      id<MTLResidencySet> set = [queue.device newResidencySetWithDescriptor:[MTLResidencySetDescriptor new] error:nil];
-      if (!set) return;
-      [queue addResidencySet:set];
-      [set requestResidency];
-      set_ = set;
-    }
-  }
-
-  void update(id<MTLBuffer> buffer, bool resident) {
-    if (@available(macOS 15.0, *)) {
-      id<MTLResidencySet> set = set_;
-      if (resident) {
-        [set addAllocation:buffer];
-      } else {
-        [set removeAllocation:buffer];
-      }
-      [set commit];
-    }
-  }
-
- private:
-  id set_ = nil;
-#else
-  explicit Residency(id<MTLCommandQueue>) {}
-  void update(id<MTLBuffer>, bool) {}
-#endif
-};
-
 struct MetalAllocation final : Allocation {
-  MetalAllocation(id<MTLBuffer> buffer, std::shared_ptr<Residency> residency)
-      : buffer(buffer), residency(std::move(residency)) {
-    data = static_cast<std::byte*>(buffer.contents);
-    this->residency->update(buffer, true);
-  }
+  explicit MetalAllocation(id<MTLBuffer> buffer) : buffer(buffer) { data = static_cast<std::byte*>(buffer.contents); }
 
   ~MetalAllocation() override {
     @autoreleasepool {
-      residency->update(buffer, false);
       buffer = nil;
     }
   }
 
   id<MTLBuffer> buffer;
-  std::shared_ptr<Residency> residency;
 };
+
+id<MTLBuffer> bufferOf(const Allocation& allocation) { return static_cast<const MetalAllocation&>(allocation).buffer; }
+
+#ifdef DELTAFIN_HAS_MACOS_15_SDK
+// It holds an MTLResidencySet as a plain id, since that type may be named only under a check for macOS 15.
+class MetalResidencySet final : public ResidencySet {
+ public:
+  explicit MetalResidencySet(id set) : set_(set) {}
+
+  void add(const Allocation& allocation) override { update(bufferOf(allocation), true); }
+  void remove(const Allocation& allocation) override { update(bufferOf(allocation), false); }
+
+  void request() override {
+    if (@available(macOS 15.0, *)) {
+      @autoreleasepool {
+        id<MTLResidencySet> set = set_;
+        [set requestResidency];
+      }
+    }
+  }
+
+ private:
+  void update(id<MTLBuffer> buffer, bool resident) {
+    if (@available(macOS 15.0, *)) {
+      @autoreleasepool {
+        id<MTLResidencySet> set = set_;
+        if (resident) {
+          [set addAllocation:buffer];
+        } else {
+          [set removeAllocation:buffer];
+        }
+        [set commit];
+      }
+    }
+  }
+
+  id set_;
+};
+#endif
 
 // One concurrent compute pass, with a barrier before each launch that waits. Between command buffers, Metal's own
 // hazard tracking keeps the order.
@@ -111,10 +105,10 @@ class MetalCommands final : public Commands {
       if (launch.order == Order::afterEarlier) [encoder_ memoryBarrierWithScope:MTLBarrierScopeBuffers];
       [encoder_ setComputePipelineState:pipelines_[static_cast<NSUInteger>(launch.kernel)]];
       [encoder_ setBytes:launch.arguments length:launch.argumentBytes atIndex:0];
+      [encoder_ setBytes:&launch.origin length:sizeof(GridOrigin) atIndex:ORIGIN_BUFFER];
       NSUInteger index = 1;
       for (const Binding& binding : launch.bindings) {
-        id<MTLBuffer> buffer = static_cast<const MetalAllocation*>(binding.allocation)->buffer;
-        [encoder_ setBuffer:buffer offset:binding.offset atIndex:index++];
+        [encoder_ setBuffer:bufferOf(*binding.allocation) offset:binding.offset atIndex:index++];
       }
       [encoder_ setThreadgroupMemoryLength:geometry.sharedBytes atIndex:0];
       [encoder_ dispatchThreadgroups:MTLSizeMake(geometry.x, geometry.y, geometry.z)
@@ -145,7 +139,10 @@ class MetalCommands final : public Commands {
   id<MTLComputeCommandEncoder> encoder_;
 };
 
-id<MTLLibrary> compileShaders(id<MTLDevice> device) {
+id<MTLLibrary> compileShaders(id<MTLDevice> device, KernelSet kernels) {
+  // The plain set leaves the tuned kernels' source out, in case that is what failed to compile.
+  const std::string source =
+      std::string(kernels == KernelSet::plain ? "#define PLAIN_KERNELS_ONLY\n" : "") + kShaderSource;
   MTLCompileOptions* options = [MTLCompileOptions new];
   options.languageVersion = MTLLanguageVersion3_0;
   options.fastMathEnabled = NO;
@@ -156,18 +153,20 @@ id<MTLLibrary> compileShaders(id<MTLDevice> device) {
   }
 #endif
   NSError* error = nil;
-  id<MTLLibrary> library = [device newLibraryWithSource:[NSString stringWithUTF8String:kShaderSource]
+  id<MTLLibrary> library = [device newLibraryWithSource:[NSString stringWithUTF8String:source.c_str()]
                                                 options:options
                                                   error:&error];
   if (!library) fail("the Metal shaders did not compile", error);
   return library;
 }
 
-id<MTLComputePipelineState> buildPipeline(id<MTLDevice> device, id<MTLLibrary> library, const std::string& name) {
+id<MTLComputePipelineState> buildPipeline(id<MTLDevice> device, id<MTLLibrary> library, Kernel kernel) {
+  const std::string name = kKernelNames[static_cast<size_t>(kernel)];
+  const uint32_t threads = maxThreadsOf(kernel);
   MTLComputePipelineDescriptor* descriptor = [MTLComputePipelineDescriptor new];
   descriptor.computeFunction = [library newFunctionWithName:[NSString stringWithUTF8String:name.c_str()]];
   if (!descriptor.computeFunction) throw std::runtime_error("the Metal shaders have no kernel " + name);
-  descriptor.maxTotalThreadsPerThreadgroup = kMaxThreads;
+  descriptor.maxTotalThreadsPerThreadgroup = threads;
   descriptor.threadGroupSizeIsMultipleOfThreadExecutionWidth = YES;
   NSError* error = nil;
   id<MTLComputePipelineState> pipeline = [device newComputePipelineStateWithDescriptor:descriptor
@@ -175,9 +174,9 @@ id<MTLComputePipelineState> buildPipeline(id<MTLDevice> device, id<MTLLibrary> l
                                                                             reflection:nil
                                                                                  error:&error];
   if (!pipeline) fail("Metal could not build the kernel " + name, error);
-  if (pipeline.threadExecutionWidth != kSimdWidth || pipeline.maxTotalThreadsPerThreadgroup < kMaxThreads) {
-    throw std::runtime_error("this GPU cannot run the kernel " + name +
-                             " in SIMD groups of 32 and threadgroups of 256");
+  if (pipeline.threadExecutionWidth != kSimdWidth || pipeline.maxTotalThreadsPerThreadgroup < threads) {
+    throw std::runtime_error("this GPU cannot run the kernel " + name + " in SIMD groups of 32 and threadgroups of " +
+                             std::to_string(threads));
   }
   return pipeline;
 }
@@ -187,12 +186,22 @@ class MetalDevice final : public Device {
   explicit MetalDevice(id<MTLDevice> device)
       : device_(device), queue_([device newCommandQueue]), name_(textOf(device.name)) {
     if (!queue_) throw std::runtime_error("Metal could not make a command queue");
-    id<MTLLibrary> library = compileShaders(device);
-    for (const char* name : kKernelNames) [pipelines_ addObject:buildPipeline(device, library, name)];
-    residency_ = std::make_shared<Residency>(queue_);
   }
 
-  BackendInfo info() const override { return {name_, true, device_.maxBufferLength}; }
+  std::string name() const override { return name_; }
+  bool isApple7OrLater() const override { return [device_ supportsFamily:MTLGPUFamilyApple7]; }
+  size_t maxBufferBytes() const override { return device_.maxBufferLength; }
+
+  void load(KernelSet kernels) override {
+    @autoreleasepool {
+      id<MTLLibrary> library = compileShaders(device_, kernels);
+      for (size_t index = 0; index < std::size(kKernelNames); ++index) {
+        const Kernel kernel = static_cast<Kernel>(index);
+        if (kernels == KernelSet::plain && isTuned(kernel)) break;
+        [pipelines_ addObject:buildPipeline(device_, library, kernel)];
+      }
+    }
+  }
 
   DeviceMemory memory() const override {
     const size_t total = device_.recommendedMaxWorkingSetSize;
@@ -217,19 +226,32 @@ class MetalDevice final : public Device {
     }
   }
 
+  std::unique_ptr<ResidencySet> newResidencySet() override {
+#ifdef DELTAFIN_HAS_MACOS_15_SDK
+    if (@available(macOS 15.0, *)) {
+      @autoreleasepool {
+        id<MTLResidencySet> set = [device_ newResidencySetWithDescriptor:[MTLResidencySetDescriptor new] error:nil];
+        if (!set) return nullptr;
+        [queue_ addResidencySet:set];
+        return std::make_unique<MetalResidencySet>(set);
+      }
+    }
+#endif
+    return nullptr;
+  }
+
   std::unique_ptr<Commands> begin() override { return std::make_unique<MetalCommands>(queue_, pipelines_); }
 
  private:
   std::unique_ptr<Allocation> adopt(id<MTLBuffer> buffer, const std::string& verb, size_t bytes) {
     if (!buffer) throw std::runtime_error("Metal could not " + verb + " " + std::to_string(bytes) + " bytes");
-    return std::make_unique<MetalAllocation>(buffer, residency_);
+    return std::make_unique<MetalAllocation>(buffer);
   }
 
   id<MTLDevice> device_;
   id<MTLCommandQueue> queue_;
   std::string name_;
   NSMutableArray<id<MTLComputePipelineState>>* pipelines_ = [NSMutableArray new];
-  std::shared_ptr<Residency> residency_;
 };
 
 }  // namespace

@@ -3,15 +3,7 @@
 
 #include "metal/metal-backend.h"
 
-namespace deltafin {
-
-std::unique_ptr<Backend> createBackend(const BackendOptions& options) {
-  return std::make_unique<metal::MetalBackend>(metal::openDevice(options.ordinal));
-}
-
-std::vector<std::string> instructionSets() { return {}; }
-
-namespace metal {
+namespace deltafin::metal {
 namespace {
 
 constexpr size_t kStagingBytes = 4 << 20;
@@ -44,7 +36,8 @@ void MetalBackend::read(Address source, void* target, size_t bytes) {
 
 // A kernel rather than a blit, which on macOS takes only whole words and would end the compute pass.
 void MetalBackend::copyBytes(Stream, Address target, Address source, size_t bytes) {
-  queue_->launch(Kernel::copyBytes, pointwise(1, 1, (bytes + kBytesPerCopyThread - 1) / kBytesPerCopyThread),
+  const int64_t threads = (bytes + kBytesPerCopyThread - 1) / kBytesPerCopyThread;
+  queue_->launch(Kernel::copyBytes, pointwise(1, 1, threads, loads(kBytesPerCopyThread)),
                  CopyBytesArguments{bytes, skewOf(target), skewOf(source)}, {wordBelow(target), wordBelow(source)});
 }
 
@@ -67,5 +60,4 @@ Address MetalBackend::scratch(size_t bytes) {
   return {scratch_.get(), 0};
 }
 
-}  // namespace metal
-}  // namespace deltafin
+}  // namespace deltafin::metal

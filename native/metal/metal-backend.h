@@ -1,4 +1,5 @@
-// The Metal backend. memory.cc moves bytes and keeps marks; operations.cc and products.cc lay out the launches.
+// The Metal backend. memory.cc moves bytes and keeps marks; operations.cc, products.cc, experts.cc and attention.cc
+// lay out the launches.
 #pragma once
 
 #include <algorithm>
@@ -13,21 +14,41 @@ inline uint32_t groupsOf(int64_t count, int64_t perGroup) { return narrow((count
 inline Strides stridesOf(const Tensor& tensor) { return {uint64_t(tensor.rowStride), uint64_t(tensor.headStride)}; }
 inline Address advanced(Address address, size_t bytes) { return {address.buffer, address.offset + bytes}; }
 
+inline Address rowOf(const Tensor& tensor, int64_t row) {
+  return advanced(tensor, row * tensor.rowStride * sizeof(float));
+}
+
+inline Tensor contiguous(Address address, int64_t rows, int64_t heads, int64_t cols) {
+  Tensor tensor;
+  static_cast<Address&>(tensor) = address;
+  tensor.rows = rows;
+  tensor.heads = heads;
+  tensor.cols = tensor.headStride = cols;
+  tensor.rowStride = heads * cols;
+  return tensor;
+}
+
 // An offset is bound at the word below it, and the kernel is told the skew.
 inline Address wordBelow(Address address) { return {address.buffer, address.offset / 4 * 4}; }
 inline uint32_t skewOf(Address address) { return address.offset % 4; }
 
+inline Work loads(double bytes) { return {0, bytes}; }
+
 // A thread for each column of each head of each row.
-inline Geometry pointwise(int64_t rows, int64_t heads, int64_t cols) {
-  const uint32_t threads = std::min(kMaxThreads, groupsOf(cols, kSimdWidth) * kSimdWidth);
-  return {groupsOf(cols, threads), narrow(heads), narrow(rows), threads};
+inline Geometry pointwise(int64_t rows, int64_t heads, int64_t cols, Work perThread) {
+  const uint32_t threads = std::min(kPlainThreads, groupsOf(cols, kSimdWidth) * kSimdWidth);
+  return {groupsOf(cols, threads), narrow(heads), narrow(rows), threads, perThread * threads};
 }
+
+// Operations that need scratch memory work in batches of about this size.
+constexpr int64_t kScratchBytes = 32 << 20;
 
 class MetalBackend final : public Backend {
  public:
-  explicit MetalBackend(std::shared_ptr<Device> device) : queue_(std::make_shared<Queue>(std::move(device))) {}
+  MetalBackend(std::shared_ptr<Device> device, KernelSet kernels)
+      : queue_(std::make_shared<Queue>(std::move(device))), kernels_(kernels) {}
 
-  BackendInfo info() const override { return queue_->device().info(); }
+  BackendInfo info() const override;
   DeviceMemory memory() override { return queue_->device().memory(); }
 
   std::unique_ptr<Buffer> allocate(size_t bytes) override { return queue_->allocate(bytes); }
@@ -67,10 +88,12 @@ class MetalBackend final : public Backend {
   };
 
   Serial serialOf(Stream stream, uint64_t mark) const;
+  void multiplyByPanels(const Tensor& out, const Tensor& x, const Tensor& packed, bool accumulate);
   // Working memory for one operation. The next operation overwrites it.
   Address scratch(size_t bytes);
 
   std::shared_ptr<Queue> queue_;
+  KernelSet kernels_;
   std::array<Marks, 2> marks_;
   std::unique_ptr<Buffer> scratch_;
   std::unique_ptr<Buffer> staging_;

@@ -1,150 +1,79 @@
-// Launch geometry and arguments of the weight products: the spine's matrices and the experts.
-#include <tuple>
-#include <utility>
-
-#include "metal/metal-backend.h"
+// Launch geometry and arguments of the products with the spine's matrices: BF16, packed BF16 and int8.
+#include "metal/tiling.h"
+#include "packing/weight-format.h"
 
 namespace deltafin::metal {
 namespace {
 
-constexpr uint32_t kSimdsPerGroup = 4;
-// Bounds the scratch memory for the experts' inner activations.
-constexpr size_t kRowsPerRound = 512;
+constexpr WeightFormat kBf16{Kernel::bf16Rows1, Kernel::bf16Rows4, Kernel::bf16Rows8, Kernel::bf16Tiled, 2};
+constexpr WeightFormat kInt8{Kernel::int8Rows1, Kernel::int8Rows4, Kernel::int8Rows8, Kernel::int8Tiled, 1};
 
-using TileKernels = std::array<Kernel, 3>;
-constexpr std::array<int64_t, 3> kTileRows{1, 4, 8};
-constexpr TileKernels kBf16{Kernel::bf16Rows1, Kernel::bf16Rows4, Kernel::bf16Rows8};
-constexpr TileKernels kInt8{Kernel::int8Rows1, Kernel::int8Rows4, Kernel::int8Rows8};
-constexpr TileKernels kMxfp4{Kernel::mxfp4Rows1, Kernel::mxfp4Rows4, Kernel::mxfp4Rows8};
+// Above this many rows, decoding each packed weight once into scratch memory costs less than decoding it again for
+// every tile of 16 rows.
+constexpr int64_t kMaxRowsDecodedInPlace = 64;
 
-struct Tiling {
-  Kernel kernel;
-  Geometry geometry;
-};
+static_assert(4 * kPackedHeaderWords == sizeof(packing::WeightsHeader) &&
+              4 * kPackedGroupWords == packing::kGroupBytes && kPackedGroupValues == packing::kGroupValues &&
+              kPatchIndexBits == packing::kPatchNumberBits && kLeastBaseExponent == packing::kLowestBase &&
+              4 * kFirstCodesWord == packing::kFirstCodesAt && 4 * kLastCodesWord == packing::kLastCodesAt);
 
-// All tile sizes sum in the same order, so the number of rows may choose among them.
-Tiling tilingOf(const TileKernels& kernels, int64_t rows, int64_t outputs, int64_t heads) {
-  size_t size = 0;
-  while (size + 1 < kTileRows.size() && kTileRows[size] < rows) ++size;
-  const uint32_t outputTiles = groupsOf(outputs, kSimdsPerGroup * kOutputsPerSimd);
-  return {kernels[size], {groupsOf(rows, kTileRows[size]), outputTiles, narrow(heads), kSimdsPerGroup * kSimdWidth}};
+PackedSizes packedSizesOf(const Tensor& weights) {
+  if (!weights.isPacked()) return {};
+  const packing::PackedLayout layout(weights.packing.values);
+  const size_t patches = (weights.packing.bytes - layout.patches) / 2;
+  return {narrow(layout.groupCount), narrow(std::min<size_t>(patches, packing::kMaxPatches))};
 }
 
-Strides stridesInWords(const Tensor& weights) {
-  const uint64_t perWord = 4 / static_cast<int>(weights.type);
-  return {weights.rowStride / perWord, weights.headStride / perWord};
+WeightFormat formatOf(const Tensor& weights) {
+  if (!weights.isPacked()) return weights.type == ElementType::i8 ? kInt8 : kBf16;
+  // For eight values a thread loads four words of each of three planes, two index words and its group's patches.
+  const PackedSizes sizes = packedSizesOf(weights);
+  const double loadedBytes = 3 * 16 + 2 * 4 + 2.0 * (sizes.patches / sizes.groups + 1);
+  return {Kernel::packedRows1, Kernel::packedRows4, Kernel::packedRows8, Kernel::packedTiled, loadedBytes / 8};
 }
 
-// Up to kRowsPerExpertLaunch of the rows that chose one expert. Their inner activations lie together in scratch memory.
-struct ExpertRows {
-  const ExpertJob* job;
-  size_t firstOutput, rows, firstScratchRow;
-};
-
-struct Round {
-  std::vector<ExpertRows> groups;
-  size_t rows = 0;
-};
-
-std::vector<Round> roundsOf(const std::vector<ExpertJob>& jobs) {
-  std::vector<Round> rounds;
-  for (const ExpertJob& job : jobs) {
-    for (size_t first = 0; first < job.outputs.size(); first += kRowsPerExpertLaunch) {
-      const size_t rows = std::min<size_t>(kRowsPerExpertLaunch, job.outputs.size() - first);
-      if (rounds.empty() || rounds.back().rows + rows > kRowsPerRound) rounds.emplace_back();
-      rounds.back().groups.push_back({&job, first, rows, rounds.back().rows});
-      rounds.back().rows += rows;
-    }
-  }
-  return rounds;
+// A packed tensor's own offset counts bytes of the unpacked matrix, so its kernels bind the packed bytes as a whole.
+Address storageOf(const Tensor& weights) {
+  return {weights.buffer, weights.isPacked() ? weights.packing.offset : weights.offset};
 }
 
-enum class Matrix { gate = 0, down = 1, up = 2 };
-
-// Expert products that do not depend on each other: the first waits for earlier work, and the rest run beside it.
-class ProductWave {
- public:
-  ProductWave(Queue& queue, int64_t outputs, int64_t cols) : queue_(queue), outputs_(outputs), cols_(cols) {}
-
-  // One launch for each run of blocks that lie together. `place` gives a row's offsets in `x` and `out`.
-  template <typename Place>
-  void add(const ExpertRows& group, Matrix matrix, Address out, Address x, Place place) {
-    Mxfp4Arguments arguments{};
-    arguments.rows = narrow(group.rows);
-    arguments.cols = narrow(cols_);
-    for (size_t i = 0; i < group.rows; ++i) {
-      std::tie(arguments.xAt[i], arguments.outAt[i]) =
-          place(group.job->outputs[group.firstOutput + i], group.firstScratchRow + i);
-    }
-    const Address* blocks = &group.job->blocks[static_cast<int>(matrix) * kBlocksPerMatrix];
-    const int64_t outputsPerBlock = outputs_ / kWeightBlocks;
-    for (int first = 0, end = 0; first < kWeightBlocks; first = end) {
-      end = endOfRun(blocks, first);
-      const int64_t firstOutput = first * outputsPerBlock;
-      const Address scales = advanced(blocks[kWeightBlocks], firstOutput * cols_ / 32);
-      arguments.outputs = narrow((end - first) * outputsPerBlock);
-      arguments.scalesSkew = skewOf(scales);
-      const Tiling tiling = tilingOf(kMxfp4, arguments.rows, arguments.outputs, 1);
-      queue_.launch(tiling.kernel, tiling.geometry, arguments,
-                    {advanced(out, firstOutput * sizeof(float)), x, blocks[first], wordBelow(scales)},
-                    std::exchange(order_, Order::besideEarlier));
-    }
-  }
-
- private:
-  int endOfRun(const Address* blocks, int first) const {
-    const size_t blockBytes = outputs_ * cols_ / 32;
-    int end = first + 1;
-    while (end < kWeightBlocks && blocks[end].buffer == blocks[first].buffer &&
-           blocks[end].offset == blocks[end - 1].offset + blockBytes) {
-      ++end;
-    }
-    return end;
-  }
-
-  Queue& queue_;
-  int64_t outputs_, cols_;
-  Order order_ = Order::afterEarlier;
-};
+MatmulArguments argumentsOf(const Tensor& out, const Tensor& x, const Tensor& weights, const Tensor* scales,
+                            bool accumulate) {
+  return {stridesOf(out),     stridesOf(x),           stridesOf(weights), scales ? stridesOf(*scales) : Strides{},
+          weights.offset / 2, packedSizesOf(weights), narrow(x.rows),     narrow(weights.rows),
+          narrow(x.cols),     scales != nullptr,      accumulate};
+}
 
 }  // namespace
 
 void MetalBackend::matmul(const Tensor& out, const Tensor& x, const Tensor& weights, const Tensor* scales,
                           bool accumulate) {
+  if (weights.isPacked() && kernels_ == KernelSet::tuned && x.rows > kMaxRowsDecodedInPlace) {
+    return multiplyByPanels(out, x, weights, accumulate);
+  }
+  const Tiling tiling = tilingOf(formatOf(weights), kernels_, {x.rows, weights.rows, x.cols, x.heads});
   // Every buffer of a kernel must be bound, even one that it does not read.
-  const Tensor& boundScales = scales ? *scales : x;
-  const Strides words = stridesInWords(weights);
-  const MatmulArguments arguments{stridesOf(out),         stridesOf(x),      words,
-                                  stridesOf(boundScales), narrow(x.rows),    narrow(weights.rows),
-                                  narrow(x.cols),         scales != nullptr, accumulate};
-  const Tiling tiling = tilingOf(weights.type == ElementType::i8 ? kInt8 : kBf16, x.rows, weights.rows, x.heads);
-  queue_->launch(tiling.kernel, tiling.geometry, arguments, {out, x, weights, boundScales});
+  queue_->launch(tiling.kernel, tiling.geometry, argumentsOf(out, x, weights, scales, accumulate),
+                 {out, x, storageOf(weights), scales ? *scales : x});
 }
 
-void MetalBackend::experts(const Tensor& out, const Tensor& x, const std::vector<ExpertJob>& jobs, int64_t inner,
-                           SituCaps caps) {
-  using Offsets = std::pair<uint64_t, uint64_t>;
-  const auto intoScratch = [&](int64_t output, int64_t row) {
-    return Offsets(output / out.heads * x.rowStride, row * inner);
-  };
-  const auto intoOutput = [&](int64_t output, int64_t row) {
-    return Offsets(row * inner, output / out.heads * out.rowStride + output % out.heads * out.headStride);
-  };
+// A panel is as many of the matrix's outputs as fit in scratch memory as BF16.
+void MetalBackend::multiplyByPanels(const Tensor& out, const Tensor& x, const Tensor& packed, bool accumulate) {
+  const int64_t valuesPerOutput = packed.heads * packed.cols;
+  const int64_t tiles = std::max<int64_t>(1, kScratchBytes / (2 * valuesPerOutput * kOutputsPerTile));
+  const int64_t outputsAtOnce = std::min(packed.rows, tiles * kOutputsPerTile);
+  const Work perThread{0, 8 * formatOf(packed).loadedBytesPerWeight};
 
-  for (const Round& round : roundsOf(jobs)) {
-    const size_t bytes = round.rows * inner * sizeof(float);
-    const Tensor gates{scratch(2 * bytes), ElementType::f32, int64_t(round.rows), 1, inner, inner, inner};
-    Tensor ups = gates;
-    ups.offset += bytes;
-
-    ProductWave widening(*queue_, inner, x.cols);
-    for (const ExpertRows& group : round.groups) {
-      widening.add(group, Matrix::gate, gates, x, intoScratch);
-      widening.add(group, Matrix::up, ups, x, intoScratch);
-    }
-    elementwise(Elementwise::situ, gates, gates, ups, caps);
-    ProductWave narrowing(*queue_, x.cols, inner);
-    for (const ExpertRows& group : round.groups) narrowing.add(group, Matrix::down, out, gates, intoOutput);
+  Tensor panel = contiguous(scratch(2 * outputsAtOnce * valuesPerOutput), outputsAtOnce, packed.heads, packed.cols);
+  panel.type = ElementType::bf16;
+  for (int64_t first = 0; first < packed.rows; first += outputsAtOnce) {
+    panel.rows = std::min(outputsAtOnce, packed.rows - first);
+    Tensor part = packed, results = out;
+    part.offset += 2 * first * packed.rowStride;
+    results.offset += first * sizeof(float);
+    queue_->launch(Kernel::unpackPanel, pointwise(panel.rows, panel.heads, panel.cols / 8, perThread),
+                   argumentsOf(panel, x, part, nullptr, false), {panel, storageOf(packed)});
+    matmul(results, x, panel, nullptr, accumulate);
   }
 }
 

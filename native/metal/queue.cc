@@ -1,14 +1,28 @@
 // Fills, commits and retires command buffers, and frees memory only after the last launch that uses it.
-#include "metal/queue.h"
-
+#include <algorithm>
 #include <stdexcept>
 #include <utility>
+
+#include "metal/queue.h"
 
 namespace deltafin::metal {
 namespace {
 
-// The GPU starts on a command buffer only once it is committed, and the system stops one that runs for too long.
+// The GPU starts on a command buffer only once it is committed, so even small launches do not wait for long.
 constexpr int kLaunchesPerCommandBuffer = 128;
+
+// The largest box of a grid's threadgroups that one command buffer may hold, filled along x, then y, then z.
+Geometry largestPartOf(Geometry grid, Work limit) {
+  const Work& each = grid.workPerGroup;
+  const double share = std::max({each.flops / limit.flops, each.loadedBytes / limit.loadedBytes, 1e-18});
+  uint64_t room = static_cast<uint64_t>(1 / share);
+  for (uint32_t* extent : {&grid.x, &grid.y, &grid.z}) {
+    const uint32_t whole = *extent;
+    *extent = static_cast<uint32_t>(std::clamp<uint64_t>(room, 1, whole));
+    room /= whole;
+  }
+  return grid;
+}
 
 }  // namespace
 
@@ -16,7 +30,7 @@ struct Queue::TrackedBuffer final : Buffer {
   ~TrackedBuffer() override { queue->release(*this); }
 
   std::shared_ptr<Queue> queue;
-  std::unique_ptr<Allocation> allocation;
+  Residency::Resident allocation;
   Serial lastUse = 0;
 };
 
@@ -37,7 +51,7 @@ std::unique_ptr<Buffer> Queue::track(std::unique_ptr<Allocation> allocation, siz
   buffer->data = allocation->data;
   buffer->bytes = bytes;
   buffer->wrapped = wrapped;
-  buffer->allocation = std::move(allocation);
+  buffer->allocation = residency_.keep(std::move(allocation), bytes);
   return buffer;
 }
 
@@ -48,18 +62,40 @@ void Queue::release(TrackedBuffer& buffer) {
   inFlight_[buffer.lastUse - finished_ - 1].retired.push_back(std::move(buffer.allocation));
 }
 
-void Queue::encode(Launch launch, std::initializer_list<Address> buffers) {
+void Queue::encodeGrid(Launch launch, std::initializer_list<Address> buffers) {
   for (const Address& address : buffers) {
     launch.bindings.push_back({static_cast<TrackedBuffer*>(address.buffer)->allocation.get(), address.offset});
   }
+  const Geometry whole = launch.geometry;
+  const Geometry part = largestPartOf(whole, device_->maxCommandBufferWork());
+  GridOrigin& at = launch.origin;
+  for (at.z = 0; at.z < whole.z; at.z += part.z) {
+    for (at.y = 0; at.y < whole.y; at.y += part.y) {
+      for (at.x = 0; at.x < whole.x; at.x += part.x) {
+        launch.geometry.x = std::min(part.x, whole.x - at.x);
+        launch.geometry.y = std::min(part.y, whole.y - at.y);
+        launch.geometry.z = std::min(part.z, whole.z - at.z);
+        encode(launch, buffers);
+        launch.order = Order::besideEarlier;
+      }
+    }
+  }
+}
+
+void Queue::encode(const Launch& launch, std::initializer_list<Address> buffers) {
+  const Geometry& grid = launch.geometry;
+  const Work work = grid.workPerGroup * (double(grid.x) * grid.y * grid.z);
+  if ((openWork_ + work).exceeds(device_->maxCommandBufferWork())) submit();
   if (openLaunches_ == 0) inFlight_.push_back({device_->begin(), {}});
   ++openLaunches_;
+  openWork_ = openWork_ + work;
   inFlight_.back().commands->encode(launch);
   for (const Address& address : buffers) static_cast<TrackedBuffer*>(address.buffer)->lastUse = newest();
   if (openLaunches_ == kLaunchesPerCommandBuffer) submit();
 }
 
 Serial Queue::submit() {
+  openWork_ = {};
   if (std::exchange(openLaunches_, 0) > 0) inFlight_.back().commands->commit();
   return newest();
 }

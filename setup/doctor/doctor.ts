@@ -3,7 +3,7 @@ import { availableParallelism, cpus, release } from 'node:os';
 import { readPackageFacts } from '../../support/package-root.js';
 import type { CheckOptions } from '../check/check.js';
 import { hostMemory } from '../../coordinator/memory/host-memory.js';
-import { checkAddons, checkBackends } from './backends.js';
+import { checkAddons, checkBackends, type BackendFindings } from './backends.js';
 import { isSound, type Finding } from './finding.js';
 import { checkMemory } from './memory.js';
 import { checkModel } from './model.js';
@@ -29,12 +29,23 @@ function describeSystem(): DoctorReport['system'] {
   };
 }
 
+export const reportOf = (findings: readonly Finding[]): DoctorReport => ({
+  ok: isSound(findings),
+  system: describeSystem(),
+  findings,
+});
+
+/** The checks that need no model. `stepSeconds` is the time allowed for each step of a backend's probe. */
+export async function examineRuntime(stepSeconds?: number): Promise<BackendFindings> {
+  const addons = checkAddons();
+  const { findings, chosen }: BackendFindings = isSound(addons) ? await checkBackends(stepSeconds) : { findings: [] };
+  return { findings: [...addons, ...findings, ...checkMemory(hostMemory(), chosen?.device)], chosen };
+}
+
 export async function examine(options: DoctorOptions): Promise<DoctorReport> {
-  const findings = checkAddons();
-  // All later checks except the memory check need the addons.
-  const hasAddons = isSound(findings);
-  const backends = hasAddons ? await checkBackends() : { findings: [] };
-  findings.push(...backends.findings, ...checkMemory(hostMemory(), backends.device));
-  if (hasAddons && !options.runtimeOnly) findings.push(...(await checkModel(options, backends.device)));
-  return { ok: isSound(findings), system: describeSystem(), findings };
+  const { findings, chosen } = await examineRuntime();
+  // The model is read through the addons.
+  const hasAddons = isSound(findings.filter(({ check }) => check === 'addons'));
+  if (hasAddons && !options.runtimeOnly) findings.push(...(await checkModel(options, chosen?.device)));
+  return reportOf(findings);
 }

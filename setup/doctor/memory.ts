@@ -1,4 +1,5 @@
 // Checks the machine's memory, and what the memory plan makes of it for a model.
+import type { ProbedDevice } from '../../gpu-worker/backend/probe/probe.js';
 import type { DeviceReport } from '../../gpu-worker/thread.js';
 import { expertGeometry } from '../../model/expert-geometry.js';
 import type { Checkpoint } from '../../model/types.js';
@@ -10,12 +11,16 @@ import { findingFrom, type Finding } from './finding.js';
 
 const check = 'memory';
 
-export function checkMemory(host: HostMemory, device: DeviceReport | undefined): Finding[] {
+export function checkMemory(host: HostMemory, device: ProbedDevice | undefined): Finding[] {
   const limit = host.limitedByCgroup ? ' under the container’s limit' : '';
   const messages = [`${formatBytes(host.available)} of ${formatBytes(host.total)} of RAM is free${limit}`];
-  if (device && device.freeBytes > 0) {
-    const kind = device.sharesHostMemory ? 'of that RAM' : 'of its own memory';
-    messages.push(`${device.description} can use ${formatBytes(device.freeBytes)} ${kind}`);
+  if (device && device.totalBytes > 0) {
+    const [free, total] = [device.freeBytes, device.totalBytes].map(formatBytes);
+    messages.push(
+      device.sharesHostMemory
+        ? `${device.description} can use ${total} of that RAM, its recommended working set (see iogpu.wired_limit_mb in docs/platforms.md)`
+        : `${device.description} can use ${free} of its ${total}`,
+    );
   }
   return messages.map((message) => ({ check, status: 'ok', message }));
 }

@@ -3,22 +3,8 @@
 const { readFileSync } = require('node:fs');
 const { basename, dirname, join } = require('node:path');
 
-/** No fault: it acts as a card that must copy its experts, and so checks them itself. */
-function ownMemory(backend, real, io) {
-  backend.info = () => ({ ...real.info(), sharesHostMemory: false });
-  backend.memory = () => ({ free: 2e9, total: 2e9 });
-  backend.checkBlocks = (_stream, flag, buffer, offset, blockBytes, checksums) => {
-    const block = new Uint8Array(blockBytes);
-    for (const [index, wanted] of checksums.entries()) {
-      real.read(buffer, offset + index * blockBytes, block);
-      if (wanted !== 0 && io.crc32c(block) !== wanted) real.fill(flag, 1);
-    }
-  };
-}
-
 const FAULTS = {
   none: () => {},
-  'own memory': ownMemory,
   'no device': () => {
     throw new Error('no GPU was found');
   },
@@ -36,15 +22,11 @@ require.extensions['.node'] = (module, file) => {
   if (!['cuda.node', 'metal.node'].includes(basename(file))) return loadNative(module, file);
   const cpu = require(join(dirname(file), 'cpu.node'));
   function Backend(options) {
-    const real = new cpu.Backend({ ...options, threads: 1 });
+    const real = new cpu.Backend({ ...options, threads: 1, instructionSet: '' });
     const methods = Object.getOwnPropertyNames(cpu.Backend.prototype);
     const backend = Object.fromEntries(methods.map((name) => [name, real[name].bind(real)]));
     backend.info = () => ({ ...real.info(), description: `Test GPU ${options.ordinal}` });
-    FAULTS[process.env.FAULT_TODAY ?? readFileSync(file, 'utf8')](
-      backend,
-      real,
-      require(join(dirname(file), 'io.node')),
-    );
+    FAULTS[process.env.FAULT_TODAY ?? readFileSync(file, 'utf8')](backend, real);
     return backend;
   }
   module.exports = { Backend, instructionSets: () => [] };

@@ -12,10 +12,11 @@ const require = createRequire(import.meta.url);
 
 export const isOnPath = (program) => spawnSync('sh', ['-c', 'command -v "$0"', program]).status === 0;
 
-/** Runs native/Makefile with `extension`, a makefile under test/, read after it. */
+/** Runs native/Makefile with `extension`, a makefile under test/, read after it. Test files that need one take turns. */
 export const make = (extension, ...words) =>
-  promisify(execFile)('make', [
-    ...['--silent', '-j2', '-C', join(packageRoot, 'native'), '-f', 'Makefile', '-f', `../test/${extension}`],
+  promisify(execFile)('flock', [
+    ...[join(packageRoot, 'test', extension), 'make', '--silent', '-j2', '-C', join(packageRoot, 'native')],
+    ...['-f', 'Makefile', '-f', `../test/${extension}`],
     `NODE_API_HEADERS=${require('node-api-headers').include_dir}`,
     `NODE_ADDON_API=${dirname(require.resolve('node-addon-api'))}`,
     ...words,

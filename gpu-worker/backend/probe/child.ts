@@ -2,27 +2,28 @@
 import { messageOf } from '../../../support/errors.js';
 import type { Backend } from '../backend.js';
 import { openBackend } from '../device.js';
-import type { ProbeMessage, ProbeResult, ProbeTarget } from './probe.js';
+import type { ProbeResult, ProbeTarget } from './probe.js';
+import { tellParent } from './watched-child.js';
 
 const MAX_REASON_LENGTH = 200;
-
-const report = (message: ProbeMessage): void => void process.send?.(message);
 
 async function probe({ name, ordinal, instructionSet }: ProbeTarget): Promise<ProbeResult> {
   let backend: Backend;
   try {
-    report({ doing: 'opening the device' });
+    tellParent({ doing: 'opening the device' });
     backend = openBackend({ name, options: { threads: 0, ordinal, instructionSet } });
   } catch (error) {
-    // Many machines have CUDA's compiler and no card, but every Mac that builds Metal has a GPU.
-    const verdict = name === 'cuda' ? 'absent' : 'failed';
     const [first, ...rest] = messageOf(error).trim().split('\n');
+    // Many machines have CUDA's compiler and no card. Metal compiles its kernels as it opens, so it may also fail.
+    const verdict = name === 'cuda' || first.startsWith('no Metal device') ? 'absent' : 'failed';
     const reason = first.slice(0, MAX_REASON_LENGTH);
     return { verdict, reason, details: reason === first ? rest : [first, ...rest] };
   }
-  const device = { ...backend.info(), freeBytes: backend.memory().free };
+  const device = { ...backend.info(), freeBytes: backend.memory().free, totalBytes: backend.memory().total };
   const { checkKnownAnswers } = await import('./known-answers.js');
-  const { cases, faults } = checkKnownAnswers(name, backend, (running) => report({ doing: `running "${running}"` }));
+  const { cases, faults } = checkKnownAnswers(name, backend, (running) =>
+    tellParent({ doing: `running "${running}"` }),
+  );
   if (faults.length === 0) return { verdict: 'passed', device, cases };
   return {
     verdict: 'failed',
@@ -31,4 +32,5 @@ async function probe({ name, ordinal, instructionSet }: ProbeTarget): Promise<Pr
   };
 }
 
-report({ result: await probe(JSON.parse(process.argv[2]) as ProbeTarget) });
+tellParent({ piece: await probe(JSON.parse(process.argv[2]) as ProbeTarget) });
+tellParent({ done: true });

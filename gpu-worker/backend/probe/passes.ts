@@ -8,7 +8,7 @@ import { mkdirWithParents } from '../../../support/files.js';
 import { readJsonFile } from '../../../support/text-file.js';
 import { addonPath } from '../../../support/addons.js';
 import { deltafinHome } from '../../../support/home.js';
-import type { BackendName } from '../backend.js';
+import type { ProbeTarget } from './probe.js';
 
 const MAX_PASSES = 64;
 const MAX_RECORD_BYTES = 1 << 20;
@@ -20,11 +20,12 @@ export type PassedCheck = z.infer<typeof passSchema>;
 
 const recordPath = (): string => join(deltafinHome(), 'checked-backends.json');
 
-/** Changes with the addon, the machine and the driver. On macOS the driver is part of the system's release. */
-export function fingerprintOf(name: BackendName, ordinal: number): string {
+/** Changes with the addon, kernel set, machine and the driver. On macOS the driver is part of the system's release. */
+export function fingerprintOf({ name, ordinal, instructionSet }: ProbeTarget): string {
   const driver = existsSync(NVIDIA_DRIVER) ? readFileSync(NVIDIA_DRIVER, 'utf8') : '';
   return createHash('sha256')
     .update(JSON.stringify([ordinal, hostname(), arch(), release(), driver]))
+    .update(instructionSet)
     .update(readFileSync(addonPath(name)))
     .digest('hex');
 }

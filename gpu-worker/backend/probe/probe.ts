@@ -1,56 +1,35 @@
-// Checks a backend in a child process, so that a crash or a hang in a driver is reported and harms nothing else.
-import { spawn } from 'node:child_process';
-import { join } from 'node:path';
-import { packageRoot } from '../../../support/package-root.js';
-import type { BackendName } from '../backend.js';
+// Checks one kernel set of a backend against known answers, in a child process.
 import type { DeviceReport } from '../../thread.js';
+import type { BackendName } from '../backend.js';
+import { runWatched } from './watched-child.js';
 
 export interface ProbeTarget {
   readonly name: BackendName;
   readonly ordinal: number;
+  /** The CPU's instruction set or a GPU's kernel set. Empty takes the fastest. */
   readonly instructionSet: string;
 }
 
+export interface ProbedDevice extends DeviceReport {
+  /** A discrete GPU's memory, or Metal's recommended working set. 0 for the CPU. */
+  readonly totalBytes: number;
+}
+
 export type ProbeResult =
-  | { readonly verdict: 'passed'; readonly device: DeviceReport; readonly cases: number }
+  | { readonly verdict: 'passed'; readonly device: ProbedDevice; readonly cases: number }
   /** `absent` is a machine with no such device. `details` has one line per fault, for a report. */
   | { readonly verdict: 'absent' | 'failed'; readonly reason: string; readonly details: readonly string[] };
 
-export type ProbeMessage = { readonly doing: string } | { readonly result: ProbeResult };
-
 /** The time allowed for each step of a probe. Opening the device may compile every kernel. */
 const STEP_TIMEOUT_SECONDS = 120;
-const MAX_STDERR_LENGTH = 4000;
 
-export function probeBackend(target: ProbeTarget, timeoutSeconds = STEP_TIMEOUT_SECONDS): Promise<ProbeResult> {
-  const script = join(packageRoot, 'dist/gpu-worker/backend/probe/child.js');
-  const child = spawn(process.execPath, [script, JSON.stringify(target)], {
-    stdio: ['ignore', 'ignore', 'pipe', 'ipc'],
+/** A GPU's kernel sets, in the order to try them. Metal's plain kernels are slower, with the same results. */
+export const gpuTargets = (name: BackendName, ordinal: number): ProbeTarget[] =>
+  (name === 'metal' ? ['', 'plain'] : ['']).map((instructionSet) => ({ name, ordinal, instructionSet }));
+
+export async function probeBackend(target: ProbeTarget, stepSeconds = STEP_TIMEOUT_SECONDS): Promise<ProbeResult> {
+  const { pieces, failure } = await runWatched<ProbeResult>('gpu-worker/backend/probe/child.js', target, {
+    stepSeconds,
   });
-  let doing = 'starting';
-  let stderr = '';
-  child.stderr?.setEncoding('utf8').on('data', (text: string) => (stderr = (stderr + text).slice(-MAX_STDERR_LENGTH)));
-
-  return new Promise((resolve) => {
-    const finish = (result: ProbeResult): void => {
-      clearTimeout(watchdog);
-      // A process stuck in a driver may outlive even this signal, so nothing waits for it.
-      child.kill('SIGKILL');
-      child.stderr?.destroy();
-      child.channel?.unref();
-      child.unref();
-      resolve(result);
-    };
-    const fail = (what: string): void =>
-      finish({ verdict: 'failed', reason: `it ${what} while ${doing}`, details: stderr.split('\n').filter(Boolean) });
-    const watchdog = setTimeout(() => fail(`hung for ${timeoutSeconds} s`), timeoutSeconds * 1000);
-
-    child.on('message', (message: ProbeMessage) => {
-      watchdog.refresh();
-      if ('result' in message) finish(message.result);
-      else doing = message.doing;
-    });
-    child.on('error', (error) => fail(`failed (${error.message})`));
-    child.on('close', (code, signal) => fail(`crashed (${signal ?? `exit code ${code ?? 0}`})`));
-  });
+  return failure ? { verdict: 'failed', reason: failure.reason, details: failure.details } : pieces[0];
 }

@@ -6,11 +6,36 @@ enum : uint32_t {
   kSimdWidth = 32,
   kBytesPerCopyThread = 16,
   kOutputsPerSimd = 4,
+  kColsPerStep = 8 * kSimdWidth,
+  kTiledRows = 16,
   kRowsPerExpertLaunch = 32,
   kValuesPerScanSimd = 4,
   kKeysPerSegment = 512,
+  kKeysPerBlock = 4,
+  kChunkCols = 4 * kSimdWidth,
+  kKeyChunks = 5,
+  kValueChunks = 4,
   // A segment's weighted values are followed by its best score and its total weight, padded to a float4.
   kSegmentTrailer = 4,
+};
+
+// The format of packed weights, which native/packing/weight-format.h defines. products.cc checks that they agree.
+enum : uint32_t {
+  kPackedHeaderWords = 8,
+  kPackedGroupValues = 256,
+  kPackedGroupWords = 88,
+  kFirstCodesWord = 64,
+  kLastCodesWord = 80,
+  kPatchIndexBits = 26,
+  kLeastBaseExponent = 72,
+};
+
+// The last of the 31 buffers that a kernel may have.
+#define ORIGIN_BUFFER 30
+
+// Where a launch starts in its operation's grid, in threadgroups.
+struct GridOrigin {
+  uint32_t x, y, z;
 };
 
 // In elements.
@@ -59,9 +84,15 @@ struct NormArguments {
   float epsilon;
 };
 
-// The weights' strides count 4-byte words.
+// How many groups a packed matrix has, and how many patches its bytes have room for.
+struct PackedSizes {
+  uint32_t groups, patches;
+};
+
 struct MatmulArguments {
   Strides out, x, weights, scales;
+  uint64_t firstPackedValue;
+  PackedSizes packed;
   uint32_t rows, outputs, cols, scaled, accumulate;
 };
 
@@ -82,10 +113,11 @@ struct ScanArguments {
   float lowerBound;
 };
 
-// Row r sees firstVisible + r × causal keys.
+// Row r sees firstVisible + r × causal keys. `queries` is the rows times `headsPerGroup`.
 struct AttendArguments {
   Strides out, q, keys, values;
-  uint32_t heads, headsPerGroup, keyCols, valueCols, segments, firstVisible, causal;
+  uint32_t heads, headsPerGroup, keyCols, valueCols, queries, segments, firstVisible, causal;
+  uint32_t keysPerTile, valuesInKeys;
   float scale;
 };
 

@@ -9,8 +9,8 @@ inline float rootMeanSquare(constant NormArguments& args, float squares) {
 kernel void rmsNorm(constant NormArguments& args [[buffer(0)]], device float* out [[buffer(1)]],
                     const device float* x [[buffer(2)]], const device float* weight [[buffer(3)]],
                     threadgroup float* partials [[threadgroup(0)]], PLACE) {
-  x += offsetOf(args.x, group.z, group.y);
-  out += offsetOf(args.out, group.z, group.y);
+  x += offsetOf(args.x, GROUP_Z, GROUP_Y);
+  out += offsetOf(args.out, GROUP_Z, GROUP_Y);
   float squares = 0.0f;
   for (uint col = THREAD_INDEX; col < args.cols; col += THREAD_COUNT) squares = fma(x[col], x[col], squares);
   squares = simd_sum(squares);
@@ -28,7 +28,7 @@ kernel void depthMix(constant NormArguments& args [[buffer(0)]], device float* o
                      const device float* sources [[buffer(2)]], const device float* query [[buffer(3)]],
                      threadgroup float* scores [[threadgroup(0)]], PLACE) {
   for (uint head = simdIndex; head < args.heads; head += simdCount) {
-    const device float* source = sources + offsetOf(args.x, group.z, head);
+    const device float* source = sources + offsetOf(args.x, GROUP_Z, head);
     float squares = 0.0f;
     float product = 0.0f;
     for (uint col = lane; col < args.cols; col += kSimdWidth) {
@@ -54,8 +54,8 @@ kernel void depthMix(constant NormArguments& args [[buffer(0)]], device float* o
   for (uint col = THREAD_INDEX; col < args.cols; col += THREAD_COUNT) {
     float sum = 0.0f;
     for (uint head = 0; head < args.heads; ++head) {
-      sum = fma(weights[head], sources[offsetOf(args.x, group.z, head) + col], sum);
+      sum = fma(weights[head], sources[offsetOf(args.x, GROUP_Z, head) + col], sum);
     }
-    out[offsetOf(args.out, group.z, 0) + col] = sum / total;
+    out[offsetOf(args.out, GROUP_Z, 0) + col] = sum / total;
   }
 }

@@ -2,7 +2,7 @@
 
 kernel void copyBytes(constant CopyBytesArguments& args [[buffer(0)]], device uchar* target [[buffer(1)]],
                       const device uchar* source [[buffer(2)]], PLACE) {
-  const ulong first = (ulong(group.x) * THREAD_COUNT + THREAD_INDEX) * kBytesPerCopyThread;
+  const ulong first = (ulong(GROUP_X) * THREAD_COUNT + THREAD_INDEX) * kBytesPerCopyThread;
   const ulong end = first + kBytesPerCopyThread;
   if (end <= args.bytes && args.targetSkew == 0 && args.sourceSkew == 0) {
     *(device packed_uint4*)(target + first) = *(const device packed_uint4*)(source + first);
@@ -13,14 +13,14 @@ kernel void copyBytes(constant CopyBytesArguments& args [[buffer(0)]], device uc
 
 kernel void fillTensor(constant FillArguments& args [[buffer(0)]], device float* out [[buffer(1)]], PLACE) {
   const uint col = THREAD_IN_GRID;
-  if (col < args.cols) out[offsetOf(args.out, group.z, group.y) + col] = args.value;
+  if (col < args.cols) out[offsetOf(args.out, GROUP_Z, GROUP_Y) + col] = args.value;
 }
 
 // Moves words rather than floats, since ids are copied too.
 kernel void copyTensor(constant CopyArguments& args [[buffer(0)]], device uint* out [[buffer(1)]],
                        const device uint* x [[buffer(2)]], PLACE) {
   const uint col = THREAD_IN_GRID;
-  if (col < args.cols) out[offsetOf(args.out, group.z, group.y) + col] = x[offsetOf(args.x, group.z, group.y) + col];
+  if (col < args.cols) out[offsetOf(args.out, GROUP_Z, GROUP_Y) + col] = x[offsetOf(args.x, GROUP_Z, GROUP_Y) + col];
 }
 
 inline float softCap(float x, float cap) { return cap * precise::tanh(x / cap); }
@@ -44,19 +44,19 @@ kernel void elementwise(constant ElementwiseArguments& args [[buffer(0)]], devic
                         const device float* a [[buffer(2)]], const device float* b [[buffer(3)]], PLACE) {
   const uint col = THREAD_IN_GRID;
   if (col >= args.cols) return;
-  const float left = a[offsetOf(args.a, group.z, group.y) + col];
-  const float right = b[offsetOf(args.b, group.z, group.y) + col];
-  out[offsetOf(args.out, group.z, group.y) + col] = applyElementwise(args, left, right);
+  const float left = a[offsetOf(args.a, GROUP_Z, GROUP_Y) + col];
+  const float right = b[offsetOf(args.b, GROUP_Z, GROUP_Y) + col];
+  out[offsetOf(args.out, GROUP_Z, GROUP_Y) + col] = applyElementwise(args, left, right);
 }
 
 kernel void rotatePairs(constant RotateArguments& args [[buffer(0)]], device float* x [[buffer(1)]],
                         const device float* turns [[buffer(2)]], PLACE) {
   const uint pair = THREAD_IN_GRID;
   if (pair >= args.pairs) return;
-  device float* first = x + offsetOf(args.x, group.z, group.y) + (args.adjacent != 0 ? 2 * pair : pair);
+  device float* first = x + offsetOf(args.x, GROUP_Z, GROUP_Y) + (args.adjacent != 0 ? 2 * pair : pair);
   device float* second = first + (args.adjacent != 0 ? 1u : args.pairs);
-  const float cosine = turns[offsetOf(args.turns, group.z, 0) + pair];
-  const float sine = turns[offsetOf(args.turns, group.z, 1) + pair];
+  const float cosine = turns[offsetOf(args.turns, GROUP_Z, 0) + pair];
+  const float sine = turns[offsetOf(args.turns, GROUP_Z, 1) + pair];
   const float a = *first;
   const float b = *second;
   *first = a * cosine - b * sine;
@@ -64,13 +64,13 @@ kernel void rotatePairs(constant RotateArguments& args [[buffer(0)]], device flo
 }
 
 kernel void combineOutputs(constant CombineArguments& args [[buffer(0)]], device float* out [[buffer(1)]],
-                         const device float* outputs [[buffer(2)]], const device float* shares [[buffer(3)]], PLACE) {
+                           const device float* outputs [[buffer(2)]], const device float* shares [[buffer(3)]], PLACE) {
   const uint col = THREAD_IN_GRID;
   if (col >= args.cols) return;
-  const device float* rowShares = shares + offsetOf(args.shares, group.z, 0);
+  const device float* rowShares = shares + offsetOf(args.shares, GROUP_Z, 0);
   float sum = 0.0f;
   for (uint choice = 0; choice < args.choices; ++choice) {
-    sum = fma(rowShares[choice], outputs[offsetOf(args.outputs, group.z, choice) + col], sum);
+    sum = fma(rowShares[choice], outputs[offsetOf(args.outputs, GROUP_Z, choice) + col], sum);
   }
-  out[offsetOf(args.out, group.z, 0) + col] = sum;
+  out[offsetOf(args.out, GROUP_Z, 0) + col] = sum;
 }

@@ -48,9 +48,9 @@ kernel void deltaScan(constant ScanArguments& args [[buffer(0)]], device float* 
                       const device float* v [[buffer(4)]], const device float* forget [[buffer(5)]],
                       const device float* beta [[buffer(6)]], const device float* forgetBias [[buffer(7)]],
                       const device float* rate [[buffer(8)]], device float* state [[buffer(9)]], PLACE) {
-  const uint head = group.y;
+  const uint head = GROUP_Y;
   const uint size = args.size;
-  const uint firstValue = (group.x * simdCount + simdIndex) * kValuesPerScanSimd;
+  const uint firstValue = (GROUP_X * simdCount + simdIndex) * kValuesPerScanSimd;
   const float4 headBias = loadChannels(forgetBias + offsetOf(args.bias, 0, head), size, lane);
   const float headRate = rate[offsetOf(args.rate, 0, head)];
   state += (ulong(head) * size + lane) * size + firstValue;

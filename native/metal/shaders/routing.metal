@@ -13,9 +13,9 @@ inline uint rankOf(float value) {
 kernel void routeRows(constant RouteArguments& args [[buffer(0)]], device uint* ids [[buffer(1)]],
                       device float* shares [[buffer(2)]], const device float* logits [[buffer(3)]],
                       const device float* scoreBias [[buffer(4)]], threadgroup uint* ranks [[threadgroup(0)]], PLACE) {
-  ids += offsetOf(args.ids, group.z, 0);
-  shares += offsetOf(args.shares, group.z, 0);
-  logits += offsetOf(args.logits, group.z, 0);
+  ids += offsetOf(args.ids, GROUP_Z, 0);
+  shares += offsetOf(args.shares, GROUP_Z, 0);
+  logits += offsetOf(args.logits, GROUP_Z, 0);
   for (uint expert = lane; expert < args.experts; expert += kSimdWidth) {
     ranks[expert] = rankOf(sigmoid(logits[expert]) + scoreBias[expert]);
   }
@@ -46,8 +46,8 @@ kernel void routeRows(constant RouteArguments& args [[buffer(0)]], device uint* 
 
 kernel void argmaxRows(constant ArgmaxArguments& args [[buffer(0)]], device float* out [[buffer(1)]],
                        const device float* x [[buffer(2)]], PLACE) {
-  out += offsetOf(args.out, group.z, 0);
-  x += offsetOf(args.x, group.z, 0);
+  out += offsetOf(args.out, GROUP_Z, 0);
+  x += offsetOf(args.x, GROUP_Z, 0);
   float peak = -INFINITY;
   uint best = 0;
   for (uint col = lane; col < args.cols; col += kSimdWidth) {

@@ -4,7 +4,9 @@ import { Stream } from '../../../gpu-worker/backend/backend.js';
 import { GATE_CAP, UP_CAP } from '../../../gpu-worker/conformance/formulas.js';
 import { Grid } from '../../../gpu-worker/conformance/grid.js';
 import { Mxfp4Expert } from '../../../gpu-worker/conformance/mxfp4-expert.js';
-import { matrix, sliceRows, splitHeads } from '../../../gpu-worker/backend/tensor.js';
+import { matrix, packedMatrix, sliceRows, splitHeads } from '../../../gpu-worker/backend/tensor.js';
+import { normalBf16 } from '../../../model/packing/synthetic.js';
+import { packWeights } from '../../../model/packing/weights.js';
 
 function writesWaitTheirTurn({ backend, random }) {
   const sizes = [...Array(40).fill(150_001), 5_000_001, 3];
@@ -53,7 +55,44 @@ function attentionInSeveralBatches({ backend, random }) {
   expect(got.equals(wanted)).toBe(true);
 }
 
+function scanInSeveralLaunches(run) {
+  const [rows, shape] = [1030, [1030, 1, 32]];
+  const inputs = [shape, shape, shape, shape, [rows, 1, 1]].map((size) => run.upload(run.random.grid(size)));
+  const [bias, rate] = [32, 1].map((cols) => run.upload(run.random.grid([1, 1, cols])));
+  const scanBy = (step) => {
+    const [out, state] = [run.blank(shape), run.upload(new Grid([1, 32, 32]), 'dense')];
+    for (let first = 0; first < rows; first += step) {
+      const slices = [out, ...inputs].map((tensor) => sliceRows(tensor, first, step));
+      run.backend.deltaScan(...slices, bias, rate, state, -5);
+    }
+    return out;
+  };
+  const wanted = run.download(scanBy(rows / 2));
+  expect(wanted.values.every(Number.isFinite)).toBe(true);
+  run.expectExactly(scanBy(rows), wanted);
+}
+
+/** The matrix's rows overlap, so that it is larger than a panel and still quick to pack. */
+function packedInSeveralPanels(run) {
+  const [rows, outputs, cols] = [65, 4100, 4096];
+  const values = normalBf16(64 * cols, 0.02, 1);
+  const room = new Uint8Array(values.byteLength);
+  const bytes = packWeights(new Uint8Array(values.buffer), room);
+  const buffer = run.own(run.backend.allocate(bytes));
+  run.backend.write(buffer, 0, room.subarray(0, bytes));
+  const weights = { ...packedMatrix(buffer, 0, bytes, 64, cols), rows: outputs, rowStride: 48 };
+  const x = run.upload(run.random.grid([rows, 1, cols]));
+  const [all, last] = [run.blank([rows, 1, outputs]), run.blank([1, 1, outputs])];
+  run.backend.matmul(all, x, weights, null, false);
+  run.backend.matmul(last, sliceRows(x, rows - 1, 1), weights, null, false);
+  const wanted = run.download(all);
+  expect(wanted.values.every(Number.isFinite)).toBe(true);
+  run.expectExactly(last, wanted.sliceRows(rows - 1, 1));
+}
+
 export const batchingCases = {
+  'scan more rows than one launch holds': scanInSeveralLaunches,
+  'multiply a packed matrix that is larger than one panel': packedInSeveralPanels,
   'keep each write behind the work that reads the old bytes': writesWaitTheirTurn,
   'compute more expert outputs than one round holds': expertsInSeveralRounds,
   'attend over more rows than one batch holds': attentionInSeveralBatches,

@@ -1,13 +1,15 @@
 import { existsSync, readdirSync, readFileSync } from 'node:fs';
 import { createRequire } from 'node:module';
 import { join } from 'node:path';
-import { beforeAll, describe, expect, test } from '@jest/globals';
+import { describe, expect, test } from '@jest/globals';
 import { CaseRun } from '../../../gpu-worker/conformance/case-run.js';
+import { openBackend } from '../../../gpu-worker/backend/device.js';
 import { matrix } from '../../../gpu-worker/backend/tensor.js';
 import { packageRoot } from '../../../support/package-root.js';
-import { builtFile, conformanceOf, make, packageWith } from '../../helpers/metal.js';
+import { builtFile, conformanceOf, packageWith } from '../../helpers/metal.js';
 import { deltafin, K3_ODD, readVectors, scratchFolder, testIf } from '../../helpers/product.js';
 import { batchingCases } from './batching.js';
+import { EMULATED_ADDON as addon, needsEmulation, onLinux } from './emulated.js';
 
 /** Runs k3-odd on Metal with a package's `deltafin`. Its runs share a home, so only the first checks the device. */
 function metalRunner(command, env = { DELTAFIN_HOME: scratchFolder() }) {
@@ -28,25 +30,20 @@ function expectVector(answer, vector) {
 const VECTORS = readVectors('k3-odd');
 
 describe('the shipped shaders, emulated', () => {
-  const addon = builtFile('test/native/metal/metal.node');
-  const isLinux = process.platform === 'linux';
-  const onLinux = testIf(isLinux, 'the emulation needs Linux');
   const open = (ordinal) =>
     new (createRequire(import.meta.url)(addon).Backend)({ threads: 0, ordinal, instructionSet: '' });
   const env = { DELTAFIN_HOME: scratchFolder() };
   let copy, run;
-  beforeAll(async () => {
-    if (!isLinux) return;
-    await make('native/metal/emulation/build.mk', '../build/test/native/metal/metal.node');
+  needsEmulation(() => {
     copy = packageWith({ metal: addon });
     run = metalRunner(copy.deltafin, env);
-  }, 600_000);
+  });
 
   // The check of a new GPU is the suite's standard level. Running it here spares the first `run` from repeating it.
   onLinux('pass the conformance suite', async () => {
     const source = `
-      import { gpuFault } from './dist/gpu-worker/backend/probe/trust.js';
-      console.log((await gpuFault('metal', 0)) ?? 'passed');`;
+      import { judgeGpu } from './dist/gpu-worker/backend/probe/trust.js';
+      console.log((await judgeGpu('metal', 0)).kernelSet === '' ? 'passed' : 'failed');`;
     const { stdout, stderr } = await copy.node(source, { env });
     if (stdout !== 'passed\n') await conformanceOf(addon, 'standard'); // This names the cases that failed.
     expect(stdout + stderr).toBe('passed\n');
@@ -98,13 +95,17 @@ describe('the shader source', () => {
   const source = readdirSync(folder)
     .map((name) => readFileSync(join(folder, name), 'utf8'))
     .join('\n')
-    .replace(/\/\/.*|\\$/gm, '');
+    .replace(/\/\/.*|\\\n/g, '');
+  const buffersOf = (macro) => source.match(`#define ${macro} (.*)`)[1];
 
   test('numbers each kernel’s buffers in the order that the host binds them', () => {
     const signatures = [...source.matchAll(/kernel void \w+\(([^{]*),\s*PLACE\)/g)];
     expect(signatures).toHaveLength(source.split('kernel void').length - 1);
     for (const [, list] of signatures) {
-      const parameters = list.split(',').map((text) => text.trim());
+      const parameters = list
+        .replace(/\w+_BUFFERS/, buffersOf)
+        .split(',')
+        .map((text) => text.trim());
       if (parameters.at(-1).startsWith('threadgroup ')) expect(parameters.pop()).toMatch(/\[\[threadgroup\(0\)]]$/);
       parameters.forEach((text, index) => expect(text).toContain(`[[buffer(${index})]]`));
     }
@@ -117,11 +118,22 @@ describe('the shader source', () => {
   });
 });
 
+/** A device that is there but fails to open is the tests' to report. */
+function hasMetalDevice() {
+  if (!existsSync(builtFile('metal.node'))) return false;
+  try {
+    openBackend({ name: 'metal', options: { threads: 0, ordinal: 0, instructionSet: '' } }).close();
+    return true;
+  } catch (error) {
+    return !error.message.startsWith('no Metal device');
+  }
+}
+
 describe('the real Metal backend', () => {
-  const onMac = testIf(existsSync(builtFile('metal.node')), 'it needs Apple silicon');
+  const onMac = testIf(hasMetalDevice(), 'it needs Apple silicon, outside a virtual machine');
 
   onMac('passes the conformance suite', async () => {
-    expect(await conformanceOf('metal', 'standard')).toHaveLength(1);
+    expect(await conformanceOf('metal', 'standard')).toHaveLength(2);
   });
 
   onMac('reproduces k3-odd', async () => {

@@ -1,127 +1,104 @@
 // Stands in for host.mm. It takes every liberty that Metal may take, so that a missing wait or barrier gives a wrong
 // answer: work runs only when someone waits or asks twice, concurrent launches run last first, and new memory holds
-// NaN.
+// NaN. EMULATED_METAL_FAULT names a fault for it to have, and survey.h describes its other mode.
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <cstdlib>
 #include <cstring>
-#include <set>
-#include <stdexcept>
+#include <map>
 
-#include "kernels.h"
-#include "threads.h"
+#include "launches.h"
 
 namespace deltafin::metal {
 namespace {
 
+using namespace emulation;
+
 constexpr size_t kMaxBufferBytes = size_t(1) << 32;
-constexpr size_t kMaxSharedBytes = 32768;
-constexpr size_t kSharedGuardBytes = 64;
-constexpr int kPoison = 0xff;
+constexpr size_t kSurveyWorkingSetBytes = 103'000'000'000;
+constexpr size_t kMaxResidencySets = 32;
 
-void require(bool condition, const char* otherwise) {
-  if (!condition) throw std::runtime_error(otherwise);
-}
-
-struct Ledger {
-  std::set<uint64_t> live;
-  uint64_t issued = 0;
-  size_t bytes = 0;
+// What the parts of one device share.
+struct State {
+  std::string fault;
+  std::unique_ptr<Survey> survey = Survey::fromEnvironment();
+  KernelSet kernels = KernelSet::plain;
+  // For each live allocation, whether it is in a residency set.
+  std::map<uint64_t, bool> isResident;
+  uint64_t allocations = 0;
+  size_t allocatedBytes = 0;
 };
 
 struct EmulatedAllocation final : Allocation {
-  EmulatedAllocation(Ledger& ledger, std::byte* memory, size_t bytes, bool owned)
-      : ledger(ledger), id(++ledger.issued), bytes(bytes), owned(owned) {
-    data = memory;
-    ledger.live.insert(id);
-    ledger.bytes += bytes;
+  enum class Kind { wrapped, heap, reserved };
+
+  EmulatedAllocation(State& state, void* memory, size_t bytes, Kind kind)
+      : state(state), id(++state.allocations), bytes(bytes), kind(kind) {
+    data = static_cast<std::byte*>(memory);
+    state.isResident[id] = false;
+    state.allocatedBytes += bytes;
   }
 
   ~EmulatedAllocation() override {
-    ledger.live.erase(id);
-    ledger.bytes -= bytes;
-    if (owned) std::free(data);
+    // On a Mac the set would keep the buffer alive, and leak it.
+    if (state.isResident[id]) std::abort();
+    state.isResident.erase(id);
+    state.allocatedBytes -= bytes;
+    if (kind == Kind::heap) std::free(data);
+    if (kind == Kind::reserved) munmap(data, bytes);
   }
 
-  Ledger& ledger;
+  State& state;
   uint64_t id;
   size_t bytes;
-  bool owned;
+  Kind kind;
 };
 
-struct Recorded {
-  const emulation::CompiledKernel* kernel;
-  Geometry geometry;
-  std::vector<uint64_t> arguments;
-  std::vector<void*> buffers;
-  std::vector<uint64_t> allocations;
-};
-
-Recorded record(const Launch& launch) {
-  const Geometry& geometry = launch.geometry;
-  Recorded recorded{&emulation::compiledKernel(launch.kernel), geometry, {}, {}, {}};
-  require(geometry.x > 0 && geometry.y > 0 && geometry.z > 0, "the grid is empty");
-  require(geometry.threads > 0 && geometry.threads <= kMaxThreads && geometry.threads % kSimdWidth == 0,
-          "the threadgroup has a bad size");
-  require(geometry.sharedBytes % 16 == 0 && geometry.sharedBytes <= kMaxSharedBytes,
-          "the threadgroup memory has a bad size");
-  require(launch.argumentBytes == recorded.kernel->argumentBytes, "the arguments are not the kernel's");
-  require(1 + launch.bindings.size() + (geometry.sharedBytes > 0) == recorded.kernel->pointers,
-          "the bindings are not the kernel's");
-  recorded.arguments.resize(launch.argumentBytes / 8 + 1);
-  std::memcpy(recorded.arguments.data(), launch.arguments, launch.argumentBytes);
-  for (const Binding& binding : launch.bindings) {
-    const auto& allocation = static_cast<const EmulatedAllocation&>(*binding.allocation);
-    require(binding.offset % 4 == 0 && binding.offset < allocation.bytes, "a buffer is bound at a bad offset");
-    recorded.buffers.push_back(allocation.data + binding.offset);
-    recorded.allocations.push_back(allocation.id);
-  }
-  return recorded;
+const EmulatedAllocation& emulated(const Allocation& allocation) {
+  return static_cast<const EmulatedAllocation&>(allocation);
 }
 
-// Apple's GPUs take subnormal floats for zero.
-class FlushToZero {
-#ifdef __x86_64__
+class EmulatedResidencySet final : public ResidencySet {
  public:
-  FlushToZero() { __builtin_ia32_ldmxcsr(earlier_ | 0x8040); }
-  ~FlushToZero() { __builtin_ia32_ldmxcsr(earlier_); }
+  EmulatedResidencySet(State& state, size_t number) : state_(state), number_(number) {}
+
+  void add(const Allocation& allocation) override {
+    state_.isResident[emulated(allocation).id] = true;
+    bytes_ += emulated(allocation).bytes;
+  }
+
+  void remove(const Allocation& allocation) override {
+    state_.isResident[emulated(allocation).id] = false;
+    bytes_ -= emulated(allocation).bytes;
+  }
+
+  void request() override {
+    if (state_.survey) state_.survey->logResidencyRequest(number_, bytes_);
+  }
 
  private:
-  unsigned earlier_ = __builtin_ia32_stmxcsr();
-#endif
+  State& state_;
+  size_t number_, bytes_ = 0;
 };
-
-void execute(Recorded& launch, bool backwards) {
-  [[maybe_unused]] const FlushToZero flush;
-  const Geometry& geometry = launch.geometry;
-  std::vector<unsigned char> shared(geometry.sharedBytes + kSharedGuardBytes);
-  emulation::Call call{{launch.arguments.data()}, {}, geometry.threads};
-  call.pointers.insert(call.pointers.end(), launch.buffers.begin(), launch.buffers.end());
-  call.pointers.push_back(shared.data());
-  const std::function<void(uint32_t)> body = [&](uint32_t thread) { launch.kernel->run(call, thread); };
-
-  const uint64_t groups = uint64_t(geometry.x) * geometry.y * geometry.z;
-  for (uint64_t i = 0; i < groups; ++i) {
-    const uint64_t group = backwards ? groups - 1 - i : i;
-    call.group[0] = group % geometry.x;
-    call.group[1] = group / geometry.x % geometry.y;
-    call.group[2] = group / geometry.x / geometry.y;
-    std::memset(shared.data(), kPoison, shared.size());
-    emulation::runThreadgroup(geometry.threads, backwards != (i % 2 == 1), body);
-    for (size_t at = geometry.sharedBytes; at < shared.size(); ++at) {
-      require(shared[at] == kPoison, "a kernel wrote past its threadgroup memory");
-    }
-  }
-}
 
 class EmulatedCommands final : public Commands {
  public:
-  EmulatedCommands(const Ledger& ledger, bool fails) : ledger_(ledger), fails_(fails) {}
+  EmulatedCommands(const State& state, int64_t number, bool fails) : state_(state), number_(number), fails_(fails) {}
 
   void encode(const Launch& launch) override {
     require(!committed_, "a committed command buffer was encoded into");
+    require(!isTuned(launch.kernel) || state_.kernels == KernelSet::tuned, "the kernel was not loaded");
+    Encoded encoded{record(launch), {}, {}};
+    for (const Binding& binding : launch.bindings) {
+      const EmulatedAllocation& allocation = emulated(*binding.allocation);
+      require(binding.offset % 4 == 0 && binding.offset < allocation.bytes, "a buffer is bound at a bad offset");
+      require(state_.isResident.at(allocation.id) || state_.fault == "no residency sets", "a buffer is not resident");
+      encoded.allocations.push_back(allocation.id);
+      encoded.memory.push_back({allocation.data, allocation.data + allocation.bytes});
+    }
     if (waves_.empty() || launch.order == Order::afterEarlier) waves_.emplace_back();
-    waves_.back().push_back(record(launch));
+    waves_.back().push_back(std::move(encoded));
   }
 
   void commit() override { committed_ = true; }
@@ -132,7 +109,7 @@ class EmulatedCommands final : public Commands {
       require(committed_, "an uncommitted command buffer was waited for");
       require(!fails_, "emulated fault");
       for (auto& wave : waves_) {
-        for (auto launch = wave.rbegin(); launch != wave.rend(); ++launch) run(*launch);
+        for (auto encoded = wave.rbegin(); encoded != wave.rend(); ++encoded) run(*encoded);
       }
       return "";
     } catch (const std::runtime_error& error) {
@@ -141,49 +118,90 @@ class EmulatedCommands final : public Commands {
   }
 
  private:
-  void run(Recorded& launch) {
-    static thread_local bool backwards = false;
-    for (uint64_t id : launch.allocations) require(ledger_.live.count(id), "a buffer was freed while in use");
-    execute(launch, backwards = !backwards);
+  struct Encoded {
+    RecordedLaunch launch;
+    std::vector<uint64_t> allocations;
+    std::vector<ByteRange> memory;
+  };
+
+  void run(Encoded& encoded) {
+    RecordedLaunch& launch = encoded.launch;
+    for (uint64_t id : encoded.allocations) require(state_.isResident.count(id), "a buffer was freed while in use");
+    if (state_.fault == "tuned kernels do nothing" && isTuned(launch.kernel)) return;
+    if (!state_.survey) return runAllGroups(launch);
+    const std::vector<uint64_t> sample = state_.survey->sampleOf(launch.groups());
+    state_.survey->startCounting(encoded.memory);
+    runCountedGroups(launch, sample);
+    state_.survey->logLaunch(number_, launch.kernel, launch.geometry, sample.size());
   }
 
-  const Ledger& ledger_;
+  const State& state_;
+  int64_t number_;
   bool fails_;
-  std::vector<std::vector<Recorded>> waves_;
+  // Launches that may run together share a wave.
+  std::vector<std::vector<Encoded>> waves_;
   bool committed_ = false;
   int polls_ = 0;
 };
 
 class EmulatedDevice final : public Device {
  public:
-  explicit EmulatedDevice(int failures) : failures_(failures) {}
+  explicit EmulatedDevice(int failures) : failures_(failures) {
+    if (const char* fault = std::getenv("EMULATED_METAL_FAULT")) state_.fault = fault;
+  }
 
-  BackendInfo info() const override { return {"Emulated Metal", true, kMaxBufferBytes}; }
+  std::string name() const override { return "Emulated Metal"; }
+  bool isApple7OrLater() const override { return state_.fault != "old GPU"; }
+  size_t maxBufferBytes() const override { return state_.survey ? kSurveyWorkingSetBytes : kMaxBufferBytes; }
+
+  Work maxCommandBufferWork() const override {
+    return state_.fault == "tiny command buffers" ? Work{20'000, 5'000} : kMaxCommandBufferWork;
+  }
+
+  void load(KernelSet kernels) override {
+    require(kernels == KernelSet::plain || state_.fault != "tuned kernels do not compile",
+            "the Metal shaders did not compile");
+    state_.kernels = kernels;
+  }
 
   DeviceMemory memory() const override {
-    const size_t total = size_t(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE) / 4 * 3;
-    return {ledger_.bytes < total ? total - ledger_.bytes : 0, total};
+    const size_t ram = size_t(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
+    const size_t total = state_.survey ? kSurveyWorkingSetBytes : ram / 4 * 3;
+    return {state_.allocatedBytes < total ? total - state_.allocatedBytes : 0, total};
   }
 
   std::unique_ptr<Allocation> allocate(size_t bytes) override {
+    if (state_.survey) {
+      void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+      require(memory != MAP_FAILED, "Metal could not allocate");
+      return std::make_unique<EmulatedAllocation>(state_, memory, bytes, EmulatedAllocation::Kind::reserved);
+    }
     void* memory = nullptr;
     require(bytes <= kMaxBufferBytes && posix_memalign(&memory, 256, bytes) == 0, "Metal could not allocate");
     std::memset(memory, kPoison, bytes);
-    return std::make_unique<EmulatedAllocation>(ledger_, static_cast<std::byte*>(memory), bytes, true);
+    return std::make_unique<EmulatedAllocation>(state_, memory, bytes, EmulatedAllocation::Kind::heap);
   }
 
   std::unique_ptr<Allocation> wrap(std::byte* host, size_t bytes) override {
     require(reinterpret_cast<uintptr_t>(host) % 16384 == 0 && bytes % 16384 == 0, "Metal wraps only whole pages");
-    return std::make_unique<EmulatedAllocation>(ledger_, host, bytes, false);
+    return std::make_unique<EmulatedAllocation>(state_, host, bytes, EmulatedAllocation::Kind::wrapped);
+  }
+
+  std::unique_ptr<ResidencySet> newResidencySet() override {
+    if (state_.fault == "no residency sets") return nullptr;
+    require(residencySets_ < kMaxResidencySets, "the command queue has too many residency sets");
+    return std::make_unique<EmulatedResidencySet>(state_, residencySets_++);
   }
 
   std::unique_ptr<Commands> begin() override {
-    return std::make_unique<EmulatedCommands>(ledger_, ++begun_ <= failures_);
+    ++begun_;
+    return std::make_unique<EmulatedCommands>(state_, begun_, begun_ <= failures_);
   }
 
  private:
-  Ledger ledger_;
+  State state_;
   int64_t failures_, begun_ = 0;
+  size_t residencySets_ = 0;
 };
 
 }  // namespace

@@ -6,7 +6,7 @@
 namespace emulation {
 
 struct Call {
-  // The arguments, the buffers and any threadgroup memory, in the order of the kernel's parameters.
+  // The arguments, the buffers, any threadgroup memory and the origin, in the order of the kernel's parameters.
   std::vector<void*> pointers;
   uint32_t group[3];
   uint32_t threads;
@@ -19,5 +19,8 @@ struct CompiledKernel {
 };
 
 const CompiledKernel& compiledKernel(deltafin::metal::Kernel kernel);
+// The same kernel, compiled to report its loads and multiply-adds to the survey.
+const CompiledKernel& countedKernel(deltafin::metal::Kernel kernel);
+void countMultiplyAdd();
 
 }  // namespace emulation

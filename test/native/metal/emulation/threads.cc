@@ -1,13 +1,12 @@
 // Schedules a threadgroup's threads as fibers. The lanes of a SIMD group hand over to each other directly: they all
 // stop at the same place, so the processor predicts each one's returns.
-#include "threads.h"
-
 #include <array>
 #include <memory>
 #include <stdexcept>
 #include <vector>
 
 #include "stacks.h"
+#include "threads.h"
 
 namespace emulation {
 namespace {
