@@ -100,7 +100,8 @@ describe('the work of a command buffer', () => {
   onLinux('is never more than its launches declare, for any kernel', async () => {
     const runCases = async ({ backend, load, readLog }) => {
       const { runConformance } = await load('gpu-worker/conformance/suite.js');
-      const wider = /^(matmul packed: 131×48|matmul packed: 35×1040|experts: 9×3|attend: (the widest|29)|argmax)/;
+      const wider =
+        /^(matmul packed: 131×48|matmul packed: 35×1040|experts: (9×3|140×2)|attend: (the widest|29)|argmax)/;
       const results = [...runConformance(backend, 'quick'), ...runConformance(backend, 'standard', { match: wider })];
       const launches = readLog().filter(({ kernel }) => kernel);
       const isOver = ({ declared, counted }) =>
