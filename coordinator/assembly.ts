@@ -1,16 +1,19 @@
 // Starts the GPU worker and the drive workers, and joins them with the cache and the saved states into a pipeline.
 import { EventEmitter } from 'node:events';
-import { availableParallelism } from 'node:os';
 import { MAX_ALIGNED_BYTES } from '../drive-workers/slabs/aligned-memory.js';
 import type { ExpertSupply } from '../drive-workers/expert-supply.js';
+import { hasSpareCores } from '../drive-workers/stay-awake.js';
 import { LandingBoard } from '../gpu-worker/experts/landing-board.js';
 import { expertGeometry } from '../model/expert-geometry.js';
 import type { EngineCounters, EngineEvents } from './status.js';
-import { loadSpine, setUpDevice, type DeviceSetup } from './device-setup.js';
+import { findSpineCopies, loadSpine, setUpDevice, type DeviceSetup } from './device-setup.js';
 import type { Drafting } from './drafting/index.js';
 import { ExpertFeed } from './experts/expert-feed.js';
 import { keepHeat } from './experts/saved-heat.js';
 import { Gpu } from './gpu.js';
+import { unpinnedWarning } from './memory/describe.js';
+import { DeviceMemory } from './memory/device-memory.js';
+import { SpineFeed } from './memory/spine-feed.js';
 import type { ModelSource } from './model-source.js';
 import { Pipeline } from './pipeline.js';
 import { RouterTrace } from './router-trace.js';
@@ -22,6 +25,7 @@ import type { EngineOptions } from './types.js';
 export interface Assembly extends DeviceSetup {
   readonly pipeline: Pipeline;
   readonly supply: ExpertSupply;
+  readonly memory: DeviceMemory;
   readonly counters: EngineCounters;
   readonly events: EventEmitter<EngineEvents>;
 }
@@ -37,8 +41,6 @@ export interface Surroundings {
 const DEFAULT_STATE_DIR_GB = 20;
 /** Of the slab slots for reads. The rest stay free for demand reads and their retries. */
 const PREFETCH_SHARE_OF_RING = 0.5;
-/** With fewer cores, threads that poll would hold up those that have work. */
-const CORES_FOR_POLLING = 12;
 
 const zeroCounters = (): EngineCounters => ({
   prefilledTokens: 0,
@@ -81,6 +83,7 @@ export async function assemble(surroundings: Surroundings): Promise<Assembly> {
       ? undefined
       : own(await RouterTrace.open(options.routerTrace, config.moe.perToken, onWarning));
   const gpu = own(new Gpu());
+  gpu.on('warning', onWarning);
   const setup = await setUpDevice(gpu, source, options, onWarning);
   const { plan } = setup;
   const uploads = !setup.device.sharesHostMemory;
@@ -90,11 +93,14 @@ export async function assemble(surroundings: Surroundings): Promise<Assembly> {
       slots: plan.ringSlots + plan.ramCacheSlots,
       maxSlabBytes: Math.min(setup.device.maxBufferBytes, MAX_ALIGNED_BYTES),
       leavesChecks: uploads,
-      hasSpareCores: uploads && availableParallelism() >= CORES_FOR_POLLING,
+      keepsPacked: setup.keepsPacked,
+      spine: await findSpineCopies(source, setup),
+      hasSpareCores: hasSpareCores(uploads),
       onWarning,
       onRead: (read) => events.emit('read', read),
     }),
   );
+  own(new SpineFeed(gpu.spinePort, supply, setup.spine));
   const experts = new ExpertFeed({
     config,
     supply,
@@ -109,19 +115,22 @@ export async function assemble(surroundings: Surroundings): Promise<Assembly> {
   gpu.on('consumed', (jobs) => experts.noteConsumed(jobs));
 
   async function load(onProgress?: EngineOptions['onLoadProgress']): Promise<Drafting | undefined> {
-    await loadSpine(gpu, source, plan, onProgress);
+    await loadSpine(gpu, config, setup, onProgress);
     await gpu.k3.shareSlabs([board.memory, ...supply.slabs]);
     if (options.prefetch !== false) experts.stager.room = await gpu.k3.measureStagingRoom();
     return setup.drafters.start(gpu.drafters);
   }
   const drafting = await load(options.onLoadProgress);
+  const unpinnedBytes = await gpu.device.unpinnedBytes();
+  if (unpinnedBytes > 0) onWarning(unpinnedWarning(unpinnedBytes));
   const states = own(await openStates(gpu, setup, surroundings));
   const shareStates = (): Promise<void> =>
     gpu.k3.shareStatePool(states.pool.slabs, states.pool.pageBytes, states.pool.pagesPerSlab);
   await shareStates();
 
+  const memory = new DeviceMemory(plan, gpu, experts.cache);
   const pipeline = new Pipeline({
-    ...{ config, plan, gpu, board, experts, states, drafting, counters, events },
+    ...{ config, gpu, memory, board, experts, states, drafting, counters, events },
     onRoutes(step, layer, routes, live) {
       source.onRoutes?.(layer, routes);
       trace?.write(step, layer, routes, live);
@@ -138,6 +147,6 @@ export async function assemble(surroundings: Surroundings): Promise<Assembly> {
       return reloaded;
     },
   });
-  await pipeline.fitVramCache();
-  return { ...setup, pipeline, supply, counters, events };
+  await memory.fit(1, []);
+  return { ...setup, pipeline, supply, memory, counters, events };
 }

@@ -1,17 +1,17 @@
-// Chooses a device, plans its memory, and loads the model onto it.
+// Chooses a device, plans its memory, packs the spine if that pays, and loads the model onto it.
+import type { SpineCopy } from '../drive-workers/holder.js';
 import type { BackendChoice } from '../gpu-worker/backend/device.js';
-import { layerLayouts } from '../gpu-worker/models/k3/spine-layout.js';
 import { selectBackend } from '../gpu-worker/backend/select.js';
 import type { DeviceReport } from '../gpu-worker/thread.js';
 import { UserError } from '../support/errors.js';
 import { expertGeometry } from '../model/expert-geometry.js';
-import { EMBEDDING } from '../model/spine-tensors.js';
-import { sum } from '../support/units.js';
+import type { K3Config, Spine } from '../model/types.js';
 import { findDrafters, type DraftSetup } from './drafting/index.js';
 import type { Gpu } from './gpu.js';
 import { hostMemory } from './memory/host-memory.js';
 import { planWarnings } from './memory/describe.js';
 import { planMemory, type MemoryPlan, type PlanInput } from './memory/plan.js';
+import { copiesInPlace } from './memory/spine-holder.js';
 import type { ModelSource } from './model-source.js';
 import type { EngineOptions } from './types.js';
 
@@ -20,6 +20,10 @@ export interface DeviceSetup {
   readonly device: DeviceReport;
   readonly plan: MemoryPlan;
   readonly drafters: DraftSetup;
+  /** The source's spine, packed if the plan says so. */
+  readonly spine: Spine;
+  /** Whether experts stay packed until they reach the device. */
+  readonly keepsPacked: boolean;
 }
 
 /** Drafters that take more than this share of the device cost more in streamed spine and lost cache than they save. */
@@ -45,30 +49,49 @@ export async function setUpDevice(
   options: EngineOptions,
   onWarning: (message: string) => void,
 ): Promise<DeviceSetup> {
-  const { checkpoint, spine, experts, drafters } = source;
+  const { checkpoint, experts, drafters, openPackedSpine } = source;
   const { config } = checkpoint;
   const choice = await selectBackend({ device: options.device, threads: options.threads, onWarning });
   const device = await gpu.device.open(choice);
   const host = hostMemory();
-  const input = { config, spine, device, host, options, slotBytes: experts.slotBytes };
-  const planned = planWithDrafters(input, drafters ?? (await findDrafters(source, options, onWarning)));
-  for (const warning of planWarnings(planned.plan, options, expertGeometry(config), host)) onWarning(warning);
-  return { choice, device, ...planned };
+  const { slotBytes, extraBytes: slabExtraBytes, keepsPacked } = experts.memoryFor(!device.sharesHostMemory);
+  const machine = { config, device, host, slotBytes, slabExtraBytes, keepsPacked };
+  const asGiven = { ...options, packSpine: 'off' } as const;
+
+  let { spine } = source;
+  let planned = planWithDrafters(
+    { ...machine, spine, options: openPackedSpine ? options : asGiven },
+    drafters ?? (await findDrafters(source, options, onWarning)),
+  );
+  if (planned.plan.packsSpine && openPackedSpine) {
+    // The first plan had to estimate the packed sizes.
+    spine = await openPackedSpine(options.onPackProgress, onWarning);
+    planned = planWithDrafters({ ...machine, spine, options: asGiven }, planned.drafters);
+  }
+  for (const warning of planWarnings(planned.plan, options, expertGeometry(config), host, device)) onWarning(warning);
+  return { choice, device, spine, keepsPacked, ...planned };
+}
+
+/** Where the drives can read streamed layers from, unless no pass or context that the plan allows would stream any. */
+export async function findSpineCopies(
+  source: ModelSource,
+  { plan, spine }: DeviceSetup,
+): Promise<readonly SpineCopy[]> {
+  const fullest = plan.residency(plan.passRowsFor([]), new Array<number>(plan.parallel).fill(plan.context));
+  if (fullest.spine.readBytes === 0) return [];
+  return source.spineCopies?.(spine) ?? copiesInPlace(spine, expertGeometry(source.checkpoint.config).blockBytes);
 }
 
 export async function loadSpine(
   gpu: Gpu,
-  { checkpoint: { config }, spine }: ModelSource,
-  plan: MemoryPlan,
+  config: K3Config,
+  { plan, spine }: DeviceSetup,
   onProgress: EngineOptions['onLoadProgress'],
 ): Promise<void> {
-  const streamed = layerLayouts(config, spine)
-    .filter((_, layer) => plan.tiers[layer] === 'disk')
-    .flatMap(({ attention, mlp }) => [...attention.values(), ...mlp.values()]);
-  const skipped = new Set([spine.get(EMBEDDING), ...streamed]);
-  const total = sum([...spine.values()].filter((tensor) => !skipped.has(tensor)).map(({ bytes }) => bytes));
+  const { bytes, readBytes } = plan.residency(1, []).spine;
+  const total = bytes - readBytes;
   let loaded = 0;
-  const report = (bytes: number): void => onProgress?.((loaded += bytes), total);
+  const report = (more: number): void => onProgress?.(Math.min(total, (loaded += more)), total);
   gpu.on('loaded', report);
   const { context, chunkRows, standingWorkspaceBytes } = plan;
   await gpu.device

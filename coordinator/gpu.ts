@@ -1,6 +1,6 @@
 // The coordinator's end of the GPU worker: starts its thread, and makes its services callable from here.
 import { EventEmitter } from 'node:events';
-import { MessageChannel } from 'node:worker_threads';
+import { MessageChannel, type MessagePort } from 'node:worker_threads';
 import { Caller, type Remote } from '../gpu-worker/channel.js';
 import type { DrafterService } from '../gpu-worker/models/drafters/service.js';
 import type { K3Session } from '../gpu-worker/session.js';
@@ -8,10 +8,16 @@ import type { DeviceService, Notice } from '../gpu-worker/thread.js';
 import { messageOf } from '../support/errors.js';
 import { dedicatedThread } from '../support/threads.js';
 
-export class Gpu extends EventEmitter<{ loaded: [bytes: number]; consumed: [jobs: number[]] }> {
+export class Gpu extends EventEmitter<{
+  loaded: [bytes: number];
+  warning: [message: string];
+  consumed: [jobs: number[]];
+}> {
   readonly device: Remote<DeviceService>;
   readonly k3: Remote<K3Session>;
   readonly drafters: Remote<DrafterService>;
+  /** Carries the worker's requests to read streamed stages, which cannot wait behind the calls. */
+  readonly spinePort: MessagePort;
   private readonly thread = dedicatedThread('gpu-worker/thread.js');
   private readonly caller: Caller;
   private readonly ended: Promise<unknown>;
@@ -22,6 +28,7 @@ export class Gpu extends EventEmitter<{ loaded: [bytes: number]; consumed: [jobs
     this.caller = new Caller(port1, (message) => {
       const notice = message as Notice;
       if ('consumedJobs' in notice) this.emit('consumed', notice.consumedJobs);
+      else if ('warning' in notice) this.emit('warning', notice.warning);
       else this.emit('loaded', notice.loadedBytes);
     });
     this.device = this.caller.remote('device');
@@ -30,11 +37,15 @@ export class Gpu extends EventEmitter<{ loaded: [bytes: number]; consumed: [jobs
     const onCrash = (error: unknown): void =>
       this.caller.close(new Error(`the GPU worker failed: ${messageOf(error)}`));
     this.thread.on('error', onCrash);
-    this.ended = this.thread.run({ port: port2 }, { transferList: [port2] }).catch(onCrash);
+    const spine = new MessageChannel();
+    this.spinePort = spine.port1;
+    const ports = { port: port2, spinePort: spine.port2 };
+    this.ended = this.thread.run(ports, { transferList: Object.values(ports) }).catch(onCrash);
   }
 
   async close(): Promise<void> {
     this.caller.close(new Error('the engine is closed'));
+    this.spinePort.close();
     await this.ended;
     await this.thread.destroy();
   }

@@ -1,5 +1,6 @@
 // What an engine runs: a model's weights, and the drives that hold its experts.
 import type { ExpertSources } from '../drive-workers/expert-supply.js';
+import type { SpineCopy } from '../drive-workers/holder.js';
 import type { DrafterCheckpoint } from '../gpu-worker/models/drafters/checkpoint.js';
 import type { Routes } from '../gpu-worker/models/k3/pass.js';
 import type { Checkpoint, Spine } from '../model/types.js';
@@ -11,6 +12,13 @@ export interface ModelSource {
   readonly checkpoint: Checkpoint;
   /** The checkpoint's own spine, or its int8 form. */
   readonly spine: Spine;
+  /** Gives `spine` with the packed form of its matrices, packing them first if need be. Called only if the plan packs. */
+  readonly openPackedSpine?: (
+    onProgress: ((packedBytes: number, totalBytes: number) => void) | undefined,
+    onWarning: (message: string) => void,
+  ) => Promise<Spine>;
+  /** The drives that streamed layers of that spine are read from. Default: where each tensor's location says. */
+  readonly spineCopies?: (spine: Spine) => Promise<readonly SpineCopy[]>;
   readonly stopIds: readonly number[];
   readonly experts: ExpertSources;
   readonly heatProfile?: string;

@@ -15,12 +15,12 @@ import type { ExpertFeed } from './experts/expert-feed.js';
 import type { RowRange } from './experts/heat.js';
 import type { Gpu } from './gpu.js';
 import { DamagedPass, LayerSchedule, type PassPart } from './layer-schedule.js';
-import type { MemoryPlan } from './memory/plan.js';
+import type { DeviceMemory } from './memory/device-memory.js';
 import type { StateStore } from './saved-state/store.js';
 
 export interface PipelineParts {
   readonly config: K3Config;
-  readonly plan: MemoryPlan;
+  readonly memory: DeviceMemory;
   readonly gpu: Gpu;
   readonly board: LandingBoard;
   readonly experts: ExpertFeed;
@@ -45,7 +45,6 @@ export class Pipeline {
   problem: string | undefined;
   /** How far the pass in progress has come, from 0 to 1. */
   passFraction = 0;
-  private vramCacheSlots = 0;
   private passRows = 1;
   /** For each open sequence, the positions that it has or is about to have. */
   private readonly lengths = new Map<number, number>();
@@ -58,7 +57,7 @@ export class Pipeline {
   async openSequence(id: number, sampler: SamplerOrder, from?: Snapshot): Promise<void> {
     if (!this.isLoaded) await this.reload();
     this.lengths.set(id, sampler.ids.length);
-    await this.fitVramCache();
+    await this.fitMemory();
     await this.parts.gpu.k3.openSequence(id, sampler, from);
   }
 
@@ -102,7 +101,7 @@ export class Pipeline {
     try {
       for (const { order, length } of passParts) this.lengths.set(order.sequence, length);
       this.passRows = sum(passParts.map(({ order }) => order.ids.length));
-      await this.fitVramCache();
+      await this.fitMemory();
       return await schedule.run();
     } catch (error) {
       await schedule.abandon().catch(() => (this.isLoaded = false));
@@ -113,16 +112,12 @@ export class Pipeline {
     }
   }
 
-  /** Gives the cache the VRAM that the pass and the open sequences leave. */
-  async fitVramCache(): Promise<void> {
-    const slots = this.parts.plan.vramCacheSlots(this.passRows, [...this.lengths.values()]);
-    if (slots === this.vramCacheSlots) return;
-    await this.parts.gpu.k3.resizeExpertCache(slots);
-    this.experts.cache.resizeVram((this.vramCacheSlots = slots));
+  private fitMemory(): Promise<void> {
+    return this.parts.memory.fit(this.passRows, [...this.lengths.values()]);
   }
 
   private async reload(): Promise<void> {
-    this.experts.cache.resizeVram((this.vramCacheSlots = 0));
+    this.parts.memory.forget();
     try {
       this.drafting = await this.parts.reload();
     } catch (error) {

@@ -10,9 +10,12 @@ import { K3Model, type ModelLimits } from './models/k3/model.js';
 import { K3Weights } from './models/k3/weights.js';
 import { K3Session } from './session.js';
 import { WeightLoader } from './weights/loader.js';
+import { MatrixReader } from './weights/matrix-reader.js';
+import { SpineLink } from './weights/spine-link.js';
 import type { Tier } from './weights/stage-stream.js';
 
-export type Notice = { readonly loadedBytes: number } | { readonly consumedJobs: number[] };
+export type Notice =
+  { readonly loadedBytes: number } | { readonly warning: string } | { readonly consumedJobs: number[] };
 
 export interface DeviceReport extends BackendInfo {
   readonly freeBytes: number;
@@ -25,7 +28,10 @@ export class DeviceService {
   private weights: K3Weights | undefined;
   private readonly reader = new RangeReader();
 
-  constructor(private readonly notify: (notice: Notice) => void) {}
+  constructor(
+    private readonly link: SpineLink,
+    private readonly notify: (notice: Notice) => void,
+  ) {}
 
   /** Closes any device that is open first, so that it also recovers from a device failure. */
   async open(choice: BackendChoice): Promise<DeviceReport> {
@@ -35,13 +41,25 @@ export class DeviceService {
   }
 
   async load(config: K3Config, spine: Spine, tiers: readonly Tier[], limits: ModelLimits): Promise<void> {
-    const { backend, reader } = this;
+    const { backend, link } = this;
     if (!backend) throw new Error('no device is open');
+    const reader = new MatrixReader(this.reader, (warning) => this.notify({ warning }));
     const loader = new WeightLoader(backend, reader, (loadedBytes) => this.notify({ loadedBytes }));
-    this.weights = await K3Weights.load({ backend, reader, loader, config, spine }, tiers);
+    this.weights = await K3Weights.load({ backend, link, loader, config, spine }, tiers);
     const model = new K3Model(backend, config, this.weights, limits);
     this.services.set('k3', new K3Session(model, (consumedJobs) => this.notify({ consumedJobs })));
     this.services.set('drafters', new DrafterService(model, loader));
+  }
+
+  /** Evicts layers, or brings them back, between two passes. */
+  async placeLayers(tiers: readonly Tier[]): Promise<void> {
+    if (!this.weights) throw new Error('the model is not loaded');
+    await this.weights.placeLayers(tiers);
+  }
+
+  /** The host memory that the system would not pin, whose uploads the driver must stage. */
+  unpinnedBytes(): number {
+    return this.backend?.memory().unpinnedBytes ?? 0;
   }
 
   async close(): Promise<void> {
@@ -50,7 +68,7 @@ export class DeviceService {
   }
 
   private async unload(): Promise<void> {
-    await this.weights?.settle();
+    await this.weights?.close();
     this.services.clear();
     const { backend } = this;
     this.backend = this.weights = undefined;
@@ -58,8 +76,8 @@ export class DeviceService {
   }
 }
 
-export default async function run({ port }: { port: MessagePort }): Promise<void> {
-  const device = new DeviceService((notice) => postNotice(port, notice));
+export default async function run({ port, spinePort }: { port: MessagePort; spinePort: MessagePort }): Promise<void> {
+  const device = new DeviceService(new SpineLink(spinePort), (notice) => postNotice(port, notice));
   await serve(port, (name) => {
     const service = name === 'device' ? device : device.services.get(name);
     if (!service) throw new Error('the model is not loaded');

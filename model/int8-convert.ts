@@ -1,12 +1,11 @@
 // Makes the row-int8 spine. Each file appears whole or not at all, so a conversion that was killed resumes.
-import { constants, createWriteStream } from 'node:fs';
-import { access, rename, rm } from 'node:fs/promises';
-import { basename, dirname, join } from 'node:path';
+import { createWriteStream } from 'node:fs';
+import { rename, rm } from 'node:fs/promises';
+import { dirname, join } from 'node:path';
 import { pipeline } from 'node:stream/promises';
-import { bundledModelRoot } from './bundled.js';
 import { makeFolder, readRange, requireFreeSpace, withFile } from '../support/files.js';
 import { int8Folders, int8Location, isConverted, isQuantized, type Int8Tensor } from './int8-spine.js';
-import { listFolder } from './layout.js';
+import { listFolder, mayWriteIn } from './layout.js';
 import { quantizeRows } from './quantize.js';
 import type { Checkpoint, TensorLocation } from './types.js';
 
@@ -28,15 +27,6 @@ export interface Int8Result {
   /** How many of them this run made. */
   readonly converted: number;
   readonly bytes: number;
-}
-
-/** The package's folder and the Hugging Face cache are managed by other tools, so nothing is written there. */
-async function mayWriteIn(root: string): Promise<boolean> {
-  if (root === bundledModelRoot || basename(dirname(root)) === 'snapshots') return false;
-  return access(root, constants.W_OK).then(
-    () => true,
-    () => false,
-  );
 }
 
 async function writeWhole(path: string, chunks: Iterable<Uint8Array> | AsyncIterable<Uint8Array>): Promise<void> {

@@ -1,9 +1,11 @@
 // Where a model's files lie: a folder of shards, a Hugging Face cache entry, or an install with one file per tensor.
-import { existsSync, readdirSync, statSync } from 'node:fs';
-import { basename, join, resolve } from 'node:path';
+import { constants, existsSync, readdirSync, statSync } from 'node:fs';
+import { access } from 'node:fs/promises';
+import { basename, dirname, join, resolve } from 'node:path';
 import { UserError } from '../support/errors.js';
 import { unreadable } from '../support/files.js';
 import { readTextFile } from '../support/text-file.js';
+import { bundledModelRoot } from './bundled.js';
 
 export const METADATA_FOLDER = 'k3-meta';
 export const RESIDENT_FOLDER = join('k3-resident', 'tensors');
@@ -47,4 +49,13 @@ export function metadataFolder(root: string): string {
   const folder = modelFolder(root);
   const nested = join(folder, METADATA_FOLDER);
   return !hasConfig(folder) && existsSync(nested) ? nested : folder;
+}
+
+/** The package's folder and the Hugging Face cache are managed by other tools, so nothing is written there. */
+export async function mayWriteIn(root: string): Promise<boolean> {
+  if (root === bundledModelRoot || basename(dirname(root)) === 'snapshots') return false;
+  return access(root, constants.W_OK).then(
+    () => true,
+    () => false,
+  );
 }

@@ -8,6 +8,10 @@ export const EMBEDDING = 'model.embed_tokens.weight';
 /** `A_log` holds one value per head, then zeros up to this length. */
 const PADDED_HEADS = 128;
 
+/** Whether a tensor is a BF16 matrix that `matmul` takes. The embedding is only looked up. */
+export const isMultiplied = (name: string, { dtype, shape }: TensorSpec): boolean =>
+  dtype === 'BF16' && shape.length === 2 && name !== EMBEDDING && !name.includes('res_proj');
+
 export type Tensors = Record<string, TensorSpec>;
 
 export const bf16 = (...shape: number[]): TensorSpec => ({ dtype: 'BF16', shape });

@@ -38,6 +38,18 @@ export interface K3Config {
   };
 }
 
+/** A BF16 matrix in its losslessly packed form. */
+export interface PackedLocation {
+  /** Absent when no packed copy could be kept, so that the matrix is packed again each time it is loaded. */
+  readonly file?: string;
+  /** A multiple of 16 KiB. */
+  readonly offset: number;
+  readonly bytes: number;
+  /** One CRC32C for each `blockBytes` of the packed bytes. The last block may be shorter. */
+  readonly checksums: Uint32Array;
+  readonly blockBytes: number;
+}
+
 export interface TensorLocation {
   readonly file: string;
   readonly offset: number;
@@ -46,6 +58,8 @@ export interface TensorLocation {
   readonly shape: readonly number[];
   /** With dtype I8: one F16 scale per row. */
   readonly scales?: TensorLocation;
+  /** The same values, packed. Where this is set, the device holds and multiplies that form. */
+  readonly packed?: PackedLocation;
 }
 
 /** The non-expert tensors, by name without the `language_model.` prefix. Types and shapes have been checked. */

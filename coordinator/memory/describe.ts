@@ -4,6 +4,8 @@ import type { MemoryUse } from '../status.js';
 import { formatBytes } from '../../support/units.js';
 import type { HostMemory } from './host-memory.js';
 import type { EngineOptions } from '../types.js';
+import { workingSetLimit } from './budget.js';
+import type { DeviceFacts } from './plan-input.js';
 import type { MemoryPlan } from './plan.js';
 
 export const INT8_NOTICE = 'the int8 spine is not weight-exact';
@@ -15,7 +17,7 @@ export function describePlan(plan: MemoryPlan, device: string, spine: 'bf16' | '
     const layers = plan.tiers.filter((placed) => placed === tier).length;
     return layers === 0 ? [] : `${layers} ${tier === 'disk' ? 'streamed from disk' : `in ${tier.toUpperCase()}`}`;
   });
-  const format = spine === 'int8' ? 'int8 spine (not weight-exact)' : 'BF16 spine';
+  const format = spine === 'int8' ? 'int8 spine (not weight-exact)' : `${plan.packsSpine ? 'packed ' : ''}BF16 spine`;
   return [
     `${device}; ${format}, layers: ${places.join(', ')}; context ${plan.context}`,
     ...plan.budgets.map(
@@ -31,6 +33,7 @@ export function planWarnings(
   options: EngineOptions,
   geometry: ExpertGeometry,
   host: HostMemory,
+  device: DeviceFacts,
 ): string[] {
   const hasVram = plan.budgets.some(({ tier }) => tier === 'vram');
   const warnings: string[] = [];
@@ -48,5 +51,19 @@ export function planWarnings(
   if ((options.ramGb ?? 0) * 1e9 > host.available) {
     warnings.push(`--ram-gb is more than the ${formatBytes(host.available)} that is free, so the machine may swap`);
   }
+  if ((options.ramGb ?? 0) * 1e9 > workingSetLimit(device)) {
+    warnings.push(
+      `--ram-gb is more than the ${formatBytes(workingSetLimit(device))} that the GPU can safely keep in use, so macOS ` +
+        'may page it out; lower it, or raise that limit with "sudo sysctl iogpu.wired_limit_mb=…"',
+    );
+  }
+  if (options.packSpine === 'on' && !plan.packsSpine) {
+    const reason = options.spine === 'int8' ? 'only the BF16 spine can be packed' : 'it cannot be packed here';
+    warnings.push(`--pack-spine on has no effect: ${reason}`);
+  }
   return warnings;
 }
+
+export const unpinnedWarning = (bytes: number): string =>
+  `the system would not pin ${formatBytes(bytes)} of RAM (WSL2 pins only about 1 GB), so uploads from it are staged ` +
+  'through pinned memory, which is slower';

@@ -59,13 +59,20 @@ function availableOnMac(): number {
   return pageBytes * sum(['Pages free', 'File-backed pages', 'Pages purgeable'].map((name) => field(report, name)));
 }
 
+/** ZFS gives up its cache, down to a floor, when memory is wanted. The kernel does not count that as available. */
+function reclaimableFromZfs(root: string): number {
+  const stats = readOrEmpty(root, 'proc/spl/kstat/zfs/arcstats');
+  const bytesOf = (name: string): number => Number(new RegExp(`^${name}\\s+\\d+\\s+(\\d+)`, 'm').exec(stats)?.[1]);
+  return Math.max(0, bytesOf('size') - bytesOf('c_min')) || 0;
+}
+
 /** `root` is where /proc and /sys are. */
 export function hostMemory(root = '/'): HostMemory {
   const reported =
     process.platform === 'darwin' && root === '/'
       ? availableOnMac()
       : 1024 * field(readOrEmpty(root, 'proc/meminfo'), 'MemAvailable');
-  const free = reported || freemem();
+  const free = (reported || freemem()) + reclaimableFromZfs(root);
   const room = cgroupRoom(root);
   return {
     total: totalmem(),

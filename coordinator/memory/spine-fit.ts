@@ -1,25 +1,29 @@
-// Works out which of the spine's layers fit in one kind of memory, beside the streaming buffers for the others.
-import { stageGroups, type LayerLayout } from '../../gpu-worker/models/k3/spine-layout.js';
+// The sizes of the spine's layers, the order in which they are kept, and the memory that keeping some of them takes.
+import { stageGroups, type LayerLayout, type Stage } from '../../gpu-worker/models/k3/spine-layout.js';
 import { weightBufferBytes } from '../../gpu-worker/weights/buffers.js';
+import { asStreamed } from '../../model/spine-packing.js';
 import { sum } from '../../support/units.js';
 
 export interface LayerSize {
   readonly layer: number;
-  readonly attention: number;
-  readonly mlp: number;
-}
-
-export interface SpineFit {
-  readonly kept: readonly LayerSize[];
-  readonly streamed: readonly LayerSize[];
-  /** Of the kept layers and the streaming buffers. It exceeds the room only if the buffers alone do. */
+  /** When it stays in memory. */
   readonly bytes: number;
+  /** Of each stage as it is streamed. That is more than its part of `bytes` only where no packed copy is on disk. */
+  readonly streamed: Readonly<Record<Stage, number>>;
 }
 
 const GOLDEN_RATIO = (1 + Math.sqrt(5)) / 2;
 
-export const bytesOf = (layers: readonly LayerSize[]): number =>
-  sum(layers.map(({ attention, mlp }) => attention + mlp));
+export const keptBytes = (layers: readonly LayerSize[]): number => sum(layers.map(({ bytes }) => bytes));
+
+export const streamedBytes = (layers: readonly LayerSize[]): number =>
+  sum(layers.map(({ streamed }) => streamed.attention + streamed.mlp));
+
+/** The two streaming buffers that any of these layers fits. */
+export function streamingBufferBytes(layers: readonly LayerSize[]): number {
+  const largest = (stage: Stage): number => Math.max(0, ...layers.map(({ streamed }) => streamed[stage]));
+  return largest('attention') + largest('mlp');
+}
 
 /**
  * The layers in the order in which they are kept. Dense layers come first, since they need a larger streaming buffer.
@@ -30,14 +34,29 @@ export function layersByPriority(layouts: readonly LayerLayout[]): LayerSize[] {
   const rank = (layer: number): number => (layouts[layer].router ? (layer * GOLDEN_RATIO) % 1 : -1);
   return [...layouts.keys()]
     .sort((a, b) => rank(a) - rank(b))
-    .map((layer) => ({ layer, attention: weightBufferBytes(attention[layer]), mlp: weightBufferBytes(mlp[layer]) }));
+    .map((layer) => ({
+      layer,
+      bytes: weightBufferBytes([...attention[layer], ...mlp[layer]]),
+      streamed: {
+        attention: weightBufferBytes(attention[layer].map(asStreamed)),
+        mlp: weightBufferBytes(mlp[layer].map(asStreamed)),
+      },
+    }));
 }
 
-export function fitSpine(layers: readonly LayerSize[], room: number): SpineFit {
-  const fits = Array.from({ length: layers.length + 1 }, (_, count) => {
-    const [kept, streamed] = [layers.slice(0, count), layers.slice(count)];
-    const largest = (stage: 'attention' | 'mlp'): number => Math.max(0, ...streamed.map((size) => size[stage]));
-    return { kept, streamed, bytes: bytesOf(kept) + largest('attention') + largest('mlp') };
-  });
-  return fits.findLast(({ bytes }) => bytes <= room) ?? fits[0];
-}
+/** Entry n is the memory that keeping the first n layers takes, with `bufferBytes` for streaming the others. */
+export const keepingCosts = (
+  layers: readonly LayerSize[],
+  bufferBytes: (streamed: readonly LayerSize[]) => number,
+): number[] =>
+  Array.from(
+    { length: layers.length + 1 },
+    (_, count) => keptBytes(layers.slice(0, count)) + bufferBytes(layers.slice(count)),
+  );
+
+/** How many layers can be kept in `room`. It is 0 also when the streaming buffers alone do not fit. */
+export const countThatFits = (costs: readonly number[], room: number): number =>
+  Math.max(
+    0,
+    costs.findLastIndex((cost) => cost <= room),
+  );

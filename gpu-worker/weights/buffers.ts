@@ -1,47 +1,76 @@
-// Weight buffers: a group of matrices laid out together, in host memory or in device memory.
+// Weight buffers: a group of matrices, packed or not, laid out together in host memory or in device memory.
+import { ALIGNMENT } from '../../drive-workers/holder.js';
 import { allocateAligned } from '../../drive-workers/slabs/aligned-memory.js';
+import { ioAddon } from '../../drive-workers/sources/io-addon.js';
 import { RangeReader } from '../../drive-workers/sources/range-reader.js';
+import { heldForm } from '../../model/spine-packing.js';
 import type { TensorLocation } from '../../model/types.js';
-import { roundUp, sum } from '../../support/units.js';
-import { TENSOR_ALIGNMENT } from '../backend/arena.js';
+import { sum } from '../../support/units.js';
 import { ElementType, Stream, type Backend, type BufferHandle, type Tensor } from '../backend/backend.js';
-import { byteLength, matrix } from '../backend/tensor.js';
+import { drain } from '../backend/device.js';
+import { matrix, packedMatrix, relocate, storedRange } from '../backend/tensor.js';
+
+type Group = readonly TensorLocation[];
+
+const spanOf = (location: TensorLocation): number => RangeReader.spanBytes(heldForm(location).bytes);
 
 /** The size of a buffer that holds the group, in host or device memory. */
-export const weightBufferBytes = (group: readonly TensorLocation[]): number =>
-  sum(group.map(({ bytes }) => RangeReader.spanBytes(bytes)));
+export const weightBufferBytes = (group: Group): number => sum(group.map(spanOf));
 
-/** Host memory that the drive writes and the device reads. */
+/** Where each matrix's span starts in such a buffer. */
+export function spanOffsets(group: Group): number[] {
+  let end = 0;
+  return group.map(spanOf).map((bytes) => (end += bytes) - bytes);
+}
+
+export function tensorAt({ shape, dtype, packed }: TensorLocation, buffer: BufferHandle, offset: number): Tensor {
+  const [rows, cols] = shape;
+  if (packed) return packedMatrix(buffer, offset, packed.bytes, rows, cols);
+  return matrix(buffer, offset, rows, cols, dtype === 'I8' ? ElementType.i8 : ElementType.bf16);
+}
+
+/** The place of one matrix in a host buffer. */
+export interface HostPlace {
+  /** The memory that a direct read of it may overwrite. */
+  readonly span: Uint8Array;
+  /** Of its first byte, in the buffer. As a direct read needs, it lies as far into a page as in its file. */
+  readonly offset: number;
+  readonly tensor: Tensor;
+}
+
+/** Host memory that the drives write and the device reads. */
 export class HostWeightBuffer {
-  private readonly memory: Uint8Array;
-  private readonly buffer: BufferHandle;
+  readonly memory: Uint8Array;
+  readonly handle: BufferHandle;
 
-  constructor(backend: Backend, bytes: number) {
+  constructor(
+    private readonly backend: Backend,
+    bytes: number,
+  ) {
     this.memory = allocateAligned(bytes);
-    this.buffer = backend.wrap(this.memory);
+    this.handle = backend.wrap(this.memory);
   }
 
-  /** Replaces the buffer's content with the group. No read is still running when this settles. */
-  async read(reader: RangeReader, group: readonly TensorLocation[]): Promise<Tensor[]> {
-    let end = 0;
-    const reads = group.map(async ({ file, offset, bytes, dtype, shape }) => {
-      const start = end;
-      end += RangeReader.spanBytes(bytes);
-      const lead = await reader.read(file, offset, bytes, this.memory.subarray(start, end));
-      return matrix(this.buffer, start + lead, shape[0], shape[1], dtype === 'I8' ? ElementType.i8 : ElementType.bf16);
+  places(group: Group): HostPlace[] {
+    return spanOffsets(group).map((start, index) => {
+      const location = group[index];
+      const offset = start + (heldForm(location).offset % ALIGNMENT);
+      const span = this.memory.subarray(start, start + spanOf(location));
+      return { span, offset, tensor: tensorAt(location, this.handle, offset) };
     });
-    await Promise.allSettled(reads);
-    return Promise.all(reads);
+  }
+
+  /** Gives the memory back to the system now, since the memory plan has promised it to something else. */
+  free(): void {
+    for (const stream of [Stream.transfer, Stream.compute]) drain(this.backend, stream);
+    this.backend.free(this.handle);
+    ioAddon().dropPages(this.memory);
   }
 }
 
-/** Queues copies of `tensors` into `buffer` on the transfer stream. */
-export function upload(backend: Backend, buffer: BufferHandle, tensors: readonly Tensor[]): Tensor[] {
-  let end = 0;
-  return tensors.map((tensor) => {
-    const offset = end;
-    end += roundUp(byteLength(tensor), TENSOR_ALIGNMENT);
-    backend.copyBytes(Stream.transfer, buffer, offset, tensor.buffer, tensor.offset, byteLength(tensor));
-    return { ...tensor, buffer, offset };
-  });
+/** Queues a copy of `tensor` on the transfer stream, and returns the copy. */
+export function upload(backend: Backend, tensor: Tensor, buffer: BufferHandle, offset: number): Tensor {
+  const stored = storedRange(tensor);
+  backend.copyBytes(Stream.transfer, buffer, offset, tensor.buffer, stored.offset, stored.bytes);
+  return relocate(tensor, buffer, offset);
 }

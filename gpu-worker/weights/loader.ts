@@ -1,13 +1,16 @@
-// Loads the weights that stay in memory until the device is closed.
+// Loads resident weights: those that stay in memory from one pass to the next.
 import { RangeReader } from '../../drive-workers/sources/range-reader.js';
+import { heldForm } from '../../model/spine-packing.js';
 import type { TensorLocation } from '../../model/types.js';
 import { roundUp } from '../../support/units.js';
 import { Arena, TENSOR_ALIGNMENT } from '../backend/arena.js';
-import { Stream, type Backend, type Tensor } from '../backend/backend.js';
+import { Stream, type Backend, type BufferHandle, type Tensor } from '../backend/backend.js';
 import { drain } from '../backend/device.js';
-import { byteLength, matrix } from '../backend/tensor.js';
+import { matrix } from '../backend/tensor.js';
 import { readFloats } from './host-tensors.js';
-import { HostWeightBuffer, weightBufferBytes } from './buffers.js';
+import { HostWeightBuffer, spanOffsets, tensorAt, weightBufferBytes } from './buffers.js';
+import { withScratch } from './matrix-packer.js';
+import type { MatrixReader } from './matrix-reader.js';
 
 /** A weight matrix as `matmul` takes it. Only an int8 matrix has scales. */
 export interface Matrix {
@@ -15,17 +18,47 @@ export interface Matrix {
   readonly scales: Tensor | null;
 }
 
+export interface LoadedGroup {
+  readonly tensors: readonly Tensor[];
+  free(): void;
+}
+
 const VECTOR_ARENA_BYTES = 4 << 20;
-export const STAGING_BYTES = 128 << 20;
+const STAGING_BYTES = 64 << 20;
+
+/** Cuts a matrix into parts that fit a staging buffer. Those of a packed one are whole checksum blocks. */
+function partsOf(location: TensorLocation): { from: number; bytes: number }[] {
+  const { bytes } = heldForm(location);
+  const step = STAGING_BYTES - (STAGING_BYTES % (location.packed?.blockBytes ?? 1));
+  return Array.from({ length: Math.ceil(bytes / step) }, (_, part) => ({
+    from: part * step,
+    bytes: Math.min(step, bytes - part * step),
+  }));
+}
+
+/** As `Promise.all`, but a failure waits for the others, so that no read is left writing to memory. */
+export async function allEnded<Result>(reads: readonly Promise<Result>[]): Promise<Result[]> {
+  await Promise.allSettled(reads);
+  return Promise.all(reads);
+}
+
+async function freeOnFailure(loaded: LoadedGroup, fill: () => Promise<unknown>): Promise<void> {
+  try {
+    await fill();
+  } catch (error) {
+    loaded.free();
+    throw error;
+  }
+}
 
 export class WeightLoader {
   private vectors: Arena | undefined;
   private vectorRoom = 0;
-  private staging: HostWeightBuffer | undefined;
+  private staging: HostWeightBuffer[] | undefined;
 
   constructor(
     private readonly backend: Backend,
-    private readonly reader: RangeReader,
+    readonly reader: MatrixReader,
     private readonly onLoaded: (bytes: number) => void = () => undefined,
   ) {}
 
@@ -50,45 +83,64 @@ export class WeightLoader {
   }
 
   /** Reads matrices into host memory. A device with memory of its own must upload them before each use. */
-  async inHostMemory(group: readonly TensorLocation[]): Promise<Tensor[]> {
-    const tensors = await new HostWeightBuffer(this.backend, weightBufferBytes(group)).read(this.reader, group);
-    for (const { bytes } of group) this.onLoaded(bytes);
-    return tensors;
+  async inHostMemory(group: readonly TensorLocation[]): Promise<LoadedGroup> {
+    const buffer = new HostWeightBuffer(this.backend, weightBufferBytes(group));
+    const places = buffer.places(group);
+    const loaded = { tensors: places.map(({ tensor }) => tensor), free: () => buffer.free() };
+    await freeOnFailure(loaded, () => allEnded(places.map(({ span }, at) => this.reader.read(group[at], span))));
+    for (const location of group) this.onLoaded(heldForm(location).bytes);
+    return loaded;
   }
 
   /** Reads matrices into memory that the device's operations can use. */
-  async onDevice(group: readonly TensorLocation[]): Promise<Tensor[]> {
-    if (this.backend.info().sharesHostMemory) return this.inHostMemory(group);
-    const buffer = this.backend.allocate(weightBufferBytes(group));
-    const tensors: Tensor[] = [];
-    let offset = 0;
-    for (const location of group) {
-      tensors.push(await this.stage(location, buffer, offset));
-      offset += roundUp(location.bytes, TENSOR_ALIGNMENT);
-    }
-    return tensors;
+  async onDevice(group: readonly TensorLocation[]): Promise<LoadedGroup> {
+    const { backend } = this;
+    if (backend.info().sharesHostMemory) return this.inHostMemory(group);
+    const buffer = backend.allocate(weightBufferBytes(group));
+    const offsets = spanOffsets(group);
+    const tensors = group.map((location, at) => tensorAt(location, buffer, offsets[at]));
+    const loaded = { tensors, free: () => backend.free(buffer) };
+    await freeOnFailure(loaded, async () => {
+      for (const at of await this.uploadInParts(group, buffer, offsets)) {
+        const { bytes } = heldForm(group[at]);
+        await withScratch(bytes, async (scratch) => {
+          await this.reader.repack(group[at], scratch);
+          backend.write(buffer, offsets[at], scratch.subarray(0, bytes));
+        });
+      }
+    });
+    return loaded;
   }
 
-  /** Uploads in parts, so that a matrix of gigabytes needs no host copy of that size. */
-  private async stage(location: TensorLocation, buffer: number, offset: number): Promise<Tensor> {
-    const [rows, cols] = location.shape;
-    const rowBytes = location.bytes / rows;
-    const partRows = Math.floor(STAGING_BYTES / rowBytes);
-    for (let row = 0; ; row += partRows) {
-      const count = Math.min(partRows, rows - row);
-      const part = {
-        ...location,
-        offset: location.offset + row * rowBytes,
-        bytes: count * rowBytes,
-        shape: [count, cols],
-      };
-      this.staging ??= new HostWeightBuffer(this.backend, RangeReader.spanBytes(STAGING_BYTES));
-      const [staged] = await this.staging.read(this.reader, [part]);
-      const target = offset + row * rowBytes;
-      this.backend.copyBytes(Stream.transfer, buffer, target, staged.buffer, staged.offset, byteLength(staged));
-      drain(this.backend, Stream.transfer);
-      this.onLoaded(part.bytes);
-      if (row + count === rows) return { ...staged, buffer, offset, rows };
-    }
+  /**
+   * Uploads in parts, so that a matrix of gigabytes needs no host copy of that size. One staging buffer is read into
+   * while the other is checked and uploaded. Resolves to the indexes of the matrices that must be packed again.
+   */
+  private async uploadInParts(
+    group: readonly TensorLocation[],
+    buffer: BufferHandle,
+    offsets: readonly number[],
+  ): Promise<Set<number>> {
+    const { backend } = this;
+    const parts = group.flatMap((location, at) => partsOf(location).map((part) => ({ ...part, at })));
+    const unread = new Set<number>();
+    const uploadThrough = async (staging: HostWeightBuffer): Promise<void> => {
+      for (let part = parts.shift(); part; part = parts.shift()) {
+        const { at, from, bytes } = part;
+        const lead = await this.reader.readPart(group[at], from, bytes, staging.memory);
+        if (lead === undefined) unread.add(at);
+        else backend.copyBytes(Stream.transfer, buffer, offsets[at] + from, staging.handle, lead, bytes);
+        drain(backend, Stream.transfer);
+        this.onLoaded(bytes);
+      }
+    };
+    this.staging ??= [0, 1].map(() => new HostWeightBuffer(backend, RangeReader.spanBytes(STAGING_BYTES)));
+    await allEnded(this.staging.map(uploadThrough)).catch((error: unknown) => {
+      // A read that never returned may still write to its staging buffer.
+      for (const staging of this.staging ?? []) staging.free();
+      this.staging = undefined;
+      throw error;
+    });
+    return unread;
   }
 }

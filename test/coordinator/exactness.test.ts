@@ -2,6 +2,7 @@
 import { beforeAll, describe, expect, test } from '@jest/globals';
 import { copyModel, hasCuda, inProduct, randomIds } from '../helpers/engine.js';
 import { deltafin, K3_ODD } from '../helpers/product.js';
+import { tightBudgets } from './memory-budgets.js';
 
 const request = (length, seed) => ({ promptIds: randomIds(length, seed), maxNew: 6, logprobs: 8, ignoreStop: true });
 const REQUESTS = [request(300, 1), request(1, 2), { ...request(37, 3), temperature: 0.9, topP: 0.8, seed: 5 }];
@@ -19,49 +20,12 @@ const generateAll = (common, variants) =>
       for (const [name, options] of Object.entries(input.variants)) {
         results[name] = await withEngine({ ...input.common, ...options }, async (engine) => {
           const answers = await Promise.all(input.requests.map((request) => collect(engine.generate(request))));
-          return { answers, ...engine.status() };
+          return { answers, plan: engine.info.memoryPlan[0], ...engine.status() };
         });
       }
       return results;
     },
     { common: { ...COMMON, ...common }, variants, requests: REQUESTS },
-  );
-
-/** Sweeps the budgets, and returns options for each way in which they split the spine or narrow a pass. */
-const tightBudgets = (options) =>
-  inProduct(
-    async ({ input, load }) => {
-      const { Gpu } = await load('coordinator/gpu.js');
-      const { setUpDevice } = await load('coordinator/device-setup.js');
-      const { planMemory, NO_DRAFTS } = await load('coordinator/memory/plan.js');
-      const source = await (await load('setup/open/model-source.js')).openModelSource(input, () => {});
-      const gpu = new Gpu();
-      const { device } = await setUpDevice(gpu, source, input, () => {}).finally(() => gpu.close());
-      const { spine, checkpoint, experts } = source;
-      const fixed = {
-        config: checkpoint.config,
-        spine,
-        device,
-        host: { resident: 0 },
-        slotBytes: experts.slotBytes,
-        drafts: NO_DRAFTS,
-      };
-      const sweep = (from) => Array.from({ length: 50 }, (_, step) => from + step * 0.0006);
-      const budgets = device.sharesHostMemory
-        ? sweep(0.35).map((ramGb) => ({ ramGb }))
-        : sweep(0.05).flatMap((vramGb) => sweep(1.2).map((ramGb) => ({ vramGb, ramGb })));
-      const found = {};
-      for (const budget of budgets) {
-        try {
-          const { tiers, passRows } = planMemory({ ...fixed, options: { ...input, ...budget } });
-          found[[...new Set(tiers)].sort().join('+') + (passRows < 200 ? ', narrow' : '')] ??= budget;
-        } catch (error) {
-          if (error.name !== 'UserError') throw error;
-        }
-      }
-      return found;
-    },
-    { ...COMMON, ...options },
   );
 
 describe.each(hasCuda() ? ['cpu', 'cuda'] : ['cpu'])('on %s', (device) => {
@@ -106,12 +70,18 @@ describe.each(hasCuda() ? ['cpu', 'cuda'] : ['cpu'])('on %s', (device) => {
     for (const threads of THREADS) expectSameBits(results[`threads ${threads}`]);
   });
 
-  test('every split of the spine among tiers, and a prompt cut into several passes', async () => {
-    const budgets = await tightBudgets(plain);
-    const splits = device === 'cuda' ? ['disk+ram+vram', 'ram+vram'] : ['disk+ram'];
-    expect(Object.keys(budgets)).toEqual(expect.arrayContaining([...splits, 'disk, narrow']));
-    for (const [name, result] of Object.entries(await generateAll(plain, budgets))) {
+  test('every split of the spine among tiers, packed or not, and a prompt cut into several passes', async () => {
+    const splits = device === 'cuda' ? ['disk+ram+vram', 'ram+vram'] : ['disk', 'disk+ram'];
+    const kinds = [...splits.map((split) => `${split}, narrow`), `${device === 'cuda' ? 'vram' : 'ram'}, evicts`];
+    const variants = {};
+    for (const [form, budgets] of Object.entries(await tightBudgets({ ...COMMON, ...plain }))) {
+      expect(Object.keys(budgets)).toEqual(expect.arrayContaining(kinds));
+      for (const kind of kinds) variants[`${form} ${kind}`] = budgets[kind];
+    }
+    for (const [name, result] of Object.entries(await generateAll(plain, variants))) {
       const { passes } = expectSameBits(result);
+      expect(result.plan.includes('packed')).toBe(name.startsWith('packed'));
+      expect(result.plan.includes('streamed from disk')).toBe(name.includes('disk'));
       if (name.endsWith('narrow')) expect(passes).toBeGreaterThan(18);
     }
   });
@@ -120,7 +90,7 @@ describe.each(hasCuda() ? ['cpu', 'cuda'] : ['cpu'])('on %s', (device) => {
     const modelRoot = copyModel(K3_ODD);
     expect((await deltafin(['convert-spine-int8', '--model-root', modelRoot])).code).toBe(0);
     const options = { ...plain, modelRoot, spine: 'int8' };
-    const tight = (await tightBudgets(options))['disk, narrow'];
+    const tight = (await tightBudgets({ ...COMMON, ...options })).raw['disk, narrow'];
     expect(tight).toBeDefined();
     const { resident, streamed } = await generateAll(options, { resident: {}, streamed: tight });
     expect(streamed.answers).toEqual(resident.answers);

@@ -12,6 +12,7 @@ import { ExpertRunner } from '../../gpu-worker/experts/expert-runner.js';
 import { LandingBoard } from '../../gpu-worker/experts/landing-board.js';
 import { K3Session } from '../../gpu-worker/session.js';
 import { WeightLoader } from '../../gpu-worker/weights/loader.js';
+import { MatrixReader } from '../../gpu-worker/weights/matrix-reader.js';
 import { StageStream } from '../../gpu-worker/weights/stage-stream.js';
 import { packageRoot } from '../../support/package-root.js';
 import { scratchFolder } from '../helpers/product.js';
@@ -39,30 +40,59 @@ function observer(backend) {
 
 const reader = new RangeReader();
 afterAll(() => reader.close());
-const file = join(scratchFolder(), 'matrices');
-writeFileSync(file, Buffer.concat(upTo(4).map(itemBytes)));
+const folder = scratchFolder();
+for (const item of upTo(4)) writeFileSync(join(folder, `${item}`), itemBytes(item));
 const matrices = upTo(4).map((item) => ({
-  file,
-  offset: item * ITEM_BYTES,
+  file: join(folder, `${item}`),
+  offset: 0,
   bytes: ITEM_BYTES,
   dtype: 'BF16',
   shape: [51, 128],
 }));
 
+const loaderOn = (backend) => new WeightLoader(backend, new MatrixReader(reader));
+
 async function loadMatrices(backend) {
   const { use, items } = observer(backend);
-  (await new WeightLoader(backend, reader).onDevice(matrices)).forEach(use);
+  (await loaderOn(backend).onDevice(matrices)).tensors.forEach(use);
   expect(items()).toEqual(upTo(4));
 }
 
-const streamStages = (tier) => async (backend) => {
-  const { use, items } = observer(backend);
-  const stages = matrices.map((location) => [location]);
-  const stream = new StageStream(backend, reader, stages, Array(4).fill(tier));
-  await stream.load(new WeightLoader(backend, reader));
-  for (const layer of upTo(4)) (await stream.acquire(layer)).forEach(use);
-  expect(items()).toEqual(upTo(4));
-};
+/** Drives that answer at once, which leaves the device no time to finish with a buffer by luck. */
+function instantDrives() {
+  const buffers = [];
+  return {
+    share: (memory) => buffers.push(memory) - 1,
+    unshare() {},
+    poll() {},
+    read({ name, buffer, offset }) {
+      buffers[buffer].set(itemBytes(name), offset);
+      return { ended: Promise.resolve(), promote() {} };
+    },
+  };
+}
+
+/** One pass through four layers, after which their host memory goes back to the system. */
+const streamStages =
+  (...tiers) =>
+  async (backend) => {
+    const { use, items } = observer(backend);
+    const { wrap } = backend;
+    const hostMemory = [];
+    backend.wrap = (memory) => (hostMemory.push(memory), wrap(memory));
+    const stages = matrices.map((location, name) => [{ ...location, name }]);
+    const stream = new StageStream(backend, loaderOn(backend), instantDrives(), stages);
+    stream.evict(tiers);
+    await stream.load();
+    for (const layer of upTo(4)) {
+      (await stream.acquire(layer)).forEach(use);
+      if (layer < 3) stream.prefetchFrom(layer + 1);
+    }
+    await stream.settle();
+    stream.evict(Array(4).fill('vram'));
+    for (const memory of hostMemory) memory.fill(0);
+    expect(items()).toEqual(upTo(4));
+  };
 
 /** A layer of experts that have all landed. `damaged` has wrong checksums. */
 function landedLayer(backend, experts, damaged = -1) {
@@ -109,10 +139,12 @@ const abandonPass = (stream) => async (backend) => {
 
 const SHARED = { sharesHostMemory: true };
 const SCENARIOS = [
-  ['matrices are loaded through one staging buffer', loadMatrices],
-  ['stages stream from RAM', streamStages('ram')],
-  ['stages stream from disk', streamStages('disk')],
-  ['stages stream from disk into shared memory', streamStages('disk'), SHARED],
+  ['matrices are loaded through staging buffers', loadMatrices],
+  ['stages stream from RAM', streamStages('ram', 'ram', 'ram', 'ram')],
+  ['stages stream from disk', streamStages('disk', 'disk', 'disk', 'disk')],
+  ['stages stream from disk into shared memory', streamStages('disk', 'disk', 'disk', 'disk'), SHARED],
+  ['stages are read ahead while others come from RAM', streamStages('disk', 'ram', 'disk', 'vram')],
+  ['layers in shared memory are evicted', streamStages('ram', 'ram', 'ram', 'ram'), SHARED],
   ['experts go round the upload ring', runExperts],
   ['experts are read in their slab slots', runExperts, SHARED],
   ['a layer’s last expert is damaged', findDamage],
@@ -141,7 +173,8 @@ function fencesInSource() {
   return files.flatMap((name) => {
     const lines = readFileSync(join(packageRoot, name), 'utf8').split('\n');
     const isFence = (line, index) =>
-      /\b(holdUntil|drain|reached)\(/.test(line) && !lines[index + 1].includes('performance.now()');
+      /\b(holdUntil|drain|reached)\(|^\s*(this\.)?backend\.waitFor\(/.test(line) &&
+      !lines[index + 1].includes('performance.now()');
     return lines.flatMap((line, index) => (isFence(line, index) ? `${name}:${index + 1}` : []));
   });
 }

@@ -47,10 +47,17 @@ describe.each(hasCuda() ? ['a stand-in', 'CUDA'] : ['a stand-in'])('on %s', (kin
     const [folder] = (await applyPlan(await openCheckpoint(K3_ODD), { count: 1 })).folders;
     const plain = await run(K3_ODD, folder, ['--cache-gb', '0', '--prefetch', 'off']);
     for (const [vramGb, layers] of [
-      ['0.058', '7 in VRAM'],
-      ['0.056', '3 in VRAM, 4 in RAM'],
+      ['0.059', '7 in VRAM'],
+      ['0.0566', '3 in VRAM, 4 in RAM'],
     ]) {
-      const { answer, stderr } = await run(K3_ODD, folder, ['--context', '32', '--vram-gb', vramGb]);
+      const { answer, stderr } = await run(K3_ODD, folder, [
+        '--pack-spine',
+        'off',
+        '--context',
+        '32',
+        '--vram-gb',
+        vramGb,
+      ]);
       expect(stderr).toContain(`layers: ${layers};`);
       expect(stderr).toMatch(/ VRAM budget .*expert cache.*\n.* RAM budget .*expert cache/);
       expect(stderr).not.toContain('checksum');
@@ -122,6 +129,6 @@ test('requests that share a damaged pass all go on with their own bits, from sav
   );
   expect(damaged.all).toEqual(sound.all);
   expect(warnings.filter((warning) => warning.startsWith(REDONE))).toHaveLength(1);
-  expect([sound.resumed, damaged.resumed, damaged.busy]).toEqual([0, 6 + 1, 0]);
+  expect([sound.resumed, damaged.resumed, damaged.busy]).toEqual([0, 13, 0]);
   expect(damaged.prefilled).toBeGreaterThan(sound.prefilled);
 });

@@ -62,6 +62,8 @@ class Streams {
   }
 }
 
+const sum = (values) => [...values].reduce((total, value) => total + value, 0);
+
 /** A caller may reuse an argument's memory as soon as the call returns. */
 function snapshot(value) {
   if (ArrayBuffer.isView(value)) return new value.constructor(value);
@@ -72,26 +74,20 @@ function snapshot(value) {
 const buffersIn = (value) =>
   Array.isArray(value) ? value.flatMap(buffersIn) : value?.pieces ? buffersIn(value.pieces) : (value?.buffer ?? []);
 
-/** The CPU backend leaves checksums to the drives, so this does a card's part. */
-function checkBlocks(cpu, crc32c, _stream, flag, buffer, offset, blockBytes, checksums) {
-  const block = new Uint8Array(blockBytes);
-  for (const [index, wanted] of checksums.entries()) {
-    cpu.read(buffer, offset + index * blockBytes, block);
-    if (wanted !== 0 && crc32c(block) !== wanted) cpu.fill(flag, 1);
-  }
-}
-
 /**
  * `order` is a key of ORDERS. With `sharesHostMemory` it reads host memory in place, as Metal does; without, it has
- * `memoryBytes` of its own. `skipsFence()` is asked at every fence, and true makes that fence do nothing.
+ * `memoryBytes` of its own, of which its driver takes `heldBytes`. It may be `integrated`, or pin only `pinLimitBytes`.
+ * `skipsFence()` is asked at every fence, and true makes that fence do nothing.
  */
-function standInGpu(cpu, crc32c, settings = {}) {
+function standInGpu(cpu, settings = {}) {
   const { order = 'shuffled', seed = 1, sharesHostMemory = false, memoryBytes = 2e9 } = settings;
-  const { skipsFence = () => false } = settings;
+  const { heldBytes = 0, integrated = false, pinLimitBytes = Infinity, skipsFence = () => false } = settings;
   const streams = new Streams(order, seed);
   const allocated = new Map();
-  const wrapped = new Set();
-  const freeBytes = () => memoryBytes - [...allocated.values()].reduce((total, bytes) => total + bytes, 0);
+  /** By buffer, how many of its bytes could not be pinned. */
+  const wrapped = new Map();
+  let pinnedBytes = 0;
+  const freeBytes = () => memoryBytes - sum(allocated.values());
 
   const deferred =
     (name, operation) =>
@@ -106,14 +102,18 @@ function standInGpu(cpu, crc32c, settings = {}) {
 
   return {
     ...Object.fromEntries(names.map((name) => [name, deferred(name, cpu[name].bind(cpu))])),
-    checkBlocks: deferred('checkBlocks', checkBlocks.bind(null, cpu, crc32c)),
-    info: () => ({ ...cpu.info(), description: 'Stand-in GPU', sharesHostMemory }),
-    memory: () => ({ ...cpu.memory(), free: freeBytes(), total: memoryBytes }),
+    /** As on CUDA, a copy from memory that is not pinned blocks until it has been staged. */
+    copyBytes(stream, target, targetOffset, source, ...range) {
+      streams.queue(stream, { work: () => cpu.copyBytes(stream, target, targetOffset, source, ...range) });
+      if (wrapped.get(source) > 0) streams.finish(stream);
+    },
+    info: () => ({ ...cpu.info(), description: 'Stand-in GPU', sharesHostMemory, integrated }),
+    memory: () => ({ ...cpu.memory(), free: freeBytes(), total: memoryBytes, unpinnedBytes: sum(wrapped.values()) }),
     close: () => cpu.close(),
 
     /** New memory holds NaN, so that reading it too early shows. */
     allocate(bytes) {
-      if (bytes > freeBytes()) throw new Error(`the GPU is out of memory: ${bytes} bytes are needed`);
+      if (bytes > freeBytes() - heldBytes) throw new Error(`the GPU is out of memory: ${bytes} bytes are needed`);
       const buffer = cpu.allocate(bytes);
       cpu.write(buffer, 0, new Uint8Array(bytes).fill(0xff));
       allocated.set(buffer, bytes);
@@ -121,12 +121,15 @@ function standInGpu(cpu, crc32c, settings = {}) {
     },
     wrap(memory) {
       const buffer = cpu.wrap(memory);
-      wrapped.add(buffer);
+      const isPinned = pinnedBytes + memory.length <= pinLimitBytes;
+      if (isPinned) pinnedBytes += memory.length;
+      wrapped.set(buffer, isPinned ? 0 : memory.length);
       return buffer;
     },
     free(buffer) {
-      for (const stream of [COMPUTE, TRANSFER]) streams.finish(stream);
-      cpu.free(buffer);
+      let streamsLeft = 2;
+      const work = () => --streamsLeft === 0 && cpu.free(buffer);
+      for (const stream of [COMPUTE, TRANSFER]) streams.queue(stream, { work });
       allocated.delete(buffer);
       wrapped.delete(buffer);
     },

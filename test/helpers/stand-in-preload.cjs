@@ -1,5 +1,5 @@
 // Preloaded into Node. While STAND_IN_GPU holds its settings, the CPU addon opens the stand-in GPU.
-const { basename, dirname, join } = require('node:path');
+const { basename } = require('node:path');
 const { standInGpu } = require('./stand-in-gpu.cjs');
 
 const loadNative = require.extensions['.node'];
@@ -7,9 +7,8 @@ require.extensions['.node'] = (module, file) => {
   loadNative(module, file);
   if (basename(file) !== 'cpu.node' || !process.env.STAND_IN_GPU) return;
   const cpu = module.exports;
-  const { crc32c } = require(join(dirname(file), 'io.node'));
   function Backend(options) {
-    return standInGpu(new cpu.Backend({ ...options, threads: 1 }), crc32c, JSON.parse(process.env.STAND_IN_GPU));
+    return standInGpu(new cpu.Backend({ ...options, threads: 1 }), JSON.parse(process.env.STAND_IN_GPU));
   }
   module.exports = { ...cpu, Backend };
 };

@@ -1,7 +1,6 @@
 // Opens the stand-in GPU of stand-in-gpu.cjs, in this process or under the built product.
 import { createRequire } from 'node:module';
 import { join } from 'node:path';
-import { crc32c } from '../../drive-workers/blocks.js';
 import { packageRoot } from '../../support/package-root.js';
 import { open } from './cpu.js';
 
@@ -10,7 +9,7 @@ const { standInGpu, ORDERS } = createRequire(import.meta.url)('./stand-in-gpu.cj
 /** The ways in which its streams can run. */
 export const STREAM_ORDERS = ORDERS;
 
-export const openStandIn = (settings = {}) => standInGpu(open('cpu', { threads: 1 }), crc32c, settings);
+export const openStandIn = (settings = {}) => standInGpu(open('cpu', { threads: 1 }), settings);
 
 /** Options for `deltafin`, `startNode` and `inProduct`, under which the device `cpu` is the stand-in GPU. */
 export const onStandIn = (settings = {}) => ({

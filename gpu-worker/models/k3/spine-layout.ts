@@ -1,6 +1,7 @@
 // Sorts the spine's tensors by how they are kept: the matrices of each layer's two stages, which may be streamed, and
 // the vectors and router, which are always resident.
 import type { K3Config, Spine, TensorLocation } from '../../../model/types.js';
+import type { NamedMatrix } from '../../weights/spine-link.js';
 
 export const HEAD = 'lm_head.weight';
 export const ROUTER = 'block_sparse_moe.gate.weight';
@@ -41,5 +42,8 @@ export function layerLayouts(config: K3Config, spine: Spine): LayerLayout[] {
   return layers;
 }
 
-export const stageGroups = (layers: readonly LayerLayout[], stage: Stage): TensorLocation[][] =>
-  layers.map((layer) => [...layer[stage].values()]);
+/** For each layer, the matrices of one of its stages, under their names in the spine. */
+export const stageGroups = (layers: readonly LayerLayout[], stage: Stage): NamedMatrix[][] =>
+  layers.map((layout, layer) =>
+    [...layout[stage]].map(([name, location]) => ({ ...location, name: `model.layers.${layer}.${name}` })),
+  );

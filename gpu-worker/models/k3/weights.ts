@@ -1,11 +1,11 @@
 // Owns K3's spine (all weights but the routed experts) on a device, resident or streamed as the memory plan says.
-import type { RangeReader } from '../../../drive-workers/sources/range-reader.js';
 import { EMBEDDING } from '../../../model/spine-tensors.js';
 import type { K3Config, Spine, TensorLocation } from '../../../model/types.js';
 import { ElementType, type Backend, type Tensor } from '../../backend/backend.js';
 import { matrix, perHeadWeights } from '../../backend/tensor.js';
 import { readFloats, readRows, readStored } from '../../weights/host-tensors.js';
 import type { Matrix, WeightLoader } from '../../weights/loader.js';
+import type { SpineLink } from '../../weights/spine-link.js';
 import { StageStream, type Tier } from '../../weights/stage-stream.js';
 import {
   HEAD,
@@ -41,7 +41,7 @@ export interface OutputWeights {
 
 interface Sources {
   readonly backend: Backend;
-  readonly reader: RangeReader;
+  readonly link: SpineLink;
   readonly loader: WeightLoader;
   readonly config: K3Config;
   readonly spine: Spine;
@@ -60,7 +60,7 @@ function loadMixQuery(loader: WeightLoader, tensors: Spine, prefix: string): Ten
 }
 
 async function loadMatrix(loader: WeightLoader, location: TensorLocation): Promise<Matrix> {
-  return { weights: (await loader.onDevice([location]))[0], scales: loader.scales(location) };
+  return { weights: (await loader.onDevice([location])).tensors[0], scales: loader.scales(location) };
 }
 
 export function loadKeyFold(
@@ -135,10 +135,9 @@ export class K3Weights {
   ) {}
 
   static async load(sources: Sources, tiers: readonly Tier[]): Promise<K3Weights> {
-    const { backend, reader, loader, config, spine } = sources;
+    const { backend, link, loader, config, spine } = sources;
     const layouts = layerLayouts(config, spine);
-    const streamOf = (stage: Stage): StageStream =>
-      new StageStream(backend, reader, stageGroups(layouts, stage), tiers);
+    const streamOf = (stage: Stage): StageStream => new StageStream(backend, loader, link, stageGroups(layouts, stage));
     const streams = { attention: streamOf('attention'), mlp: streamOf('mlp') };
     const output = {
       mixQuery: loadMixQuery(loader, spine, 'model.output_attn_res'),
@@ -147,13 +146,21 @@ export class K3Weights {
     };
     const layers: LayerCore[] = [];
     for (const layout of layouts) layers.push(await loadCore(sources, layout));
-    await streams.attention.load(loader);
-    await streams.mlp.load(loader);
     const directories = layouts.map(({ attention, mlp }) => ({
       attention: directoryOf(loader, attention),
       mlp: directoryOf(loader, mlp),
     }));
-    return new K3Weights(layers, output, tensorNamed(spine, EMBEDDING), streams, directories);
+    const weights = new K3Weights(layers, output, tensorNamed(spine, EMBEDDING), streams, directories);
+    await weights.placeLayers(tiers);
+    return weights;
+  }
+
+  /** Moves layers between tiers, between two passes. All that leave are freed before any is loaded. */
+  async placeLayers(tiers: readonly Tier[]): Promise<void> {
+    const streams = Object.values(this.streams);
+    await this.settle();
+    for (const stream of streams) stream.evict(tiers);
+    for (const stream of streams) await stream.load();
   }
 
   /** Embedding rows are read on demand: the table is as large as the head, and a pass needs one row per token. */
@@ -170,17 +177,23 @@ export class K3Weights {
   }
 
   get isResident(): boolean {
-    return this.streams.attention.resident !== undefined;
+    return this.streams.attention.isResident;
   }
 
   /** A stage's matrices with no wait and in any order, or undefined if any layer is streamed. */
   resident(layer: number, stage: Stage): StageMatrices | undefined {
-    const tensors = this.streams[stage].resident?.at(layer);
+    const tensors = this.streams[stage].resident(layer);
     return tensors && this.matrices(layer, stage, tensors);
   }
 
   async settle(): Promise<void> {
     await Promise.all([this.streams.attention.settle(), this.streams.mlp.settle()]);
+  }
+
+  /** Lets go of what the drives share with this thread. Closing the backend frees the rest. */
+  async close(): Promise<void> {
+    await this.settle();
+    for (const stream of Object.values(this.streams)) stream.close();
   }
 
   private matrices(layer: number, stage: Stage, tensors: readonly Tensor[]): StageMatrices {
