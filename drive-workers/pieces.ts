@@ -9,7 +9,7 @@ export interface PlannedPiece extends PlannedRead {
   readonly blocks: number;
   /** The checksums that the reading thread checks. */
   checksums: readonly number[] | undefined;
-  unchecked: LandedPiece['unchecked'];
+  unchecked?: LandedPiece['unchecked'];
 }
 
 /** Plans the read of some blocks of one run, or returns undefined if they have no room. */

@@ -23,6 +23,7 @@ export interface FeedSetting {
   readonly ramCacheSlots: number;
   /** 0 turns prefetching off. */
   readonly prefetchSlots: number;
+  readonly onWarning?: (message: string) => void;
 }
 
 export class ExpertFeed {
@@ -110,12 +111,16 @@ export class ExpertFeed {
   }
 
   /**
-   * Empties the cache after the device has found a damaged expert. Returns whether computing again may help: only the
-   * first time, since the reading threads check every block from then on.
+   * Sees to it that no damaged expert reaches the device again. Returns whether computing again may help, which it does
+   * only the first time, since the reading threads check every block from then on.
    */
   noteDamage(): boolean {
     this.cache.clear();
-    return ++this.damagedPasses === 1;
+    if (++this.damagedPasses > 1) return false;
+    const { supply, onWarning } = this.setting;
+    onWarning?.('an expert did not match its checksum; computing again, and checking reads on the CPU from now on');
+    supply.checkAllReads();
+    return true;
   }
 
   cancelPrefetches(): void {

@@ -80,7 +80,6 @@ export class SlotLayout {
       at: lead + length <= roomBytes ? lead : 0,
       blockBytes,
       checksums: checksumsOf(run, first, blocks),
-      unchecked: undefined,
       scaleBase,
       storedBytes,
       unpacks,

@@ -125,7 +125,6 @@ export class SpinePart extends PendingRead implements Lease {
       at: start - roomOffset,
       blockBytes,
       checksums: checksumsOf(run, first, blocks),
-      unchecked: undefined,
       scaleBase: -1,
       storedBytes: Array.from({ length: blocks }, (_, block) => Math.min(blockBytes, length - block * blockBytes)),
       slab: target.memory,

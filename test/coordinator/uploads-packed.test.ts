@@ -101,12 +101,11 @@ test('the device finds a wrong bit or a misplaced block, and once the CPU checks
   ]) {
     const drive = model.drive();
     spoil(drive);
-    const { runLayer, feed, supply } = await machine([drive, model.drive({ packed: false, reserve: true })], {
+    const { runLayer, feed } = await machine([drive, model.drive({ packed: false, reserve: true })], {
       ram: 16,
     });
     expect((await runLayer(upTo(16))).isDamaged).toBe(true);
     expect(feed.noteDamage()).toBe(true);
-    supply.checkAllReads();
     expect(await runLayer(upTo(16))).toEqual(SOUND);
     expect(feed.noteDamage()).toBe(false);
   }
