@@ -6,6 +6,7 @@ import { addArmFlags } from './arms.js';
 import { registerBenchDownload } from './download.js';
 import { registerBenchDrafting, registerBenchDSpark } from './drafting.js';
 import { registerBenchDrives } from './drives.js';
+import { registerBenchGrammar } from './grammar.js';
 import { registerBenchKernels } from './kernels.js';
 import { registerBenchOpen } from './open.js';
 import { runOption } from './options.js';
@@ -21,6 +22,7 @@ const SUBCOMMANDS = [
   registerBenchSynth,
   registerBenchDrives,
   registerBenchServer,
+  registerBenchGrammar,
   registerBenchDrafting,
   registerBenchDSpark,
   registerBenchOpen,
