@@ -105,8 +105,9 @@ void MetalBackend::route(const Tensor& ids, const Tensor& shares, const Tensor& 
 }
 
 void MetalBackend::argmax(const Tensor& out, const Tensor& x) {
-  const ArgmaxArguments arguments{stridesOf(out), stridesOf(x), narrow(x.cols)};
-  queue_->launch(Kernel::argmaxRows, {1, 1, narrow(x.rows), kSimdWidth, loads(4 * (x.cols + 1))}, arguments, {out, x});
+  const ArgmaxArguments arguments{stridesOf(out), stridesOf(x), narrow(x.cols), narrow(out.cols)};
+  const auto work = loads(4 * (x.cols + 1) * (out.cols - 1));
+  queue_->launch(Kernel::argmaxRows, {1, 1, narrow(x.rows), kSimdWidth, work}, arguments, {out, x});
 }
 
 }  // namespace deltafin::metal

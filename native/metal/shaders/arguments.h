@@ -129,7 +129,7 @@ struct RouteArguments {
 
 struct ArgmaxArguments {
   Strides out, x;
-  uint32_t cols;
+  uint32_t cols, outCols;
 };
 
 #endif

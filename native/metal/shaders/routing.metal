@@ -60,6 +60,17 @@ kernel void argmaxRows(constant ArgmaxArguments& args [[buffer(0)]], device floa
   const uint rank = rankOf(peak == 0.0f ? 0.0f : peak);  // Both zeros rank alike.
   const uint topRank = simd_max(rank);
   const uint chosen = simd_min(rank == topRank ? best : args.cols);
+  if (args.outCols > 2) {
+    // Kahan's summation, or the lane with the peak would lose its thousands of small terms.
+    float sum = 0.0f, lost = 0.0f;
+    for (uint col = lane; col < args.cols; col += kSimdWidth) {
+      const float term = precise::exp(x[col] - x[chosen]) - lost, next = sum + term;
+      lost = (next - sum) - term;
+      sum = next;
+    }
+    const float total = simd_sum(sum);
+    if (lane == 0) out[2] = total;
+  }
   if (lane != 0) return;
   out[1] = x[chosen];
   out[0] = float(chosen);
