@@ -133,3 +133,14 @@ export function readLeadingObject(text: string): JsonMember[] | undefined {
     throw error;
   }
 }
+
+/** The inverse of `readJson`: compact text, with members in their order and numbers as they were spelled. */
+export function writeJson(value: Json): string {
+  if (value instanceof JsonNumber) return value.source;
+  if (Array.isArray(value)) return `[${value.map(writeJson).join(',')}]`;
+  if (!(value instanceof Map)) return JSON.stringify(value);
+  return `{${[...value].map(([key, item]) => `${JSON.stringify(key)}:${writeJson(item)}`).join(',')}}`;
+}
+
+/** The value as JSON.parse would give it. */
+export const plainJson = (value: Json): unknown => JSON.parse(writeJson(value));

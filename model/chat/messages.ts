@@ -1,69 +1,56 @@
-// Renders a request's `messages`.
+// Renders a conversation's messages.
+import type { AssistantMessage, Message, MoreTools, Part, TextMessage, ToolResult } from './conversation.js';
+import { textOf } from './conversation.js';
 import { moreToolsNote } from './notes.js';
-import type { Fields } from './request-fields.js';
-import { element, message, text, type PromptText } from './segments.js';
-import { OpenCalls, readCalls, renderCalls, type Call } from './tool-calls.js';
+import { element, message, openTag, text, type PromptText } from './segments.js';
+import { OpenCalls, renderCalls } from './tool-calls.js';
 
-const ROLES = ['system', 'developer', 'user', 'assistant', 'tool'];
+const renderParts = (parts: readonly Part[]): PromptText[] => parts.flatMap((part) => text(part.text));
 
-function partText(part: Fields): PromptText[] {
-  const type = part.requiredString('type');
-  if (type === 'image' || type === 'image_url') throw part.error('type', `is ${type}, but only text is supported`);
-  return text(part.requiredString('text'));
-}
-
-function content(source: Fields): PromptText[] {
-  const value = source.value('content') ?? '';
-  if (typeof value === 'string') return text(value);
-  if (!Array.isArray(value)) throw source.error('content', 'must be a string or an array of parts');
-  return source.objects('content').flatMap(partText);
-}
-
-const nameOf = (source: Fields): string | undefined => source.string('name') || undefined;
-
-function roleOf(source: Fields): string {
-  const role = source.requiredString('role');
-  if (!ROLES.includes(role)) throw source.error('role', `must be one of ${ROLES.join(', ')}`);
-  return role === 'developer' ? 'system' : role;
-}
-
-function assistant(source: Fields, calls: readonly Call[], thinking: boolean): PromptText[] {
-  const [preferred, other] = [source.string('reasoning_content'), source.string('reasoning')];
-  return message({ role: 'assistant', name: nameOf(source) }, [
-    ...(thinking ? element('think', {}, text(preferred || (other ?? ''))) : []),
-    ...element('response', {}, content(source)),
+function renderAssistant({ name, reasoning, content, calls }: AssistantMessage, thinking: boolean): PromptText[] {
+  return message({ role: 'assistant', name }, [
+    ...(thinking ? element('think', {}, text(reasoning)) : []),
+    ...element('response', {}, renderParts(content)),
     ...renderCalls(calls),
   ]);
 }
 
-function plain(source: Fields, role: string): PromptText[] {
-  const tools = role === 'system' ? source.array('tools') : [];
-  return tools.length > 0 ? moreToolsNote(tools) : message({ role, name: nameOf(source) }, content(source));
+function renderPlain(source: TextMessage | MoreTools): PromptText[] {
+  if (source.role === 'more-tools') return moreToolsNote(source.tools.map((tool) => tool.declaration));
+  return message({ role: source.role, name: source.name }, renderParts(source.content));
 }
 
-export function leadingSystemMessages(sources: readonly Fields[]): number {
-  const first = sources.findIndex((source) => roleOf(source) !== 'system');
-  return first < 0 ? sources.length : first;
-}
-
-export function renderMessages(sources: readonly Fields[], thinking: boolean): PromptText[] {
-  const roles = sources.map(roleOf);
+export function renderMessages(messages: readonly Message[], thinking: boolean): PromptText[] {
   const rendered: PromptText[][] = [];
   let open = new OpenCalls([]);
-  for (let at = 0; at < sources.length;) {
-    const first = at++;
-    if (roles[first] === 'assistant') {
-      const calls = readCalls(sources[first]);
-      rendered.push(assistant(sources[first], calls, thinking));
-      open = new OpenCalls(calls);
-    } else if (roles[first] === 'tool') {
-      while (roles[at] === 'tool') at++;
-      for (const { result, tool, index } of open.answer(sources.slice(first, at))) {
-        rendered.push(message({ role: 'tool', tool, index: String(index) }, content(result)));
+  let results: ToolResult[] = [];
+  for (const [at, source] of messages.entries()) {
+    if (source.role === 'assistant') {
+      rendered.push(renderAssistant(source, thinking));
+      open = new OpenCalls(source.calls);
+    } else if (source.role === 'tool') {
+      results.push(source);
+      if (messages.at(at + 1)?.role === 'tool') continue;
+      for (const { result, tool, index } of open.answer(results)) {
+        rendered.push(message({ role: 'tool', tool, index: String(index) }, renderParts(result.content)));
       }
+      results = [];
     } else {
-      rendered.push(plain(sources[first], roles[first]));
+      rendered.push(renderPlain(source));
     }
   }
   return rendered.flat();
+}
+
+/** Opens the turn that the model writes, with the text of a partial message if there is one. */
+export function renderTurnStart(
+  thinking: boolean,
+  { reasoning, content }: Pick<AssistantMessage, 'reasoning' | 'content'> = { reasoning: '', content: [] },
+): { segments: PromptText[]; endsInThink: boolean } {
+  const start = openTag('message', { role: 'assistant' });
+  if (textOf(content) === '' && (thinking || reasoning !== '')) {
+    return { segments: [...start, ...openTag('think'), ...text(reasoning)], endsInThink: true };
+  }
+  const thought = reasoning === '' ? [] : element('think', {}, text(reasoning));
+  return { segments: [...start, ...thought, ...openTag('response'), ...renderParts(content)], endsInThink: false };
 }

@@ -52,6 +52,8 @@ export class OutputParser {
   #callName = '';
   #values: Value[] = [];
   #calls = 0;
+  #reasoning = '';
+  #hasContent = false;
   #deltas: OutputDelta[] = [];
 
   /** `thinking` says whether the prompt ends inside the `think` element. */
@@ -101,9 +103,25 @@ export class OutputParser {
       text = text.replace(/^[ \t\r\n]+/, '');
       if (text !== '') this.#state = 'response';
     }
-    if (this.#state === 'think') this.#deltas.push({ kind: 'reasoning', text });
-    else if (this.#state === 'response') this.#deltas.push({ kind: 'content', text });
+    if (this.#state === 'think') this.#addReasoning(text);
+    else if (this.#state === 'response') this.#addContent(text);
     else if (this.#state === 'argument') this.#values[this.#values.length - 1].text += text;
+  }
+
+  #addReasoning(text: string): void {
+    this.#reasoning += text;
+    this.#deltas.push({ kind: 'reasoning', text });
+  }
+
+  #addContent(text: string): void {
+    this.#hasContent = true;
+    this.#deltas.push({ kind: 'content', text });
+  }
+
+  /** Closing `response` inside `think` shows that the model wrote its answer there, so that text is the content too. */
+  #answerInsideThink(): void {
+    if (!this.#hasContent && this.#reasoning !== '') this.#addContent(this.#reasoning);
+    this.#state = 'between';
   }
 
   #open(tag: Tag): void {
@@ -127,6 +145,7 @@ export class OutputParser {
     else if (name === 'call' && this.#inCall) this.#endCall('tools');
     else if (name === 'tools' && (this.#inCall || state === 'tools')) this.#endCall('between');
     else if ((name === 'think' || name === 'response') && state === name) this.#state = 'between';
+    else if (name === 'response' && state === 'think') this.#answerInsideThink();
   }
 
   #endCall(next: State): void {

@@ -1,6 +1,6 @@
 // Gives typed access to a chat request, with errors that name the field at fault.
 import { UserError } from '../../support/errors.js';
-import type { Json, JsonObject } from './json-reader.js';
+import { JsonNestingError, JsonSyntaxError, readJson, type Json, type JsonObject } from './json-reader.js';
 
 export class ChatRequestError extends UserError {
   override readonly name = 'ChatRequestError';
@@ -16,14 +16,14 @@ export class ChatRequestError extends UserError {
 
 /** An object of the request. Its getters treat null as absent. */
 export class Fields {
-  readonly #object: JsonObject;
+  readonly json: JsonObject;
 
   constructor(
     value: Json,
     readonly path: string | null,
   ) {
     if (!(value instanceof Map)) throw new ChatRequestError(path, 'must be a JSON object');
-    this.#object = value;
+    this.json = value;
   }
 
   pathOf(key: string): string {
@@ -36,11 +36,11 @@ export class Fields {
 
   /** Unlike the getters, this counts a null value as present. */
   has(key: string): boolean {
-    return this.#object.has(key);
+    return this.json.has(key);
   }
 
   value(key: string): Json {
-    return this.#object.get(key) ?? null;
+    return this.json.get(key) ?? null;
   }
 
   string(key: string): string | undefined {
@@ -53,6 +53,19 @@ export class Fields {
     const value = this.string(key);
     if (value === undefined) throw this.error(key, 'is missing');
     return value;
+  }
+
+  oneOf<const Choice extends string>(key: string, choices: readonly Choice[]): Choice {
+    const value = this.requiredString(key);
+    const choice = choices.find((candidate) => candidate === value);
+    if (choice === undefined) throw this.error(key, `must be one of ${choices.join(', ')}`);
+    return choice;
+  }
+
+  boolean(key: string): boolean | undefined {
+    const value = this.value(key) ?? undefined;
+    if (value === undefined || typeof value === 'boolean') return value;
+    throw this.error(key, 'must be true or false');
   }
 
   object(key: string): Fields | undefined {
@@ -68,5 +81,16 @@ export class Fields {
 
   objects(key: string): Fields[] {
     return this.array(key).map((item, index) => new Fields(item, `${this.pathOf(key)}[${index}]`));
+  }
+}
+
+/** Reads the text of a JSON object. `path` is its place in the request, or null for the request itself. */
+export function readFields(rawJson: string, path: string | null = null): Fields {
+  try {
+    return new Fields(readJson(rawJson), path);
+  } catch (error) {
+    if (error instanceof JsonSyntaxError || error instanceof JsonNestingError)
+      throw new ChatRequestError(path, error.message);
+    throw error;
   }
 }

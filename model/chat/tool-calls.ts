@@ -1,14 +1,9 @@
 // Renders an assistant message's tool calls, and pairs tool results with them.
+import type { Call, ToolResult } from './conversation.js';
 import { JsonNestingError, JsonNumber, readLeadingObject, type Json, type JsonMember } from './json-reader.js';
 import { spacedJson } from './python-json.js';
-import type { Fields } from './request-fields.js';
+import { ChatRequestError } from './request-fields.js';
 import { element, text, type PromptText } from './segments.js';
-
-export interface Call {
-  readonly id: string | undefined;
-  readonly name: string;
-  readonly body: readonly PromptText[];
-}
 
 function typeOf(value: Json): string {
   if (value === null) return 'null';
@@ -19,31 +14,20 @@ function typeOf(value: Json): string {
 const argument = ({ key, value, source }: JsonMember): PromptText[] =>
   element('argument', { key, type: typeOf(value) }, text(typeof value === 'string' ? value : source));
 
-function renderArguments(call: Fields): PromptText[] {
-  const given = call.value('arguments') ?? '';
+function renderArguments({ arguments: given, param }: Call): PromptText[] {
   if (given instanceof Map)
     return [...given].flatMap(([key, value]) => argument({ key, value, source: spacedJson(value) }));
-  if (typeof given !== 'string') throw call.error('arguments', 'must be a string or an object');
   if (given === '') return [];
   try {
     return readLeadingObject(given)?.flatMap(argument) ?? element('json', { type: 'object' }, text(given));
   } catch (error) {
-    throw error instanceof JsonNestingError ? call.error('arguments', error.message) : error;
+    throw error instanceof JsonNestingError ? new ChatRequestError(param, error.message) : error;
   }
 }
 
-export function readCalls(message: Fields): Call[] {
-  return message.objects('tool_calls').map((call) => {
-    const target = call.object('function') ?? call;
-    const name = target.string('name');
-    if (!name) throw target.error('name', 'is missing');
-    return { id: call.string('id'), name, body: renderArguments(target) };
-  });
-}
-
 export function renderCalls(calls: readonly Call[]): PromptText[] {
-  const rendered = calls.flatMap(({ name, body }, index) =>
-    element('call', { tool: name, index: String(index + 1) }, body),
+  const rendered = calls.flatMap((call, index) =>
+    element('call', { tool: call.name, index: String(index + 1) }, renderArguments(call)),
   );
   return calls.length > 0 ? element('tools', {}, rendered) : [];
 }
@@ -55,28 +39,21 @@ export class OpenCalls {
 
   constructor(private readonly calls: readonly Call[]) {
     for (const [position, { id }] of calls.entries()) {
-      if (id !== undefined && !this.#positions.has(id)) this.#positions.set(id, position);
+      if (id && !this.#positions.has(id)) this.#positions.set(id, position);
     }
   }
 
   /** Orders and names a run of consecutive tool messages. Their ids count only if every one matches a call. */
-  answer(run: readonly Fields[]): { result: Fields; tool: string; index: number }[] {
-    const results = run.map((result) => ({
-      result,
-      position: this.#positions.get(result.string(result.has('tool_call_id') ? 'tool_call_id' : 'id')) ?? -1,
-      ownName: result.string(result.has('tool') ? 'tool' : 'name'),
-    }));
+  answer(run: readonly ToolResult[]): { result: ToolResult; tool: string; index: number }[] {
+    const results = run.map((result) => ({ result, position: this.#positions.get(result.callId) ?? -1 }));
     const allMatch = results.every(({ position }) => position >= 0);
     if (allMatch) results.sort((a, b) => a.position - b.position);
-    return results.map(({ result, position, ownName }) => {
+    return results.map(({ result, position }) => {
       const index = ++this.#answered;
-      const tool = allMatch ? this.calls[position].name : ownName || this.calls.at(index - 1)?.name;
-      if (!tool)
-        throw result.error(
-          'tool_call_id',
-          'matches no call of the assistant message before it, and the result has no name',
-        );
-      return { result, tool, index };
+      const tool = allMatch ? this.calls[position].name : result.name || this.calls.at(index - 1)?.name;
+      if (tool) return { result, tool, index };
+      const problem = 'matches no call of the assistant message before it, and the result has no name';
+      throw new ChatRequestError(result.param, problem);
     });
   }
 }
