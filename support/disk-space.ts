@@ -26,6 +26,6 @@ export function explainWriteFault(error: unknown, folder: string): unknown {
   if (code === 'ENOSPC' || code === 'EDQUOT') {
     return new UserError(`the drive of ${folder} is full; make room and run this again, and it will go on from here`);
   }
-  const isSystemError = error instanceof Error && 'syscall' in error;
+  const isSystemError = typeof error === 'object' && error !== null && 'syscall' in error;
   return isSystemError ? new UserError(`cannot install into ${folder}: ${messageOf(error)}`) : error;
 }

@@ -4,7 +4,9 @@ import { uptime } from 'node:os';
 import { join } from 'node:path';
 import { codeOf, UserError } from './errors.js';
 
-function isRunning(pid: number): boolean {
+/** Whether another process, which wrote a file at `writtenMs`, is still running. A reboot gives its id to others. */
+export function isStillRunning(pid: number, writtenMs: number): boolean {
+  if (writtenMs < Date.now() - uptime() * 1000) return false;
   try {
     return pid > 0 && pid !== process.pid && process.kill(pid, 0);
   } catch (error) {
@@ -18,8 +20,7 @@ function take(lock: string): void {
   } catch (error) {
     if (codeOf(error) !== 'EEXIST') throw error;
     const holder = Number(readFileSync(lock, 'utf8'));
-    const isFromThisBoot = statSync(lock).mtimeMs > Date.now() - uptime() * 1000;
-    if (isFromThisBoot && isRunning(holder)) {
+    if (isStillRunning(holder, statSync(lock).mtimeMs)) {
       throw new UserError(`process ${holder} is already writing there; let it finish, or if it is not, delete ${lock}`);
     }
     rmSync(lock, { force: true });
@@ -27,12 +28,18 @@ function take(lock: string): void {
   }
 }
 
-export async function withInstallLock<Result>(folder: string, action: () => Result | Promise<Result>): Promise<Result> {
+/** Returns the function that releases the lock. */
+export function takeLock(folder: string): () => void {
   const lock = join(folder, '.deltafin-lock');
   take(lock);
+  return () => rmSync(lock, { force: true });
+}
+
+export async function withInstallLock<Result>(folder: string, action: () => Result | Promise<Result>): Promise<Result> {
+  const release = takeLock(folder);
   try {
     return await action();
   } finally {
-    rmSync(lock, { force: true });
+    release();
   }
 }

@@ -4,6 +4,7 @@ import { UserError } from '../../support/errors.js';
 import type { Finding } from '../../setup/check/finding.js';
 import type { SetupRequest } from '../../setup/install/setup-plan.js';
 import { collect, numberIn } from '../common/arguments.js';
+import { packExpertsOption } from '../placement/flags.js';
 import { withProgress, workersOption, type ByteProgress } from './progress.js';
 
 interface SetupFlags extends Omit<SetupRequest, 'onWarning'> {
@@ -63,6 +64,7 @@ export function registerSetup(program: Command): void {
         .argParser(numberIn(0, 1e6))
         .conflicts(['full', 'drive']),
     )
+    .addOption(packExpertsOption())
     .option('--include-qwen', 'also fetch the Qwen3 drafters')
     .option('--repo <owner/name>', 'the repository on the hub (default: moonshotai/Kimi-K3)')
     .option('--revision <name>', 'a commit, tag or branch (default: 9f62e4e9 for Kimi K3, else main)')

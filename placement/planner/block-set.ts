@@ -8,6 +8,9 @@ export const rangeSet = (first: number, count: number): BlockSet => ((1n << BigI
 
 export const ALL_BLOCKS = rangeSet(0, BLOCKS_PER_EXPERT);
 
+/** Each of the three matrices ends with its block of scales. */
+export const SCALE_BLOCKS = rangeSet(16, 1) | rangeSet(33, 1) | rangeSet(50, 1);
+
 export const hasBlock = (set: BlockSet, block: number): boolean => ((set >> BigInt(block)) & 1n) === 1n;
 
 export const unionOf = (sets: readonly BlockSet[]): BlockSet => sets.reduce((union, set) => union | set, 0n);

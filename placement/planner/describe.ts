@@ -1,6 +1,7 @@
 // What `placement plan` prints: each drive's part, and the speed that the simulator predicts.
 import { formatBytes, formatRate, sum } from '../../support/units.js';
 import { effectiveRate, heldBlocks, modelBytes, type Plan } from './plan.js';
+import { atStoredSize, plannedBytes } from './stored-size.js';
 import { summarize } from '../simulator/comparison.js';
 import { simulateLayers } from '../simulator/simulator.js';
 import { syntheticLayers } from '../simulator/workload.js';
@@ -10,12 +11,12 @@ import { percent, textTable, threeDigits } from '../../support/text-table.js';
 const PREDICTION_EFFORT = 1600;
 
 export function describePlan(plan: Plan): string {
-  const { geometry, drives } = plan;
+  const { geometry, drives } = atStoredSize(plan);
   const rates = drives.map(effectiveRate);
   const layers = syntheticLayers(geometry, Math.ceil(PREDICTION_EFFORT / drives.length), plan.usage);
   const outcome = simulateLayers({ geometry, rates, layout: plan, layers });
   const predicted = summarize(outcome, geometry);
-  const held = heldBlocks(plan).map((blocks) => blocks * geometry.blockBytes);
+  const held = plannedBytes(plan);
   const table = textTable(
     ['Drive', 'Rate', 'Capacity', 'Holds', 'Share of reads'],
     drives.map(({ location, kind, capacity }, drive) => [
@@ -26,12 +27,13 @@ export function describePlan(plan: Plan): string {
       percent(outcome.bytesByDrive[drive] / sum(outcome.bytesByDrive)),
     ]),
   );
-  const copies = (sum(held) / modelBytes(geometry)).toFixed(2);
+  const copies = ((sum(heldBlocks(plan)) * geometry.blockBytes) / modelBytes(geometry)).toFixed(2);
+  const packing = plan.packExperts ? `, packed to about ${formatBytes(modelBytes(geometry))}` : '';
   const survival = plan.survive > 0 ? ` Every byte is on ${plan.survive + 1} drives or more.` : '';
   return (
-    `${table}\n\n${copies} copies of ${formatBytes(modelBytes(geometry))} of experts.${survival}\n` +
+    `${table}\n\n${copies} copies of ${formatBytes(modelBytes(plan.geometry))} of experts${packing}.${survival}\n` +
     `Predicted barrier time: ${threeDigits(predicted.mean_ms)} ms a layer, ` +
     `${predicted.barrier_ratio.toFixed(3)} × the floor of ${threeDigits(predicted.floor_ms)} ms.\n` +
-    `Predicted speed: ${threeDigits(predicted.tokens_per_second)} tokens/s from reads alone, with no cache.\n`
+    `Predicted speed: ${threeDigits(predicted.tokens_per_second)} tokens/s from expert reads alone: the drives’ ceiling with no cache.\n`
   );
 }

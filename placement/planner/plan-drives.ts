@@ -8,16 +8,19 @@ import { isSamePlace } from '../store/copies.js';
 import type { DriveSpec } from './drive-spec.js';
 import { freeBytes } from '../../support/disk-space.js';
 import { areContending, deviceOf, measureDrives, sampleRanges } from './measure.js';
-import { effectiveRate, everyExpert, expertCount, heldBlocks, layoutFrom, type Plan, type PlanDrive } from './plan.js';
-import { planLayout } from './planner.js';
+import { choosePacking, type PackingRequest } from './packing-choice.js';
+import { effectiveRate, everyExpert, expertCount, layoutFrom, type Plan, type PlanDrive } from './plan.js';
+import { planAroundSpine, type SpineRoom } from './spine-room.js';
+import { layoutBytes } from './stored-size.js';
 import { storeOverhead } from '../store/store.js';
 import { surveyDrive, type Survey, type SurveyContext } from './survey.js';
 
-export interface PlanRequest extends SurveyContext {
+export interface PlanRequest extends SurveyContext, PackingRequest {
   readonly specs: readonly DriveSpec[];
   readonly usage?: Float64Array;
   readonly survive?: number;
-  readonly scale4?: boolean;
+  /** Without it, no room is kept for the spine. */
+  readonly spine?: SpineRoom;
   /** Lays the stores out anew, where otherwise what they hold stays put. */
   readonly fresh?: boolean;
   /** Room that something else will take on the device that holds `path`. */
@@ -37,9 +40,11 @@ function neighboursOf({ specs }: PlanRequest, surveys: readonly Survey[]): numbe
   );
 }
 
-function findCapacities(request: PlanRequest, surveys: readonly Survey[], held: readonly number[]): number[] {
-  const { specs, geometry, reserve } = request;
-  const owned = held.map((blocks) => (blocks > 0 ? blocks * geometry.blockBytes + storeOverhead(geometry) : 0));
+function findCapacities(request: PlanRequest, surveys: readonly Survey[], heldBytes: readonly number[]): number[] {
+  const { specs, geometry, reserve, spine } = request;
+  const owned = heldBytes.map((bytes, drive) =>
+    bytes > 0 ? bytes + storeOverhead(geometry) + (spine?.bytesOn(specs[drive].location) ?? 0) : 0,
+  );
   const neighbours = neighboursOf(request, surveys);
   return specs.map(({ location, capacity }, drive) => {
     if (surveys[drive].kind === 'copy') return 0;
@@ -63,6 +68,13 @@ async function findRates({ specs, geometry, onWarning }: PlanRequest, surveys: r
       return { location: specs[drive].location, ranges: usesOwnData ? sampleRanges(holder, geometry) : [] };
     }),
   );
+  for (const [at, { doubt, alone }] of measured.entries()) {
+    if (doubt === undefined) continue;
+    onWarning(
+      `drive ${specs[unknown[at]].location} cannot be measured, since ${doubt}; ` +
+        `the plan assumes ${formatRate(alone)}, unless you give its rate, like ,rate=7GB/s`,
+    );
+  }
   const contend = areContending(measured);
   if (contend) {
     const slowed = unknown.filter((_, at) => areContending([measured[at]])).map((drive) => specs[drive].location);
@@ -106,23 +118,30 @@ export async function planDrives(request: PlanRequest): Promise<Plan> {
   const experts = [...everyExpert(geometry)];
   const found = layoutFrom(experts.length, (index) => surveys.map(({ held }) => held(...experts[index])));
   warnOfSharedDevices(request, surveys, neighboursOf(request, surveys));
-  const capacities = findCapacities(request, surveys, heldBlocks(found));
+  const capacities = findCapacities(
+    request,
+    surveys,
+    layoutBytes(geometry, found, (drive) => surveys[drive].isPacked ?? false),
+  );
   const rates = await findRates(request, surveys);
   const drives = specs.map(({ location, limit }, drive): PlanDrive => {
     const { kind, storeId } = surveys[drive];
     const isOwnId = surveys.findIndex((other) => other.storeId === storeId) === drive;
     const id = (isOwnId ? storeId : undefined) ?? randomBytes(16).toString('hex');
-    return { id, location, kind, rate: rates[drive], limit, capacity: capacities[drive] };
+    const hadStore = (kind === 'store' && storeId !== undefined) || undefined;
+    return { id, location, kind, rate: rates[drive], limit, capacity: capacities[drive], hadStore };
   });
+  const packExperts = (await choosePacking(request, surveys, sum(drives.map(effectiveRate)))) || undefined;
   const copiesOnly = (index: number): bigint[] =>
     found.patterns[found.patternOf[index]].map((set, drive) => (drives[drive].kind === 'copy' ? set : 0n));
   const usage = request.usage?.some((reads) => reads > 0) ? request.usage : undefined;
-  const layout = planLayout({
+  const layout = planAroundSpine(request.spine, {
     geometry,
     drives: drives.map((drive) => ({ ...drive, rate: effectiveRate(drive), isFixed: drive.kind === 'copy' })),
     existing: fresh ? layoutFrom(expertCount(geometry), copiesOnly) : found,
     usage,
     survive,
+    packExperts,
   });
-  return { modelRoot: resolve(request.modelRoot), geometry, drives, survive, scale4, usage, ...layout };
+  return { modelRoot: resolve(request.modelRoot), geometry, drives, survive, scale4, packExperts, usage, ...layout };
 }

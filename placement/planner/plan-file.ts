@@ -1,20 +1,19 @@
 // Reads, checks and writes the JSON file of a plan.
-import { existsSync } from 'node:fs';
 import { dirname, resolve } from 'node:path';
-import writeFileAtomic from 'write-file-atomic';
 import { z } from 'zod';
 import { MAX_DRIVES } from '../../drive-workers/dispatch/dispatcher.js';
 import { isUrl } from '../../drive-workers/holder.js';
-import { messageOf, UserError } from '../../support/errors.js';
+import { UserError } from '../../support/errors.js';
 import { BLOCKS_PER_EXPERT, type ExpertGeometry } from '../../model/expert-geometry.js';
-import { mkdirWithParents } from '../../support/files.js';
+import { replaceOutput, type OutputKind } from '../../support/output-file.js';
 import { checkSchema, readJsonFile } from '../../support/text-file.js';
 import { ALL_BLOCKS, formatBlocks, parseBlocks, unionOf } from './block-set.js';
 import { parseLocation } from './drive-spec.js';
 import type { Plan } from './plan.js';
 
 const FORMAT = 'deltafin-plan';
-const VERSION = 1;
+/** A plan is version 1 unless it packs its experts, which a reader of version 1 would not know to do. */
+const PACKED_VERSION = 2;
 const MAX_PLAN_BYTES = 64_000_000;
 
 export const geometrySchema = z
@@ -59,11 +58,12 @@ const blocksSchema = z
   .transform((text) => parseBlocks(text) ?? 0n);
 
 const planSchema = z.object({
-  version: z.literal(VERSION),
+  version: z.literal([1, PACKED_VERSION]),
   model_root: z.string().min(1),
   geometry: geometrySchema,
   survive: z.int().min(0),
   scale4: z.boolean(),
+  pack_experts: z.boolean().optional(),
   drives: z
     .array(
       z.object({
@@ -73,6 +73,7 @@ const planSchema = z.object({
         rate: z.number().min(1).max(Number.MAX_SAFE_INTEGER),
         limit: z.number().min(1).max(Number.MAX_SAFE_INTEGER).optional(),
         capacity: z.number().min(0),
+        had_store: z.literal(true).optional(),
       }),
     )
     .min(1)
@@ -82,7 +83,9 @@ const planSchema = z.object({
   usage: z.array(z.array(z.number().min(0).max(Number.MAX_SAFE_INTEGER))).optional(),
 });
 
-function findFault({ geometry, drives, patterns, layers, usage }: z.output<typeof planSchema>): string | undefined {
+function findFault(json: z.output<typeof planSchema>): string | undefined {
+  const { geometry, drives, patterns, layers, usage } = json;
+  if (json.scale4 && json.pack_experts) return 'scale4 and pack_experts exclude each other';
   const isTable = (rows: number[][]): boolean =>
     rows.length === geometry.layers && rows.every((row) => row.length === geometry.expertsPerLayer);
   const shape = `${geometry.layers} lists of ${geometry.expertsPerLayer} numbers`;
@@ -101,12 +104,16 @@ function findFault({ geometry, drives, patterns, layers, usage }: z.output<typeo
 export function loadPlan(path: string): Plan {
   const head = readJsonFile(path, headSchema, MAX_PLAN_BYTES);
   if (head.format !== FORMAT) throw new UserError(`${path} is not a plan; make one with "deltafin placement plan"`);
-  if (typeof head.version === 'number' && head.version > VERSION) {
+  if (typeof head.version === 'number' && head.version > PACKED_VERSION) {
     throw new UserError(`${path} is a version ${head.version} plan; upgrade deltafin to read it`);
   }
   const json = checkSchema(path, head, planSchema);
   const folder = dirname(resolve(path));
-  const drives = json.drives.map((drive) => ({ ...drive, location: parseLocation(drive.location, folder) }));
+  const drives = json.drives.map(({ had_store: hadStore, ...drive }) => ({
+    ...drive,
+    location: parseLocation(drive.location, folder),
+    hadStore,
+  }));
   const fault = findFault({ ...json, drives });
   if (fault) throw new UserError(`${path}: ${fault}`);
   const { geometry, survive, scale4, patterns } = json;
@@ -115,6 +122,7 @@ export function loadPlan(path: string): Plan {
     geometry,
     survive,
     scale4,
+    packExperts: json.pack_experts,
     drives,
     patterns,
     patternOf: Uint32Array.from(json.layers.flat()),
@@ -129,12 +137,13 @@ function planText(plan: Plan): string {
     Array.from({ length: layers }, (_, at) => [...values.subarray(at * expertsPerLayer, (at + 1) * expertsPerLayer)]);
   const fields = {
     format: FORMAT,
-    version: VERSION,
+    version: plan.packExperts ? PACKED_VERSION : 1,
     model_root: plan.modelRoot,
     geometry: geometryJson(plan.geometry),
     survive: plan.survive,
     scale4: plan.scale4,
-    drives: plan.drives,
+    ...(plan.packExperts && { pack_experts: true }),
+    drives: plan.drives.map(({ hadStore, ...drive }) => ({ ...drive, had_store: hadStore })),
     patterns: plan.patterns.map((sets) => sets.map(formatBlocks)),
     layers: table(plan.patternOf),
     ...(plan.usage && { usage: table(plan.usage.map((count) => Number(count.toPrecision(4)))) }),
@@ -146,22 +155,9 @@ function planText(plan: Plan): string {
   return `{\n${lines.join(',\n')}\n}\n`;
 }
 
-/** A mistyped --out must not cost the user a trace or a config file. */
-export function refuseForeignFile(path: string): void {
-  if (!existsSync(path)) return;
-  try {
-    if (readJsonFile(path, headSchema, MAX_PLAN_BYTES).format === FORMAT) return;
-  } catch (error) {
-    if (messageOf(error).endsWith(' is empty')) return;
-  }
-  throw new UserError(`${path} exists and is not a plan; choose another name, or delete it`);
-}
+export const PLAN_FILE: OutputKind = {
+  name: 'a plan',
+  matches: (text) => headSchema.parse(JSON.parse(text)).format === FORMAT,
+};
 
-export async function savePlan(path: string, plan: Plan): Promise<void> {
-  try {
-    mkdirWithParents(dirname(path));
-    await writeFileAtomic(path, planText(plan));
-  } catch (error) {
-    throw new UserError(`cannot write ${path}: ${messageOf(error)}`);
-  }
-}
+export const savePlan = (path: string, plan: Plan): Promise<void> => replaceOutput(path, PLAN_FILE, planText(plan));

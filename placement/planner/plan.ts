@@ -21,6 +21,8 @@ export interface PlanDrive {
   readonly limit?: number;
   /** Bytes; 0 for a copy. */
   readonly capacity: number;
+  /** Set if its store existed when the plan was made. If that store cannot be found, the drive may be unmounted. */
+  readonly hadStore?: true;
 }
 
 export interface Plan extends Layout {
@@ -31,6 +33,8 @@ export interface Plan extends Layout {
   readonly survive: number;
   /** Whether scale blocks are recoded as they are written. */
   readonly scale4: boolean;
+  /** Whether the stores are packed. It excludes `scale4`. */
+  readonly packExperts?: boolean;
   /** Reads by `expertIndex`, if any were given. */
   readonly usage?: Float64Array;
 }
@@ -66,14 +70,20 @@ export const plannedBlocks = (
   expert: number,
 ): BlockSet => plan.patterns[plan.patternOf[expertIndex(plan.geometry, layer, expert)]][drive];
 
-/** For each drive, the blocks it holds of all experts together. */
-export function heldBlocks({ patterns, patternOf }: Layout): number[] {
+/** For each drive, the sum of `amountOf` over its slices of all experts. */
+export function totalByDrive(
+  { patterns, patternOf }: Layout,
+  amountOf: (blocks: BlockSet, drive: number) => number,
+): number[] {
   const uses = new Array<number>(patterns.length).fill(0);
   for (const pattern of patternOf) uses[pattern] += 1;
   return patterns[0].map((_, drive) =>
-    patterns.reduce((total, sets, at) => total + uses[at] * countOf(sets[drive]), 0),
+    patterns.reduce((total, sets, at) => total + uses[at] * amountOf(sets[drive], drive), 0),
   );
 }
+
+/** For each drive, the blocks it holds of all experts together. */
+export const heldBlocks = (layout: Layout): number[] => totalByDrive(layout, countOf);
 
 export function layoutFrom(experts: number, setsOf: (index: number) => readonly BlockSet[]): Layout {
   const patterns: (readonly BlockSet[])[] = [];

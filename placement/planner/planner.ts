@@ -4,12 +4,13 @@ import { holderMasks } from '../../drive-workers/dispatch/stretches.js';
 import { UserError } from '../../support/errors.js';
 import { BLOCKS_PER_EXPERT, expertIndex, type ExpertGeometry } from '../../model/expert-geometry.js';
 import { formatBytes, sum } from '../../support/units.js';
-import { ALL_BLOCKS, blocksOf, countOf, hasBlock, rangesOf, type BlockSet } from './block-set.js';
+import { ALL_BLOCKS, blocksOf, countOf, hasBlock, rangeSet, rangesOf, type BlockSet } from './block-set.js';
 import { expertCount, heldBlocks, layoutFrom, rankExperts, type Layout } from './plan.js';
 import { syntheticLayers, type SimulatedLayer } from '../simulator/workload.js';
 import { storeOverhead } from '../store/store.js';
 import { fluidFinishes } from './fluid.js';
 import { chooseSlices } from './slices.js';
+import { layoutBytes, sliceBytes, storedBlockBytes } from './stored-size.js';
 import { chooseWidths, type DriveRoom, type ExpertGroup } from './widths.js';
 
 export interface PlannerDrive {
@@ -29,6 +30,8 @@ export interface PlannerInput {
   readonly usage?: Float64Array;
   /** How many drives may be lost. */
   readonly survive?: number;
+  /** Counts the blocks at their packed size. */
+  readonly packExperts?: boolean;
 }
 
 /** A drive too small for its share may hold only the busiest experts, at these multiples of its fair width. */
@@ -36,9 +39,14 @@ const CONCENTRATIONS = [1.25, 1.75, 2.5, BLOCKS_PER_EXPERT];
 /** A ranking transfers poorly to other text, so layouts are judged on reads of which only this part follows it. */
 const TRUST_IN_USAGE = 0.5;
 const JUDGED_LAYERS = 300;
+/** How often a packed layout is made again with corrected block sizes, before the largest size is assumed. */
+const SIZE_CORRECTIONS = 5;
 
-export const capacityInBlocks = (geometry: ExpertGeometry, capacity: number): number =>
-  Math.max(0, Math.floor((capacity - storeOverhead(geometry)) / geometry.blockBytes));
+export const capacityInBlocks = (
+  geometry: ExpertGeometry,
+  capacity: number,
+  blockBytes = geometry.blockBytes,
+): number => Math.max(0, Math.floor((capacity - storeOverhead(geometry)) / blockBytes + 1e-6));
 
 class Planner {
   private readonly experts: number;
@@ -49,14 +57,18 @@ class Planner {
   private readonly needs: Pick<ExpertGroup, 'need' | 'reach'>[];
   private readonly ranking: number[];
 
-  constructor(private readonly input: PlannerInput) {
+  /** `blockSizes` is the mean room that a block takes on each drive, if that is not its raw size. */
+  constructor(
+    private readonly input: PlannerInput,
+    blockSizes?: readonly number[],
+  ) {
     const { geometry, drives, usage } = input;
     this.experts = expertCount(geometry);
     this.existing = input.existing ?? { patterns: [drives.map(() => 0n)], patternOf: new Uint32Array(this.experts) };
     this.copies = (input.survive ?? 0) + 1;
     const totalRate = sum(drives.map(({ rate }) => rate));
-    this.rooms = drives.map(({ rate, capacity, isFixed }) => ({
-      blocks: isFixed ? 0 : capacityInBlocks(geometry, capacity),
+    this.rooms = drives.map(({ rate, capacity, isFixed }, drive) => ({
+      blocks: isFixed ? 0 : capacityInBlocks(geometry, capacity, blockSizes?.[drive]),
       fairWidth: (BLOCKS_PER_EXPERT * rate) / totalRate,
     }));
     this.needs = this.existing.patterns.map((sets) => this.needOf(sets));
@@ -106,18 +118,19 @@ class Planner {
   }
 
   private refuseShortage(): void {
-    const { geometry, drives } = this.input;
+    const { drives } = this.input;
     const [need, reach] = (['need', 'reach'] as const).map((field) =>
       this.existing.patternOf.reduce((total, pattern) => total + this.needs[pattern][field], 0),
     );
     // One drive counts for at most one copy, however large it is.
     const lacking = need - sum(this.rooms.map(({ blocks }) => Math.min(blocks, reach)));
     if (lacking <= 0) return;
-    const size = formatBytes(this.experts * geometry.expertBytes);
+    const blockBytes = storedBlockBytes(this.input);
+    const size = formatBytes(this.experts * BLOCKS_PER_EXPERT * blockBytes);
     const goal =
       this.copies === 1 ? `hold the ${size} of experts` : `keep the ${size} of experts on ${this.copies} drives each`;
     const fix = drives.length < this.copies ? 'add a drive' : 'add a drive, or give a small one more capacity';
-    throw new UserError(`${formatBytes(lacking * geometry.blockBytes)} of room is lacking to ${goal}; ${fix}`);
+    throw new UserError(`${formatBytes(lacking * blockBytes)} of room is lacking to ${goal}; ${fix}`);
   }
 
   /** `concentrated` gives the width at which a drive holds only the busiest experts, or undefined for all experts. */
@@ -164,5 +177,28 @@ class Planner {
   }
 }
 
+/** A packed block's mean size on a drive depends on how many scale blocks its slices take in, which the layout decides. */
+function planPacked(input: PlannerInput): Layout {
+  const { geometry, drives, existing } = input;
+  const mean = storedBlockBytes(input);
+  const sizesIn = (layout: Layout): number[] => {
+    const blocks = heldBlocks(layout);
+    return layoutBytes(geometry, layout, () => true).map((bytes, drive) => bytes / blocks[drive] || mean);
+  };
+  let sizes = existing ? sizesIn(existing) : drives.map(() => mean);
+  for (let corrections = 0; corrections <= SIZE_CORRECTIONS; corrections += 1) {
+    const layout = new Planner(input, sizes).plan();
+    const [actual, blocks] = [sizesIn(layout), heldBlocks(layout)];
+    const fits = ({ capacity, isFixed }: PlannerDrive, drive: number): boolean =>
+      isFixed === true || blocks[drive] <= capacityInBlocks(geometry, capacity, actual[drive]);
+    if (drives.every(fits)) return layout;
+    // After the first corrections sizes only grow, so that two layouts cannot alternate.
+    sizes = actual.map((size, drive) => (corrections < 2 ? size : Math.max(size, sizes[drive])));
+  }
+  const largest = sliceBytes(geometry, rangeSet(0, 1), true);
+  return new Planner(input, sizes.fill(largest)).plan();
+}
+
 /** Throws a UserError that says how much room is lacking, if any is. */
-export const planLayout = (input: PlannerInput): Layout => new Planner(input).plan();
+export const planLayout = (input: PlannerInput): Layout =>
+  input.packExperts ? planPacked(input) : new Planner(input).plan();

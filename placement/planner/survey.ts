@@ -8,7 +8,8 @@ import { messageOf, UserError } from '../../support/errors.js';
 import type { ExpertGeometry } from '../../model/expert-geometry.js';
 import { listFolder, modelFolder } from '../../model/layout.js';
 import { BinFolder, EXPERTS_FOLDER } from '../store/bin-folder.js';
-import { ALL_BLOCKS, rangeSet, unionOf, type BlockSet } from './block-set.js';
+import { heldBy } from '../store/block-reader.js';
+import { ALL_BLOCKS, type BlockSet } from './block-set.js';
 import { openCopy } from '../store/copies.js';
 import type { DriveSpec } from './drive-spec.js';
 import type { PlanDrive } from './plan.js';
@@ -17,6 +18,8 @@ import { findStore, refuseOtherModel, Store } from '../store/store.js';
 export interface Survey {
   readonly kind: PlanDrive['kind'];
   readonly storeId?: string;
+  /** Whether its store is packed, or is being packed. Undefined if it has no store. */
+  readonly isPacked?: boolean;
   readonly holder?: Holder;
   readonly held: (layer: number, expert: number) => BlockSet;
 }
@@ -29,9 +32,6 @@ export interface SurveyContext {
   readonly onWarning: (message: string) => void;
 }
 
-export const heldBy = (holder: Holder, layer: number, expert: number): BlockSet =>
-  unionOf(holder.locate(layer, expert).map(({ firstBlock, blocks }) => rangeSet(firstBlock, blocks)));
-
 const copyOf = (holder: Holder): Survey => ({ kind: 'copy', holder, held: (...id) => heldBy(holder, ...id) });
 
 async function surveyStore({ location, isUrl }: DriveSpec, geometry: ExpertGeometry): Promise<Survey | undefined> {
@@ -42,6 +42,7 @@ async function surveyStore({ location, isUrl }: DriveSpec, geometry: ExpertGeome
   return {
     kind: isUrl ? 'copy' : 'store',
     storeId: found.manifest.id,
+    isPacked: found.manifest.packed || store.packed,
     holder: store,
     held: (...id) => store.held(...id),
   };

@@ -26,7 +26,18 @@ function lineSchema({ firstLayer, layers, expertsPerLayer }: ExpertGeometry) {
   });
 }
 
-/** A wide pass that continues on further lines is returned as one TraceLine. */
+function parseJson(text: string): unknown {
+  try {
+    return JSON.parse(text);
+  } catch {
+    return undefined;
+  }
+}
+
+/** A failed write leaves the start of a line, and a power cut leaves zeros. */
+const mayBeTorn = (line: string): boolean => line.startsWith('{') || line.startsWith('\0');
+
+/** A wide pass that continues on further lines is returned as one TraceLine. Torn lines are left out. */
 export function parseTrace(
   path: string,
   text: string,
@@ -35,20 +46,21 @@ export function parseTrace(
 ): TraceLine[] {
   const schema = lineSchema(geometry);
   const trace: { step: number; layer: number; rows: number[][] }[] = [];
-  const lines = text.split('\n');
-  for (const [index, padded] of lines.entries()) {
+  const tornLines: number[] = [];
+  const notJson = (line: number): UserError =>
+    new UserError(`${path}, line ${line} is not JSON; a router trace has one object on each line`);
+  for (const [index, padded] of text.split('\n').entries()) {
     // Trimming also drops the BOM of each file that was joined to this one.
     const line = padded.trim();
     if (line === '') continue;
     const source = `${path}, line ${index + 1}`;
-    let value: unknown;
-    try {
-      value = JSON.parse(line);
-    } catch {
-      const isTorn = index === lines.length - 1 && trace.length > 0 && line.startsWith('{');
-      if (!isTorn) throw new UserError(`${source} is not JSON; a router trace has one object on each line`);
-      onWarning?.(`${source} is cut short, and was left out`);
-      continue;
+    let value = parseJson(line);
+    if (value === undefined) {
+      if (!mayBeTorn(line)) throw notJson(index + 1);
+      tornLines.push(index + 1);
+      // A later run may have appended its first line straight after the torn one.
+      value = parseJson(line.slice(line.lastIndexOf('{')));
+      if (typeof value !== 'object') continue;
     }
     const { step, layer, ids } = checkSchema(source, value, schema);
     let last = trace.at(-1);
@@ -58,7 +70,11 @@ export function parseTrace(
     }
     for (let at = 0; at < ids.length; at += geometry.perToken) last.rows.push(ids.slice(at, at + geometry.perToken));
   }
-  if (trace.length === 0) throw new UserError(`${path} is empty`);
+  if (trace.length === 0) throw tornLines.length > 0 ? notJson(tornLines[0]) : new UserError(`${path} is empty`);
+  if (tornLines.length > 0) {
+    const others = tornLines.length > 1 ? `, as were ${tornLines.length - 1} more` : '';
+    onWarning?.(`${path}, line ${tornLines[0]} is cut short, and was left out${others}`);
+  }
   return trace;
 }
 

@@ -1,73 +1,63 @@
-// Where `apply` and `verify --repair` read experts from: the plan's own drives, those of the plan before it, any that
-// the user names, and last what came with the checkpoint.
-import { MAX_DRIVES } from '../../drive-workers/dispatch/dispatcher.js';
-import { blockOffset, type BlockRun, type Drive, type Holder } from '../../drive-workers/holder.js';
-import { messageOf } from '../../support/errors.js';
+// Where `apply` and `verify --repair` read experts from besides the plan's stores: its copies, any that the user names,
+// the drives of the layout before it, and last what came with the checkpoint.
+import type { Drive, Holder } from '../../drive-workers/holder.js';
 import type { Checkpoint } from '../../model/types.js';
-import { rangeSet, rangesOf, type BlockSet } from '../planner/block-set.js';
-import { isSamePlace, openCopy, originalDrives } from './copies.js';
+import { messageOf } from '../../support/errors.js';
 import type { DriveSpec } from '../planner/drive-spec.js';
 import type { Plan } from '../planner/plan.js';
-import type { Mount } from './open.js';
-import type { Holdings } from './room-check.js';
-import { Store } from './store.js';
+import { isSamePlace, openCopy, originalDrives } from './copies.js';
+import type { PlannedCopy } from './deletion-gate.js';
+import { peersOf, type Mount } from './open.js';
+import type { OtherDrives } from './placement-writer.js';
+import { findStore } from './store.js';
 
 export interface SourceOptions {
   readonly checkpoint: Checkpoint;
   /** More copies to read from. */
   readonly from?: readonly DriveSpec[];
+  /** The drives of the last whole layout, which the plan's own stores may not know of. */
+  readonly previous?: readonly string[];
   readonly onWarning: (message: string) => void;
 }
 
-function splitRun(run: BlockRun, sound: BlockSet, blockBytes: number): BlockRun[] {
-  return rangesOf(rangeSet(run.firstBlock, run.blocks) & sound).map(({ first, count }) => ({
-    ...run,
-    firstBlock: first,
-    blocks: count,
-    offset: blockOffset(run, first, blockBytes),
-    checksums: run.checksums && Array.from(run.checksums).slice(first - run.firstBlock, first - run.firstBlock + count),
-  }));
+/** A URL can serve the very folder that is about to be rewritten, and is then no second copy. */
+async function mirroredDrive(location: string, mounts: readonly Mount[]): Promise<Mount | undefined> {
+  const id = (await findStore(location))?.manifest.id;
+  return mounts.find(({ store }) => store && store.manifest.id === id);
 }
 
-/** Hides the damaged blocks, since one would fail a whole read, and the blocks beside it may be the last copies. */
-function withoutDamage(store: Store, damaged: (layer: number, expert: number) => BlockSet): Holder {
-  return {
-    verified: store.verified,
-    aligned: store.aligned,
-    locate(layer, expert) {
-      const [runs, bad] = [store.locate(layer, expert), damaged(layer, expert)];
-      return bad === 0n ? runs : runs.flatMap((run) => splitRun(run, ~bad, store.geometry.blockBytes));
-    },
-  };
-}
-
-export async function openSources(
+export async function openOtherDrives(
   plan: Plan,
   mounts: readonly Mount[],
-  damaged: Holdings,
-  { checkpoint, from = [], onWarning }: SourceOptions,
-): Promise<Drive[]> {
+  { checkpoint, from = [], previous = [], onWarning }: SourceOptions,
+): Promise<OtherDrives> {
   const drives: Drive[] = [];
+  const copies = new Map<number, PlannedCopy>();
   for (const [drive, planned] of plan.drives.entries()) {
-    const { location, store } = mounts[drive];
-    if (store) {
-      const holder = withoutDamage(await Store.open(store), (...id) => damaged(drive, ...id));
-      drives.push({ path: location, holder, rate: planned.rate, limit: planned.limit });
-    } else if (planned.kind === 'copy') {
-      await openCopy(planned, checkpoint, onWarning).then(
-        (copy) => drives.push(copy),
-        (error: unknown) => onWarning(`drive ${location} is left out: ${messageOf(error)}`),
+    if (planned.kind !== 'copy') continue;
+    try {
+      const copy = await openCopy(planned, checkpoint, onWarning);
+      const mirrored = await mirroredDrive(planned.location, mounts);
+      drives.push(copy);
+      copies.set(
+        drive,
+        mirrored ? `it has the id of the store on ${mirrored.location}, and may be that store` : copy.holder,
       );
+    } catch (error) {
+      onWarning(`drive ${planned.location} is left out: ${messageOf(error)}`);
+      copies.set(drive, messageOf(error));
     }
   }
   const isNew = (location: string): boolean => !mounts.some((mount) => isSamePlace(mount.location, location));
   for (const spec of from) if (isNew(spec.location)) drives.push(await openCopy(spec, checkpoint, onWarning));
-  for (const location of new Set(mounts.flatMap(({ store }) => store?.manifest.peers ?? []))) {
-    if (!isNew(location) || from.some((spec) => spec.location === location)) continue;
+  const retired: Holder[] = [];
+  for (const location of new Set([...previous, ...peersOf(mounts)].filter(isNew))) {
+    const named = drives.find(({ path }) => path === location);
     // A drive of the old plan may be gone; that is often why there is a new one.
-    const peer = await openCopy({ location }, checkpoint, () => undefined).catch(() => undefined);
-    if (peer) drives.push(peer);
+    const peer = named ?? (await openCopy({ location }, checkpoint, () => undefined).catch(() => undefined));
+    if (peer && !named) drives.push(peer);
+    if (peer?.holder.verified) retired.push(peer.holder);
   }
   const originals = await originalDrives(checkpoint, onWarning);
-  return [...drives, ...originals.map((drive) => ({ ...drive, reserve: true }))].slice(0, MAX_DRIVES);
+  return { drives: [...drives, ...originals.map((drive) => ({ ...drive, reserve: true }))], copies, retired };
 }

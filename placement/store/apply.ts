@@ -1,22 +1,22 @@
-// Makes the drives hold what a plan says, by copying only the blocks that they lack.
-import type { Drive } from '../../drive-workers/holder.js';
-import { driveSources } from '../../drive-workers/supply.js';
+// Makes the drives hold what a plan says: copies the blocks that they lack, then drops or recodes layer by layer.
 import { UserError } from '../../support/errors.js';
 import { sum } from '../../support/units.js';
-import { openSources, type SourceOptions } from './apply-sources.js';
-import { ALL_BLOCKS, countOf, unionOf } from '../planner/block-set.js';
-import { everyExpert, type Plan } from '../planner/plan.js';
+import { countOf, unionOf, type BlockSet } from '../planner/block-set.js';
+import { everyExpert, routedLayers, type Plan } from '../planner/plan.js';
+import { openOtherDrives, type SourceOptions } from './apply-sources.js';
+import { numbersOf } from './block-reader.js';
+import type { BlockSources, ExpertId } from './block-sources.js';
 import { refuseOtherPlan } from './open.js';
 import { PlacementWriter, type OnProgress } from './placement-writer.js';
-import type { Holdings } from './room-check.js';
-import { heldBy } from '../planner/survey.js';
+import { inLanes } from './tasks.js';
 
 const EXPERTS_IN_FLIGHT = 8;
-const SLAB_BYTES = 2 ** 30;
+
+export type DamagedBlocks = (drive: number, layer: number, expert: number) => BlockSet;
 
 export interface ApplyOptions extends SourceOptions {
-  /** Stored blocks to rewrite. It makes this a repair, which restores all that it can and tidies nothing away. */
-  readonly damaged?: Holdings;
+  /** Stored blocks to write again. It makes this a repair, which restores all that it can and drops no block. */
+  readonly damaged?: DamagedBlocks;
   readonly onCopying?: OnProgress;
   readonly onCompacting?: OnProgress;
 }
@@ -28,97 +28,106 @@ export interface Applied {
   readonly rewrittenBytes: number;
 }
 
-interface Task {
-  readonly layer: number;
-  readonly expert: number;
+/** An expert that some store lacks blocks of. */
+interface CopyTask {
+  readonly id: ExpertId;
+  readonly blocks: BlockSet;
+  /** The raw size of what is to be written, all copies counted. */
   readonly bytes: number;
 }
 
-const NO_DAMAGE: Holdings = () => 0n;
+class Copier {
+  readonly tasks: CopyTask[];
+  /** The experts that could not be completed. */
+  readonly lost: ExpertId[] = [];
+  writtenBytes = 0;
+  private doneBytes = 0;
+  private readonly totalBytes: number;
 
-function findTasks(plan: Plan, writer: PlacementWriter, damaged: Holdings): Task[] {
-  return [...everyExpert(plan.geometry)].flatMap(([layer, expert]) => {
-    const bad = sum(plan.drives.map((_, drive) => countOf(damaged(drive, layer, expert))));
-    const blocks = writer.missingBlocks(layer, expert) + bad;
-    return blocks === 0 ? [] : { layer, expert, bytes: blocks * plan.geometry.blockBytes };
-  });
+  constructor(
+    { geometry }: Plan,
+    private readonly writer: PlacementWriter,
+    private readonly sources: BlockSources,
+    private readonly options: ApplyOptions,
+  ) {
+    this.tasks = [...everyExpert(geometry)].flatMap((id) => {
+      const sets = [...writer.stores.keys()].map((drive) => writer.missing(drive, ...id) | this.damaged(drive, id));
+      const bytes = sum(sets.map(countOf)) * geometry.blockBytes;
+      return bytes === 0 ? [] : { id, blocks: unionOf(sets), bytes };
+    });
+    this.totalBytes = sum(this.tasks.map(({ bytes }) => bytes));
+  }
+
+  /** Refuses at once if some block is on no drive at all. */
+  refuseUnheld(): void {
+    const unheld = this.tasks.filter(({ id, blocks }) => (blocks & ~this.sources.held(...id)) !== 0n);
+    if (unheld.length > 0) throw this.sources.lostError(unheld.map(({ id }) => id));
+  }
+
+  /** Copies all that has a sound copy, and notes the rest as `lost`. */
+  copy(layer: number): Promise<void> {
+    const tasks = this.tasks.filter(({ id }) => id[0] === layer);
+    return inLanes(EXPERTS_IN_FLIGHT, tasks, async ({ id, blocks: wanted, bytes }) => {
+      const blocks = await this.sources.read(...id, wanted);
+      const written = await this.writer.restore(...id, blocks, (drive) => this.damaged(drive, id));
+      this.writtenBytes += written;
+      if (numbersOf(blocks) !== wanted) this.lost.push(id);
+      this.options.onCopying?.((this.doneBytes += bytes), this.totalBytes);
+    });
+  }
+
+  refuseLost(): void {
+    if (this.lost.length > 0) throw this.sources.lostError(this.lost.sort((a, b) => a[0] - b[0] || a[1] - b[1]));
+  }
+
+  private damaged(drive: number, id: ExpertId): BlockSet {
+    return (this.options.damaged?.(drive, ...id) ?? 0n) & (this.writer.stores.get(drive)?.held(...id) ?? 0n);
+  }
 }
 
-async function copyExperts(
-  plan: Plan,
-  writer: PlacementWriter,
-  sources: readonly Drive[],
-  tasks: readonly Task[],
-  { damaged = NO_DAMAGE, onCopying, onWarning }: ApplyOptions,
-): Promise<number> {
-  if (tasks.length === 0) return 0;
-  const { geometry } = plan;
-  const supply = await driveSources(geometry, sources).start({
-    slots: EXPERTS_IN_FLIGHT,
-    maxSlabBytes: SLAB_BYTES,
-    onWarning,
-    onRead: () => undefined,
-  });
-  const total = sum(tasks.map(({ bytes }) => bytes));
-  const queue = tasks.toReversed();
-  let [done, written] = [0, 0];
-  const copy = async ({ layer, expert, bytes }: Task): Promise<void> => {
-    const read = supply.read(layer, expert, 'demand');
-    try {
-      const pieces = (await read.landed).map(({ slab, offset, blocks }) =>
-        supply.slabs[slab].subarray(offset, offset + blocks * geometry.blockBytes),
-      );
-      const stored = await writer.complete(layer, expert, pieces, (drive) => damaged(drive, layer, expert));
-      written += stored;
-      onCopying?.((done += bytes), total);
-    } catch (error) {
-      queue.length = 0;
-      throw error;
-    } finally {
-      read.release();
-    }
+async function repair(plan: Plan, writer: PlacementWriter, copier: Copier): Promise<void> {
+  for (const layer of routedLayers(plan.geometry)) {
+    await copier.copy(layer);
+    // Settling only frees the files that lost their index. Where the gate refuses that, they stay.
+    await writer.settle(layer).catch((error: unknown) => {
+      if (!(error instanceof UserError)) throw error;
+    });
+  }
+  copier.refuseLost();
+}
+
+/** Returns the size of the files that it rewrote. */
+async function apply(plan: Plan, writer: PlacementWriter, copier: Copier, options: ApplyOptions): Promise<number> {
+  const layers = routedLayers(plan.geometry);
+  const { hasRoomForBoth } = writer;
+  const copy = async (layer: number): Promise<void> => {
+    await copier.copy(layer);
+    copier.refuseLost();
   };
-  onCopying?.(0, total);
-  const lanes = Array.from({ length: EXPERTS_IN_FLIGHT }, async () => {
-    for (let task = queue.pop(); task; task = queue.pop()) await copy(task);
-  });
-  await Promise.allSettled(lanes);
-  await supply.close();
-  await Promise.all(lanes);
-  return written;
-}
-
-function lostError(lost: readonly Task[], sources: readonly Drive[]): UserError {
-  const [{ layer, expert }] = lost;
-  const others = lost.length > 1 ? ` and ${lost.length - 1} more` : '';
-  const searched = sources.length > 0 ? ` on ${sources.map(({ path }) => path).join(', ')}` : '';
-  return new UserError(
-    `there is no sound copy of expert ${expert} of layer ${layer}${others}${searched}; ` +
-      'name one with --from, or download the experts with "deltafin setup"',
-  );
+  copier.refuseUnheld();
+  await writer.introducePeers(options.previous ?? []);
+  if (hasRoomForBoth) for (const layer of layers) await copy(layer);
+  const sizes = layers.map((layer) => writer.bytesToRewrite(layer));
+  for (const [at, layer] of layers.entries()) {
+    if (!hasRoomForBoth) await copy(layer);
+    await writer.settle(layer);
+    if (sizes[at] > 0) options.onCompacting?.(sum(sizes.slice(0, at + 1)), sum(sizes));
+  }
+  await writer.finish(options.checkpoint.identity);
+  return sum(sizes);
 }
 
 export async function applyPlan(plan: Plan, options: ApplyOptions): Promise<Applied> {
-  const { checkpoint, damaged = NO_DAMAGE, onCompacting } = options;
+  const { checkpoint, damaged } = options;
   refuseOtherPlan(plan, checkpoint);
-  const writer = await PlacementWriter.open(plan, { identity: checkpoint.identity }, onCompacting);
+  const writer = await PlacementWriter.open(plan, { identity: checkpoint.identity }, damaged ? 'repair' : 'apply');
   try {
-    const tasks = findTasks(plan, writer, damaged);
-    const sources = tasks.length > 0 ? await openSources(plan, writer.mounts, damaged, options) : [];
-    const isAvailable = ({ layer, expert }: Task): boolean =>
-      unionOf(sources.map(({ holder }) => heldBy(holder, layer, expert))) === ALL_BLOCKS;
-    const lost = tasks.filter((task) => !isAvailable(task));
-    if (lost.length > 0 && !options.damaged) throw lostError(lost, sources);
-    const copiedBytes = await copyExperts(
-      plan,
-      writer,
-      sources,
-      lost.length > 0 ? tasks.filter(isAvailable) : tasks,
-      options,
-    );
-    if (lost.length > 0) throw lostError(lost, sources);
-    const rewrittenBytes = options.damaged ? 0 : await writer.finish(checkpoint.identity, onCompacting);
-    return { experts: tasks.length, copiedBytes, rewrittenBytes };
+    const others = await openOtherDrives(plan, writer.mounts, options);
+    const sources = writer.readAlsoFrom(damaged ? { ...others, retired: [] } : others);
+    const copier = new Copier(plan, writer, sources, options);
+    if (damaged) await repair(plan, writer, copier);
+    const rewrittenBytes = damaged ? 0 : await apply(plan, writer, copier, options);
+    return { experts: copier.tasks.length, copiedBytes: copier.writtenBytes, rewrittenBytes };
   } finally {
     await writer.close();
   }

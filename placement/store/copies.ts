@@ -34,6 +34,7 @@ function bestOf(holders: readonly Holder[]): Holder {
   return {
     verified: holders.every(({ verified }) => verified),
     aligned: holders.every(({ aligned }) => aligned),
+    packed: holders.some(({ packed }) => packed),
     locate: (layer, expert) =>
       holders
         .map((holder) => holder.locate(layer, expert))

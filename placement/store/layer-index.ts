@@ -3,39 +3,46 @@
 import { crc32c } from '../../drive-workers/blocks.js';
 import { BLOCKS_PER_EXPERT } from '../../model/expert-geometry.js';
 import { ALL_BLOCKS, type BlockSet } from '../planner/block-set.js';
+import type { Extent } from './extent.js';
 
 export const HEADER_BYTES = 64;
 export const RECORD_BYTES = 32 + 4 * BLOCKS_PER_EXPERT;
+/** A packed layer's records also have each block's length. */
+export const PACKED_RECORD_BYTES = RECORD_BYTES + 4 * BLOCKS_PER_EXPERT;
 /** Where the header counts the records whose data is known to be on the medium. It is outside the header's checksum. */
 export const SYNCED_AT = 40;
 
 const MAGIC = 'DFINDEX1';
+const PACKED_MAGIC = 'DFINDEX2';
 const HEADER_CHECKSUM_AT = 32;
 const CHECKSUMS_AT = 28;
-const RECORD_CHECKSUM_AT = RECORD_BYTES - 4;
+const LENGTHS_AT = CHECKSUMS_AT + 4 * BLOCKS_PER_EXPERT;
 
-/** Some blocks of one expert, stored back to back in ascending order. */
-export interface Extent {
-  readonly expert: number;
-  readonly blocks: BlockSet;
-  readonly offset: number;
-  /** Per matrix: the base of its scale4 block, or -1. */
-  readonly scaleBases: readonly number[];
-  /** CRC32C by block number, of the bytes as released. */
-  readonly checksums: Uint32Array;
-}
-
-export interface IndexOwner {
+export interface IndexHeader {
   readonly storeId: string;
   readonly layer: number;
-  readonly experts: number;
+  /** The number in the data file's name. Rewriting a layer raises it. */
+  readonly generation: number;
+  readonly isPacked: boolean;
 }
+
+/** `record` is the extent's place in the index file. */
+export type IndexedExtent = Extent & { readonly record: number };
 
 export const indexFileName = (layer: number): string => `L${layer}.index`;
 
-function encodeHeader({ storeId, layer }: IndexOwner, generation: number): Buffer {
+export const dataFileName = (layer: number, generation: number): string => `L${layer}.${generation}.blocks`;
+
+/** The generations of the layer's data files among `names`. */
+export const generationsIn = (names: readonly string[], layer: number): number[] =>
+  names.flatMap((name) => {
+    const match = /^L(\d+)\.(0|[1-9]\d{0,8})\.blocks$/.exec(name);
+    return match?.[1] === String(layer) ? Number(match[2]) : [];
+  });
+
+function encodeHeader({ storeId, layer, generation, isPacked }: IndexHeader): Buffer {
   const header = Buffer.alloc(HEADER_BYTES);
-  header.write(MAGIC, 'latin1');
+  header.write(isPacked ? PACKED_MAGIC : MAGIC, 'latin1');
   header.write(storeId, 8, 'hex');
   header.writeUInt32LE(layer, 24);
   header.writeUInt32LE(generation, 28);
@@ -43,14 +50,27 @@ function encodeHeader({ storeId, layer }: IndexOwner, generation: number): Buffe
   return header;
 }
 
-export function encodeRecord({ expert, blocks, offset, scaleBases, checksums }: Extent): Buffer {
-  const record = Buffer.alloc(RECORD_BYTES);
+/** Undefined if the header is damaged. */
+export function parseHeader(file: Buffer): IndexHeader | undefined {
+  if (file.length < HEADER_BYTES) return undefined;
+  const header = {
+    storeId: file.toString('hex', 8, 24),
+    layer: file.readUInt32LE(24),
+    generation: file.readUInt32LE(28),
+    isPacked: file.toString('latin1', 0, PACKED_MAGIC.length) === PACKED_MAGIC,
+  };
+  return encodeHeader(header).compare(file, 0, SYNCED_AT, 0, SYNCED_AT) === 0 ? header : undefined;
+}
+
+export function encodeRecord({ expert, blocks, offset, scaleBases, checksums, packedBytes }: Extent): Buffer {
+  const record = Buffer.alloc(packedBytes ? PACKED_RECORD_BYTES : RECORD_BYTES);
   record.writeUInt32LE(expert);
   record.writeBigUInt64LE(blocks, 4);
   record.writeBigUInt64LE(BigInt(offset), 12);
   scaleBases.forEach((base, matrix) => record.writeInt16LE(base, 20 + 2 * matrix));
   checksums.forEach((checksum, block) => record.writeUInt32LE(checksum, CHECKSUMS_AT + 4 * block));
-  record.writeUInt32LE(crc32c(record.subarray(0, RECORD_CHECKSUM_AT)), RECORD_CHECKSUM_AT);
+  packedBytes?.forEach((length, block) => record.writeUInt32LE(length, LENGTHS_AT + 4 * block));
+  record.writeUInt32LE(crc32c(record.subarray(0, -4)), record.length - 4);
   return record;
 }
 
@@ -60,37 +80,37 @@ export class LayerIndex {
   records = 0;
   isDamaged = false;
   private bytes: Buffer;
+  private readonly recordBytes: number;
   private readonly newest: Int32Array;
   private readonly older: number[] = [];
 
+  /** It takes the records of `file`, if one is given, whatever that file's header says. */
   constructor(
-    readonly owner: IndexOwner,
-    readonly generation: number,
-    room = 0,
+    readonly header: IndexHeader,
+    readonly experts: number,
+    file?: Buffer,
   ) {
-    this.bytes = Buffer.alloc(HEADER_BYTES + room * RECORD_BYTES);
-    encodeHeader(owner, generation).copy(this.bytes);
-    this.newest = new Int32Array(owner.experts).fill(-1);
+    this.recordBytes = header.isPacked ? PACKED_RECORD_BYTES : RECORD_BYTES;
+    this.bytes = Buffer.alloc(Math.max(HEADER_BYTES, file?.length ?? 0));
+    file?.copy(this.bytes);
+    encodeHeader(header).copy(this.bytes, 0, 0, SYNCED_AT);
+    this.newest = new Int32Array(experts).fill(-1);
+    while (this.recordAt(this.records + 1) <= this.bytes.length) this.link();
   }
 
-  /** Undefined if the header is damaged, or belongs to another store or layer. */
-  static parse(owner: IndexOwner, file: Buffer): LayerIndex | undefined {
-    if (file.length < HEADER_BYTES) return undefined;
-    const generation = file.readUInt32LE(28);
-    if (encodeHeader(owner, generation).compare(file, 0, SYNCED_AT, 0, SYNCED_AT) !== 0) return undefined;
-    const records = Math.floor((file.length - HEADER_BYTES) / RECORD_BYTES);
-    const index = new LayerIndex(owner, generation, records);
-    file.copy(index.bytes);
-    while (index.records < records) index.link();
+  /** An index of extents whose data is durable. */
+  static of(header: IndexHeader, experts: number, extents: readonly Extent[]): LayerIndex {
+    const index = new LayerIndex(header, experts, Buffer.concat([encodeHeader(header), ...extents.map(encodeRecord)]));
+    index.synced = index.records;
     return index;
   }
 
   get dataFileName(): string {
-    return `L${this.owner.layer}.${this.generation}.blocks`;
+    return dataFileName(this.header.layer, this.header.generation);
   }
 
   get file(): Buffer {
-    return this.bytes.subarray(0, HEADER_BYTES + this.records * RECORD_BYTES);
+    return this.bytes.subarray(0, this.recordAt(this.records));
   }
 
   get synced(): number {
@@ -103,8 +123,8 @@ export class LayerIndex {
 
   append(record: Buffer): void {
     const end = this.file.length;
-    if (end + RECORD_BYTES > this.bytes.length) {
-      const grown = Buffer.alloc(2 * end + RECORD_BYTES);
+    if (end + record.length > this.bytes.length) {
+      const grown = Buffer.alloc(2 * end + record.length);
       this.bytes.copy(grown);
       this.bytes = grown;
     }
@@ -114,12 +134,15 @@ export class LayerIndex {
 
   held(expert: number): BlockSet {
     let held = 0n;
-    for (let at = this.newest[expert]; at >= 0; at = this.older[at]) held |= this.blocksAt(at);
+    for (let record = this.newest[expert]; record >= 0; record = this.older[record]) {
+      const blocks = this.blocksAt(record);
+      if ((blocks & held) === 0n) held |= blocks;
+    }
     return held;
   }
 
   /** The expert's extents. They are disjoint, since a record replaces the earlier ones of the same blocks. */
-  extents(expert: number): (Extent & { readonly record: number })[] {
+  extents(expert: number): IndexedExtent[] {
     const extents = [];
     let held = 0n;
     for (let record = this.newest[expert]; record >= 0; record = this.older[record]) {
@@ -127,34 +150,43 @@ export class LayerIndex {
       if ((blocks & held) !== 0n) continue;
       held |= blocks;
       const { bytes } = this;
-      const at = HEADER_BYTES + record * RECORD_BYTES;
+      const at = this.recordAt(record);
       extents.push({
         record,
         expert,
         blocks,
         offset: bytes.readUInt32LE(at + 12) + bytes.readUInt32LE(at + 16) * 2 ** 32,
         scaleBases: [bytes.readInt16LE(at + 20), bytes.readInt16LE(at + 22), bytes.readInt16LE(at + 24)],
-        checksums: new Uint32Array(bytes.buffer, bytes.byteOffset + at + CHECKSUMS_AT, BLOCKS_PER_EXPERT),
+        checksums: this.byBlock(at + CHECKSUMS_AT),
+        packedBytes: this.header.isPacked ? this.byBlock(at + LENGTHS_AT) : undefined,
       });
     }
     return extents;
   }
 
   /** The extents of all experts, in the order of the data file. */
-  allExtents(): ReturnType<LayerIndex['extents']> {
-    const experts = Array.from({ length: this.owner.experts }, (_, expert) => expert);
+  allExtents(): IndexedExtent[] {
+    const experts = Array.from({ length: this.experts }, (_, expert) => expert);
     return experts.flatMap((expert) => this.extents(expert)).sort((a, b) => a.offset - b.offset);
   }
 
+  private recordAt(record: number): number {
+    return HEADER_BYTES + record * this.recordBytes;
+  }
+
+  private byBlock(at: number): Uint32Array {
+    return new Uint32Array(this.bytes.buffer, this.bytes.byteOffset + at, BLOCKS_PER_EXPERT);
+  }
+
   private blocksAt(record: number): BlockSet {
-    return this.bytes.readBigUInt64LE(HEADER_BYTES + record * RECORD_BYTES + 4) & ALL_BLOCKS;
+    return this.bytes.readBigUInt64LE(this.recordAt(record) + 4) & ALL_BLOCKS;
   }
 
   private link(): void {
-    const at = HEADER_BYTES + this.records * RECORD_BYTES;
+    const [at, checksumAt] = [this.recordAt(this.records), this.recordAt(this.records + 1) - 4];
     const expert = this.bytes.readUInt32LE(at);
-    const checksum = crc32c(this.bytes.subarray(at, at + RECORD_CHECKSUM_AT));
-    const isSound = checksum === this.bytes.readUInt32LE(at + RECORD_CHECKSUM_AT) && expert < this.owner.experts;
+    const checksum = crc32c(this.bytes.subarray(at, checksumAt));
+    const isSound = checksum === this.bytes.readUInt32LE(checksumAt) && expert < this.experts;
     this.older.push(isSound ? this.newest[expert] : -1);
     if (isSound) this.newest[expert] = this.records;
     else this.isDamaged = true;

@@ -1,77 +1,102 @@
 // Writes one layer of one store. Data goes before the record that names it, so a killed writer leaves no false
 // record; after a power cut, the records past the last sync are checked against the data. Calls must not overlap.
 import { constants } from 'node:fs';
-import { open, readdir, rm, stat, type FileHandle } from 'node:fs/promises';
+import { open, type FileHandle } from 'node:fs/promises';
 import { join } from 'node:path';
-import writeFileAtomic from 'write-file-atomic';
-import { syncDurably } from '../../support/durable.js';
-import type { BlockSet } from '../planner/block-set.js';
-import { damagedBlocks, recodeScales, selectBlocks, splitExtent, storedBytes, type EncodedExpert } from './extent.js';
-import { encodeRecord, indexFileName, LayerIndex, SYNCED_AT, type Extent } from './layer-index.js';
-import { indexOwner, readLayerIndex, type FoundStore } from './store.js';
+import { roundUp, sum } from '../../support/units.js';
+import type { EncodedBlocks } from './block-codec.js';
+import type { BlockReader } from './block-reader.js';
+import { disk, replaceFile, syncFolder } from '../../support/durable.js';
+import { extentAlignment, extentEnd, narrowExtent } from './extent.js';
+import { dataFileName, encodeRecord, indexFileName, LayerIndex, SYNCED_AT } from './layer-index.js';
+import { fileBytes, recheckIndex, salvageIndex } from './layer-recovery.js';
+import type { FoundStore } from './store.js';
 
 const READ_WRITE = constants.O_RDWR | constants.O_CREAT;
 
-export async function syncFolder(folder: string): Promise<void> {
-  const handle = await open(folder, 'r');
-  // Some network file systems cannot sync a folder, and have no need to.
-  await syncDurably(handle.fd).catch(() => undefined);
-  await handle.close();
-}
-
-async function writeAll(file: FileHandle, buffers: readonly Uint8Array[], position: number): Promise<void> {
-  let { bytesWritten: done } = await file.writev([...buffers], position);
-  // A write is cut short when the drive fills up, and the next one says why.
-  const whole = done < buffers.reduce((total, { length }) => total + length, 0) ? Buffer.concat(buffers) : undefined;
-  while (whole && done < whole.length) {
-    done += (await file.write(whole, done, whole.length - done, position + done)).bytesWritten;
-  }
-}
-
-/** Shorter than the extent if the file is. */
-export async function readExtent(file: FileHandle, extent: Extent, blockBytes: number): Promise<Buffer> {
-  const bytes = Buffer.allocUnsafe(storedBytes(extent, blockBytes));
-  return bytes.subarray(0, (await file.read(bytes, 0, bytes.length, extent.offset)).bytesRead);
+export interface FoundLayer {
+  readonly layer: number;
+  /** The layer's index, unless it has none or its header is damaged. */
+  readonly index: LayerIndex | undefined;
+  /** The generations of all of the layer's data files. */
+  readonly generations: readonly number[];
+  /** Whether the layer is to be packed if it has to start empty. */
+  readonly startsPacked: boolean;
 }
 
 export class LayerWriter {
+  /** The size of the data file. */
+  bytes = 0;
   private files?: { readonly data: FileHandle; readonly index: FileHandle };
-  private isSaved = true;
-  private end = 0;
+  private isSaved = false;
+  private readonly blockBytes: number;
 
   private constructor(
-    private readonly folder: string,
-    private readonly blockBytes: number,
+    private readonly store: FoundStore,
     public index: LayerIndex,
-  ) {}
+    private generations: readonly number[],
+  ) {
+    this.blockBytes = store.manifest.geometry.blockBytes;
+  }
 
-  static async open(store: FoundStore, layer: number): Promise<LayerWriter> {
-    const found = await readLayerIndex(store, layer);
-    const index = found ?? new LayerIndex(indexOwner(store.manifest, layer), 0);
-    const writer = new LayerWriter(store.folder, store.manifest.geometry.blockBytes, index);
-    writer.isSaved = found !== undefined;
-    if (found) await writer.recover();
+  static async open(store: FoundStore, found: FoundLayer, reader: BlockReader): Promise<LayerWriter> {
+    const { layer, generations, startsPacked } = found;
+    const { id: storeId, geometry } = store.manifest;
+    const index = await (found.index
+      ? recheckIndex(store, found.index, reader)
+      : salvageIndex(store, layer, generations, reader));
+    // With no index, the layer starts a new data file, and whatever files are there stay as they are.
+    const header = { storeId, layer, generation: Math.max(-1, ...generations) + 1, isPacked: startsPacked };
+    const writer = new LayerWriter(store, index ?? new LayerIndex(header, geometry.expertsPerLayer), generations);
+    writer.bytes = fileBytes(writer.pathOf(writer.index.dataFileName));
+    writer.isSaved = index !== undefined;
+    if (index && index !== found.index) await writer.replaceIndex(index);
     return writer;
   }
 
-  /** The size of the data file. */
-  get bytes(): number {
-    return this.end;
+  get nextGeneration(): number {
+    return Math.max(this.index.header.generation, ...this.generations) + 1;
   }
 
-  /** Stores `blocks`, which are either new or exactly those of the extent that they replace. */
-  async write(expert: number, blocks: BlockSet, encoded: EncodedExpert, replaced?: Extent): Promise<number> {
-    const { data, index } = await this.openFiles();
-    const bytes = storedBytes({ blocks, scaleBases: encoded.scaleBases }, this.blockBytes);
-    const offset = replaced && bytes <= storedBytes(replaced, this.blockBytes) ? replaced.offset : this.end;
-    await writeAll(data, selectBlocks(encoded.stored, blocks), offset);
-    this.end = Math.max(this.end, offset + bytes);
-    const record = encodeRecord({ ...encoded, expert, blocks, offset });
-    if (!replaced || !record.equals(encodeRecord(replaced))) {
-      await writeAll(index, [record], this.index.file.length);
-      this.index.append(record);
+  /** The layer's data files that the index does not name. */
+  get otherFiles(): string[] {
+    const { layer, generation } = this.index.header;
+    const others = this.generations.filter((other) => other !== generation);
+    return others.map((other) => this.pathOf(dataFileName(layer, other)));
+  }
+
+  /** Whether the data file has more than padding between or after its extents, as a damaged record leaves it. */
+  get hasUnindexedBytes(): boolean {
+    let end = 0;
+    for (const extent of this.index.allExtents()) {
+      if (extent.offset > this.aligned(end)) return true;
+      end = extentEnd(extent, this.blockBytes);
     }
-    return bytes;
+    return this.bytes > end;
+  }
+
+  /** Adds an extent at the end of the data file. Blocks that it replaces lose their record, but keep their bytes. */
+  async append(expert: number, encoded: EncodedBlocks): Promise<number> {
+    const { data, index } = await this.openFiles();
+    const extent = { ...encoded, expert, offset: this.aligned(this.bytes) };
+    await disk.write(data, encoded.stored, extent.offset);
+    this.bytes = extentEnd(extent, this.blockBytes);
+    if ((this.index.held(expert) & extent.blocks) === 0n) {
+      const record = encodeRecord(extent);
+      await disk.write(index, [record], this.index.file.length);
+      this.index.append(record);
+    } else {
+      const others = this.index
+        .allExtents()
+        .flatMap((other) => (other.expert === expert ? narrowExtent(other, ~extent.blocks, this.blockBytes) : other));
+      await this.replaceIndex(LayerIndex.of(this.index.header, this.index.experts, [...others, extent]));
+    }
+    return sum(encoded.stored.map(({ length }) => length));
+  }
+
+  /** Puts back the very bytes that a record vouches for, so a write that is cut short harms nothing. */
+  async patch(offset: number, stored: Uint8Array): Promise<void> {
+    await disk.write((await this.openFiles()).data, [stored], offset);
   }
 
   /** Makes all that was written durable, and closes the files until the next write. */
@@ -79,59 +104,43 @@ export class LayerWriter {
     if (!this.files) return;
     const { data, index } = this.files;
     try {
-      await syncDurably(data.fd);
+      await disk.sync(data);
       this.index.synced = this.index.records;
-      await index.write(this.index.file, SYNCED_AT, 4, SYNCED_AT);
-      await syncDurably(index.fd);
+      await disk.write(index, [this.index.file.subarray(SYNCED_AT, SYNCED_AT + 4)], SYNCED_AT);
+      await disk.sync(index);
     } finally {
       await this.closeFiles();
     }
   }
 
-  /** Copies the blocks to keep into a new data file, switches the index to it in one rename, then drops the old. */
-  async compact(keep: (expert: number) => BlockSet, scale4: boolean): Promise<void> {
-    const { data } = await this.openFiles();
-    const next = new LayerIndex(this.index.owner, this.index.generation + 1);
-    const target = await open(join(this.folder, next.dataFileName), 'w');
-    let end = 0;
-    try {
-      for (let expert = 0; expert < this.index.owner.experts; expert += 1) {
-        for (const extent of this.index.extents(expert)) {
-          const blocks = extent.blocks & keep(expert);
-          if (blocks === 0n) continue;
-          const stored = splitExtent(extent, await readExtent(data, extent, this.blockBytes), this.blockBytes);
-          const scaleBases = scale4 ? recodeScales(stored, extent.scaleBases, this.blockBytes) : extent.scaleBases;
-          await writeAll(target, selectBlocks(stored, blocks), end);
-          const moved = { ...extent, blocks, scaleBases, offset: end };
-          next.append(encodeRecord(moved));
-          end += storedBytes(moved, this.blockBytes);
-        }
-      }
-      await syncDurably(target.fd);
-    } finally {
-      await target.close();
-    }
-    await this.sync();
+  /** Switches the layer to a new data file in one rename of the index. The old file joins `otherFiles`. */
+  async switchTo(next: LayerIndex): Promise<void> {
+    this.generations = [...new Set([...this.generations, this.index.header.generation, next.header.generation])];
     await this.replaceIndex(next);
-    this.end = end;
-    await this.removeLeftovers(await readdir(this.folder));
+    this.bytes = fileBytes(this.pathOf(next.dataFileName));
   }
 
-  /** Deletes the data files of other generations, and half-written indexes, that a killed writer left. */
-  async removeLeftovers(names: readonly string[]): Promise<void> {
-    const ours = new RegExp(`^L${this.index.owner.layer}\\.(\\d+\\.blocks|index\\.\\d+)$`);
-    for (const name of names) {
-      if (ours.test(name) && name !== this.index.dataFileName) await rm(join(this.folder, name), { force: true });
-    }
+  /** Only the deletion gate calls this. */
+  async removeOtherFiles(): Promise<void> {
+    for (const file of this.otherFiles) await disk.remove(file);
+    this.generations = [];
+  }
+
+  private pathOf(name: string): string {
+    return join(this.store.folder, name);
+  }
+
+  private aligned(offset: number): number {
+    return roundUp(offset, extentAlignment(this.blockBytes, this.index.header.isPacked));
   }
 
   private async openFiles(): Promise<NonNullable<LayerWriter['files']>> {
     if (this.files) return this.files;
-    const data = await open(join(this.folder, this.index.dataFileName), READ_WRITE);
+    if (!this.isSaved) await this.replaceIndex(this.index);
+    const data = await open(this.pathOf(this.index.dataFileName), READ_WRITE);
     try {
-      if ((await data.stat()).size > this.end) await data.truncate(this.end);
-      if (!this.isSaved) await this.replaceIndex(this.index);
-      const index = await open(join(this.folder, indexFileName(this.index.owner.layer)), READ_WRITE);
+      if (this.bytes === 0) await syncFolder(this.store.folder);
+      const index = await open(this.pathOf(indexFileName(this.index.header.layer)), READ_WRITE);
       return (this.files = { data, index });
     } catch (error) {
       await data.close();
@@ -145,33 +154,15 @@ export class LayerWriter {
     await Promise.all([files?.data.close(), files?.index.close()]);
   }
 
-  /** Every record of `index` must name data that is durable. */
+  /** The new index counts all of its records as synced, so the data is synced first. */
   private async replaceIndex(index: LayerIndex): Promise<void> {
-    index.synced = index.records;
-    await writeFileAtomic(join(this.folder, indexFileName(index.owner.layer)), index.file);
-    await syncFolder(this.folder);
+    await this.closeFiles();
+    if (index.records > 0) {
+      const data = await open(this.pathOf(index.dataFileName), READ_WRITE);
+      await disk.sync(data).finally(() => data.close());
+    }
+    await replaceFile(this.pathOf(indexFileName(index.header.layer)), index.file);
     this.index = index;
     this.isSaved = true;
-  }
-
-  /** Forgets the records whose data is missing, or never reached the medium. */
-  private async recover(): Promise<void> {
-    const { index, blockBytes } = this;
-    const size = (await stat(join(this.folder, index.dataFileName)).catch(() => undefined))?.size ?? 0;
-    const endOf = (extent: Extent): number => extent.offset + storedBytes(extent, blockBytes);
-    const all = index.allExtents();
-    const present = all.filter((extent) => endOf(extent) <= size);
-    this.end = present.reduce((end, extent) => Math.max(end, endOf(extent)), 0);
-    if (present.length === all.length && index.synced === index.records && !index.isDamaged) return;
-    const { data } = await this.openFiles();
-    const sound = new LayerIndex(index.owner, index.generation, present.length);
-    for (const extent of present) {
-      const isUnsynced = extent.record >= index.synced;
-      if (isUnsynced && damagedBlocks(extent, await readExtent(data, extent, blockBytes), blockBytes) !== 0n) continue;
-      sound.append(encodeRecord(extent));
-    }
-    await syncDurably(data.fd);
-    await this.closeFiles();
-    await this.replaceIndex(sound);
   }
 }

@@ -36,7 +36,7 @@ export function refuseOtherPlan(plan: Plan, checkpoint: Checkpoint): void {
   );
 }
 
-async function search(location: string): Promise<Mount> {
+export async function searchMount(location: string): Promise<Mount> {
   try {
     return { location, store: await findStore(location) };
   } catch (error) {
@@ -47,7 +47,9 @@ async function search(location: string): Promise<Mount> {
 /** One mount for each drive: the store with its id, else what is at its own location, else a location left over. */
 export async function findMounts(plan: Plan, claim: ExpectedModel): Promise<Mount[]> {
   const own = await Promise.all(
-    plan.drives.map(async ({ kind, location }): Promise<Mount> => (kind === 'store' ? search(location) : { location })),
+    plan.drives.map(async ({ kind, location }): Promise<Mount> =>
+      kind === 'store' ? searchMount(location) : { location },
+    ),
   );
   for (const { store } of own) if (store) refuseOtherModel(store, claim);
   const chosen = own.map((mount, drive) => (plan.drives[drive].kind === 'copy' ? mount : undefined));
@@ -61,6 +63,11 @@ export async function findMounts(plan: Plan, claim: ExpectedModel): Promise<Moun
   }
   return chosen.map((mount, drive) => mount ?? own[drive]);
 }
+
+/** The drives that the stores at these mounts were written with. */
+export const peersOf = (mounts: readonly Mount[]): string[] => [
+  ...new Set(mounts.flatMap(({ store }) => store?.manifest.peers ?? [])),
+];
 
 /** Undefined when there is no store at that path or URL. */
 export async function openStore(location: string, checkpoint: Checkpoint): Promise<Holder | undefined> {
@@ -78,7 +85,10 @@ function countIncomplete(plan: Plan, drive: number, store: Store): number {
   return experts;
 }
 
-/** The plan's drives that can be read. Each serves what it really holds, even halfway between two plans. */
+/**
+ * The plan's drives that can be read. Each serves what it really holds, even halfway between two plans.
+ * Where a store lacks some of its part, the drives of the other plan are added as reserves.
+ */
 export async function openPlacement(
   planFile: string,
   checkpoint: Checkpoint,
@@ -92,19 +102,29 @@ export async function openPlacement(
   if (plan.drives.some(({ kind }) => kind === 'store') && !mounts.some(({ store, fault }) => store ?? fault)) {
     throw new UserError(`none of the drives of ${planFile} has its store; mount them, or run ${apply}`);
   }
+  const incompleteDrives: number[] = [];
   const open = async (planned: PlanDrive, drive: number): Promise<Drive> => {
     if (planned.kind === 'copy') return openCopy(specOf(planned));
     const { location, store, fault } = mounts[drive];
     if (!store) throw new UserError(fault ?? `it has no store; mount it, or run ${apply}`);
     const holder = await Store.open(store);
     const incomplete = countIncomplete(plan, drive, holder);
-    if (incomplete > 0) onWarning(`drive ${location} lacks its part of ${incomplete} experts; run ${apply}`);
+    if (incomplete > 0) {
+      onWarning(`drive ${location} lacks its part of ${incomplete} experts; run ${apply}`);
+      incompleteDrives.push(drive);
+    }
     return { path: location, holder, rate: planned.rate, limit: planned.limit };
   };
   const opened = await Promise.allSettled(plan.drives.map(open));
-  return opened.flatMap((result, drive) => {
+  const drives = opened.flatMap((result, drive) => {
     if (result.status === 'fulfilled') return [result.value];
     onWarning(`drive ${mounts[drive].location} is left out: ${messageOf(result.reason)}`);
     return [];
   });
+  const peers = incompleteDrives.length > 0 ? peersOf(mounts) : [];
+  for (const location of peers.filter((peer) => !mounts.some((mount) => mount.location === peer))) {
+    const peer = await openCopy({ location, isUrl: isUrl(location) }).catch(() => undefined);
+    if (peer) drives.push({ ...peer, reserve: true });
+  }
+  return drives;
 }

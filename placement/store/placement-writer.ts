@@ -1,54 +1,69 @@
-// Writes all the stores of a plan from whole experts, which may come in any order. Blocks that the plan no longer
-// wants are dropped only at the end, so the old layout stays readable until the new one is whole.
+// Writes all the stores of a plan from experts that may come in any order. Writing only ever adds: what the plan no
+// longer wants is dropped by `settle`, one layer at a time, through the deletion gate.
+import type { Drive, Holder } from '../../drive-workers/holder.js';
 import { UserError } from '../../support/errors.js';
 import { sum } from '../../support/units.js';
-import { blocksOf, countOf, type BlockSet } from '../planner/block-set.js';
+import { blocksOf, unionOf, type BlockSet } from '../planner/block-set.js';
 import { everyExpert, plannedBlocks, routedLayers, type Plan } from '../planner/plan.js';
-import { encodeExpert, type EncodedExpert } from './extent.js';
-import type { Extent } from './layer-index.js';
+import { matchesChecksum, splitExpert, type Blocks, type Encoding } from './block-codec.js';
+import { blocksOfRun, BlockReader } from './block-reader.js';
+import { BlockSources } from './block-sources.js';
+import { isSamePlace } from './copies.js';
+import { DeletionGate, type PlannedCopy } from './deletion-gate.js';
+import { encodingOf, holdsExcess, needsRewrite } from './layer-changes.js';
 import { findMounts, type Mount } from './open.js';
+import { refuseIfRead } from './readers.js';
 import { restoreManifests } from './restore-manifest.js';
-import { checkRoom, keptUntilComplete, type Holdings } from './room-check.js';
+import { checkRoom } from './room-check.js';
 import { StoreWriter } from './store-writer.js';
-import { Store, type ExpectedModel } from './store.js';
+import { newManifest, storeFolderIn, type ExpectedModel } from './store.js';
+import { allEnded } from './tasks.js';
 
 export type OnProgress = (doneBytes: number, totalBytes: number) => void;
 
-/** Waits for all, so that no write is still running when a failure is reported. */
-async function allEnded<Result>(tasks: readonly Promise<Result>[]): Promise<Result[]> {
-  await Promise.allSettled(tasks);
-  return Promise.all(tasks);
+/**
+ * A `download` stores experts as released, so that their shards can be hashed, and packs a layer when it settles.
+ * A `repair` restores blocks, and rewrites no layer.
+ */
+export type Purpose = 'apply' | 'download' | 'repair';
+
+/** The drives besides the plan's stores that blocks can be read from. */
+export interface OtherDrives {
+  readonly drives: readonly Drive[];
+  /** The plan's own copies, by drive number. */
+  readonly copies: ReadonlyMap<number, PlannedCopy>;
+  /** Stores of the earlier layout that the plan leaves out. */
+  readonly retired: readonly Holder[];
 }
 
 export class PlacementWriter {
   /** The writers by drive number. A drive that is an existing copy has none. */
-  private readonly stores = new Map<number, StoreWriter>();
+  readonly stores = new Map<number, StoreWriter>();
+  /** Whether the drives can hold the old layout and the new one together. */
+  hasRoomForBoth = true;
+  private readonly reader: BlockReader;
+  private readonly settled = new Set<number>();
+  private others: OtherDrives = { drives: [], copies: new Map(), retired: [] };
 
   private constructor(
     private readonly plan: Plan,
     readonly mounts: readonly Mount[],
-  ) {}
+    private readonly purpose: Purpose,
+  ) {
+    this.reader = new BlockReader(plan.geometry);
+  }
 
   /** A download knows only its `origin` at first, and gives the model's identity to `finish`. */
   static async open(
     plan: Plan,
     model: Omit<ExpectedModel, 'geometry'>,
-    onCompacting?: OnProgress,
+    purpose: Purpose = 'apply',
   ): Promise<PlacementWriter> {
-    const { geometry, scale4 } = plan;
+    const expected = { geometry: plan.geometry, ...model };
     await restoreManifests(plan, model);
-    const mounts = await findMounts(plan, { geometry, ...model });
-    for (const { fault } of mounts) if (fault !== undefined) throw new UserError(fault);
-    const found = await Promise.all(mounts.map(async ({ store }) => store && Store.open(store)));
-    const crowded = checkRoom(plan, mounts, (drive, layer, expert) => found[drive]?.held(layer, expert) ?? 0n);
-    const writer = new PlacementWriter(plan, mounts);
+    const writer = new PlacementWriter(plan, await findMounts(plan, expected), purpose);
     try {
-      for (const [drive, { kind, id }] of plan.drives.entries()) {
-        if (kind === 'copy') continue;
-        const manifest = { id, model: model.identity, origin: model.origin, geometry, scale4, peers: [] };
-        writer.stores.set(drive, await StoreWriter.open(mounts[drive].location, mounts[drive].store, manifest));
-      }
-      await writer.tidy(crowded, (...place) => keptUntilComplete(plan, writer.held, ...place), onCompacting);
+      await writer.openStores(expected);
       return writer;
     } catch (error) {
       await writer.close();
@@ -56,104 +71,168 @@ export class PlacementWriter {
     }
   }
 
-  readonly held: Holdings = (drive, layer, expert) => this.stores.get(drive)?.index(layer).held(expert) ?? 0n;
+  /** Adds drives to read from, and returns them together with the plan's stores. */
+  readAlsoFrom(others: OtherDrives): BlockSources {
+    this.others = others;
+    return this.sources();
+  }
 
-  /** The blocks of this expert that the stores have yet to get, all copies counted. */
-  missingBlocks(layer: number, expert: number): number {
-    const missing = [...this.stores.keys()].map(
-      (drive) => plannedBlocks(this.plan, drive, layer, expert) & ~this.held(drive, layer, expert),
-    );
-    return sum(missing.map(countOf));
+  /** The blocks of this expert that a drive's store has yet to get. */
+  missing(drive: number, layer: number, expert: number): BlockSet {
+    const store = this.stores.get(drive);
+    return store ? plannedBlocks(this.plan, drive, layer, expert) & ~store.held(layer, expert) : 0n;
   }
 
   has(layer: number, expert: number): boolean {
-    return this.missingBlocks(layer, expert) === 0;
+    return [...this.stores.keys()].every((drive) => this.missing(drive, layer, expert) === 0n);
   }
 
-  /** Replaces whatever is stored of this expert. */
+  /** Whether `write` would change no stored value, and leave these very bytes to be read back. */
+  takesUnchanged(layer: number, expert: number, bytes: Uint8Array): boolean {
+    const blocks = splitExpert(bytes, this.plan.geometry.blockBytes);
+    const isUnchanged = (store: StoreWriter): boolean =>
+      !store.layer(layer).index.header.isPacked &&
+      store
+        .locate(layer, expert)
+        .every((run) =>
+          blocksOf(blocksOfRun(run)).every((block) => matchesChecksum(run, block, blocks.get(block) ?? bytes)),
+        );
+    return [...this.stores.values()].every(isUnchanged);
+  }
+
+  /** Stores a whole expert, in place of whatever is stored of it. */
   async write(layer: number, expert: number, bytes: Uint8Array): Promise<void> {
-    await this.store(layer, expert, this.encode([bytes]), () => true);
+    const held = (drive: number): BlockSet => this.stores.get(drive)?.held(layer, expert) ?? 0n;
+    await this.restore(layer, expert, splitExpert(bytes, this.plan.geometry.blockBytes), held);
   }
 
-  /** Writes only what is missing or `damaged`, and only if `pieces` agree with every checksum on record. */
-  async complete(
-    layer: number,
-    expert: number,
-    pieces: readonly Uint8Array[],
-    damaged: (drive: number) => BlockSet,
-  ): Promise<number> {
-    const encoded = this.encode(pieces);
-    const agrees = ({ blocks, checksums }: Extent): boolean =>
-      blocksOf(blocks).every((block) => checksums[block] === encoded.checksums[block]);
-    for (const [drive, store] of this.stores) {
-      if (store.index(layer).extents(expert).every(agrees)) continue;
-      throw new UserError(
-        `the source of expert ${expert} of layer ${layer} does not match the checksums on drive ` +
-          `${this.mounts[drive].location}; check the model with "deltafin doctor --deep"`,
-      );
-    }
-    return this.store(layer, expert, encoded, (drive, { blocks }) => (blocks & damaged(drive)) !== 0n);
+  /** Writes those of `blocks` that a store is missing or has `damaged`, and returns the bytes written. */
+  async restore(layer: number, expert: number, blocks: Blocks, damaged: (drive: number) => BlockSet): Promise<number> {
+    const writes = [...this.stores].map(([drive, store]) =>
+      store.write(layer, expert, blocks, this.missing(drive, layer, expert) | damaged(drive)),
+    );
+    return sum(await allEnded(writes));
   }
 
-  async checkpoint(): Promise<void> {
+  /** Copies the blocks that one store is missing from the others, if between them they hold all of those. */
+  async completeFromStores(layer: number, expert: number): Promise<void> {
+    const missing = unionOf([...this.stores.keys()].map((drive) => this.missing(drive, layer, expert)));
+    const sources = this.sources();
+    if (missing === 0n || (missing & ~sources.held(layer, expert)) !== 0n) return;
+    await this.restore(layer, expert, await sources.read(layer, expert, missing), () => 0n);
+  }
+
+  async sync(): Promise<void> {
     await allEnded([...this.stores.values()].map((store) => store.sync()));
   }
 
-  /** Drops what the plan does not want, and returns the size of the files that this had to rewrite. */
-  async finish(identity: string, onCompacting?: OnProgress): Promise<number> {
-    const { plan } = this;
-    for (const [layer, expert] of everyExpert(plan.geometry)) {
+  /** The size of the files that `settle` would rewrite. */
+  bytesToRewrite(layer: number): number {
+    return sum(this.rewrittenDrives(layer).map((drive) => this.stores.get(drive)?.layer(layer).bytes ?? 0));
+  }
+
+  /** Brings a layer that has all its blocks into the plan's shape and encoding. Nothing may write to it meanwhile. */
+  async settle(layer: number): Promise<void> {
+    if (this.settled.has(layer)) return;
+    const { plan, stores, reader, others } = this;
+    const gate = new DeletionGate({ plan, stores, reader, ...others, sources: this.sources() });
+    await gate.pass(layer, this.rewrittenDrives(layer));
+    this.settled.add(layer);
+  }
+
+  /** Settles every layer, and records in each store that the plan is applied. */
+  async finish(identity: string): Promise<void> {
+    const { geometry, scale4, packExperts: packed = false } = this.plan;
+    for (const [layer, expert] of everyExpert(geometry)) {
       if (!this.has(layer, expert)) throw new UserError(`expert ${expert} of layer ${layer} has not been stored`);
     }
-    await this.checkpoint();
-    const rewritten = await this.tidy(
-      [...this.stores.keys()],
-      (...place) => plannedBlocks(plan, ...place),
-      onCompacting,
-    );
+    for (const layer of routedLayers(geometry)) await this.settle(layer);
     const peers = this.mounts.map(({ location }) => location);
+    await this.sync();
+    await allEnded([...this.stores.values()].map((store) => store.update({ model: identity, scale4, packed, peers })));
+  }
+
+  /** Tells each store of these drives and the plan's, so that a run of an earlier plan finds blocks that have moved. */
+  async introducePeers(locations: readonly string[]): Promise<void> {
+    const all = [...this.mounts.map(({ location }) => location), ...locations];
+    const stores = [...this.stores.values()];
     await allEnded(
-      [...this.stores.values()].map((store) => store.update({ model: identity, scale4: plan.scale4, peers })),
+      stores.map((store) => store.update({ peers: [...new Set([...store.found.manifest.peers, ...all])] })),
     );
-    return rewritten;
   }
 
   async close(): Promise<void> {
     const stores = [...this.stores.values()];
     this.stores.clear();
+    this.reader.close();
     await allEnded(stores.map((store) => store.close()));
   }
 
-  private encode(pieces: readonly Uint8Array[]): EncodedExpert {
-    return encodeExpert(pieces, this.plan.geometry.blockBytes, this.plan.scale4);
+  private sources(): BlockSources {
+    const own = [...this.stores].map(([drive, holder]) => ({
+      path: this.mounts[drive].location,
+      holder,
+      limit: this.plan.drives[drive].limit,
+    }));
+    return new BlockSources([...own, ...this.others.drives], this.reader, this.plan.geometry.blockBytes);
   }
 
-  private async store(
-    layer: number,
-    expert: number,
-    encoded: EncodedExpert,
-    isStale: (drive: number, extent: Extent) => boolean,
-  ): Promise<number> {
-    const writes = [...this.stores].map(([drive, store]) => {
-      const wanted = plannedBlocks(this.plan, drive, layer, expert);
-      return store.write(layer, expert, encoded, wanted, (extent) => isStale(drive, extent));
-    });
-    return sum(await allEnded(writes));
+  private rewrittenDrives(layer: number): number[] {
+    if (this.purpose === 'repair' || this.settled.has(layer)) return [];
+    return [...this.stores].flatMap(([drive, store]) => (needsRewrite(this.plan, drive, store, layer) ? drive : []));
   }
 
-  /** Rewrites the layers of `drives` that hold more than they `keep`, or raw scales that the plan wants recoded. */
-  private async tidy(drives: readonly number[], keep: Holdings, onProgress?: OnProgress): Promise<number> {
-    const tasks = [...this.stores].flatMap(([drive, store]) => {
-      const recodes = this.plan.scale4 && !store.manifest.scale4;
-      return routedLayers(this.plan.geometry).flatMap((layer) => {
-        const kept = (expert: number): BlockSet => keep(drive, layer, expert);
-        if (!drives.includes(drive) || !store.wouldChange(layer, kept, recodes)) return [];
-        return { bytes: store.layerBytes(layer), run: () => store.compact(layer, kept, recodes) };
-      });
-    });
-    const total = sum(tasks.map(({ bytes }) => bytes));
-    let done = 0;
-    await allEnded(tasks.map(({ bytes, run }) => run().then(() => onProgress?.((done += bytes), total))));
-    return total;
+  /** Everything that can refuse the plan comes before the first store is created. */
+  private async openStores(expected: ExpectedModel): Promise<void> {
+    const { plan, mounts, stores, reader } = this;
+    const layers = routedLayers(plan.geometry);
+    const packsLater = this.purpose === 'download' && encodingOf(plan) === 'packed';
+    const encoding: Encoding = packsLater ? 'raw' : encodingOf(plan);
+    const locations = mounts.map(({ location }) => location);
+    for (const [drive, { fault, store, location }] of mounts.entries()) {
+      if (fault !== undefined) throw new UserError(fault);
+      const twin = mounts
+        .slice(0, drive)
+        .find((other) => store && isSamePlace(other.store?.folder ?? '', store.folder));
+      if (twin) throw new UserError(`drives ${twin.location} and ${location} are one folder`);
+      if (store) stores.set(drive, await StoreWriter.open(store, false, encoding, reader));
+    }
+    const absent = [...plan.drives.keys()].filter((drive) => plan.drives[drive].kind === 'store' && !stores.has(drive));
+    this.refuseUnmounted(absent);
+    const rewritten = new Map(layers.map((layer) => [layer, this.rewrittenDrives(layer)]));
+    const isRewritten = (drive: number, layer: number): boolean =>
+      absent.includes(drive) ? packsLater : (rewritten.get(layer) ?? []).includes(drive);
+    for (const [drive, { found }] of stores) {
+      if (layers.some((layer) => isRewritten(drive, layer))) refuseIfRead(found.folder);
+    }
+    this.hasRoomForBoth = checkRoom({ plan, locations, stores, startsPacked: encoding === 'packed', isRewritten });
+
+    for (const drive of absent) {
+      const manifest = { ...newManifest(plan.drives[drive].id, expected), scale4: plan.scale4 };
+      stores.set(
+        drive,
+        await StoreWriter.open({ folder: storeFolderIn(locations[drive]), manifest }, true, encoding, reader),
+      );
+    }
+    const ids = [...stores.values()].map(({ found }) => found.manifest.id).sort();
+    for (const store of stores.values()) {
+      await store.update({ packed: store.hasPackedLayer || encodingOf(plan) === 'packed', peer_ids: ids });
+    }
+  }
+
+  /** A store made under an empty mount point would vanish at the next mount, with the blocks that had moved to it. */
+  private refuseUnmounted(absent: readonly number[]): void {
+    const { plan, stores } = this;
+    const knownIds = [...stores.values()].flatMap(({ found }) => found.manifest.peer_ids);
+    const unmounted = absent.find((drive) => plan.drives[drive].hadStore ?? knownIds.includes(plan.drives[drive].id));
+    if (unmounted === undefined) return;
+    const drops = routedLayers(plan.geometry).some((layer) =>
+      [...stores].some(([drive, store]) => holdsExcess(plan, drive, store, layer)),
+    );
+    if (!drops) return;
+    throw new UserError(
+      `drive ${this.mounts[unmounted].location} has lost its store, and the plan drops blocks from other drives; ` +
+        'mount it, or plan again if it is gone for good',
+    );
   }
 }

@@ -2,12 +2,12 @@
 import { availableParallelism } from 'node:os';
 import { Piscina } from 'piscina';
 import { builtModule } from '../../support/threads.js';
-import type { HashTask } from './hash-thread.js';
+import type { HashResult, HashTask } from './hash-thread.js';
 
-export type Hasher = (task: HashTask) => Promise<boolean>;
+export type Hasher = (task: HashTask) => Promise<HashResult>;
 
-export async function withHasher<Result>(use: (matches: Hasher) => Promise<Result>): Promise<Result> {
-  const pool = new Piscina<HashTask, boolean>({
+export async function withHasher<Result>(use: (hash: Hasher) => Promise<Result>): Promise<Result> {
+  const pool = new Piscina<HashTask, HashResult>({
     filename: builtModule('setup/check/hash-thread.js'),
     minThreads: 0,
     maxThreads: Math.min(4, availableParallelism()),

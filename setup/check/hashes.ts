@@ -2,19 +2,21 @@
 import { existsSync, lstatSync, readlinkSync } from 'node:fs';
 import { readFile } from 'node:fs/promises';
 import { basename, join } from 'node:path';
-import { messageOf } from '../../support/errors.js';
+import { messageOf, UserError } from '../../support/errors.js';
 import { expertGeometry } from '../../model/expert-geometry.js';
 import { listFolder, metadataFolder } from '../../model/layout.js';
 import type { Checkpoint } from '../../model/types.js';
 import { formatBytes, sum } from '../../support/units.js';
 import type { DrafterRelease } from '../releases/drafters.js';
+import { withInstallLock } from '../../support/lock.js';
+import { currentPlanFile } from '../install/current-plan.js';
 import { folderHome } from '../install/expert-homes.js';
 import type { Finding } from './finding.js';
 import type { HashTask } from './hash-thread.js';
 import { withHasher } from './hasher.js';
 import { isKimiK3, K3_FILES, wantedFiles } from '../releases/kimi-k3.js';
-import { headerPath, planPath, sizeOf } from '../install/layout.js';
-import { isHash, isShard, readManifest, type ReleaseFile } from '../install/manifest.js';
+import { headerPath, sizeOf } from '../install/layout.js';
+import { isHash, isShard, readManifest, writeManifest, type ReleaseFile } from '../install/manifest.js';
 import { isExpert, mapShard, releaseHeader } from '../releases/shard-map.js';
 
 export type HashProgress = (doneBytes: number, totalBytes: number) => void;
@@ -39,7 +41,7 @@ export async function modelHashTasks(checkpoint: Checkpoint): Promise<FileCheck[
   const layout = manifest?.installed ?? (checkpoint.locateExpert(geometry.firstLayer, 0) ? 'shards' : 'experts');
   const files = manifest?.files ?? (linked.length > 0 || !isKimiK3(config) ? linked : K3_FILES);
   const home = folderHome(root, geometry);
-  const planFile = layout === 'drives' ? planPath(root) : undefined;
+  const planFile = layout === 'drives' ? currentPlanFile(root) : undefined;
 
   async function checkOf(file: ReleaseFile): Promise<FileCheck> {
     if (!isShard(file) || layout === 'shards') return { file, segments: [join(metadataFolder(root), file.name)] };
@@ -50,7 +52,8 @@ export async function modelHashTasks(checkpoint: Checkpoint): Promise<FileCheck[
       return planFile ? part : home.find(part.layer, part.expert);
     });
     const found = parts.filter((part) => part !== undefined);
-    return { file, planFile, segments: found.length === parts.length ? [header, ...found] : undefined };
+    const foldedHash = manifest?.foldedHashes?.[file.name];
+    return { file, planFile, foldedHash, segments: found.length === parts.length ? [header, ...found] : undefined };
   }
 
   const checks = [];
@@ -69,6 +72,7 @@ export async function checkHashes(
   checks: readonly FileCheck[],
   fix: string,
   onProgress?: HashProgress,
+  onFoldedHash?: (name: string, hash: string) => Promise<void>,
 ): Promise<Finding[]> {
   if (checks.length === 0) {
     const message = `no published hashes are known for ${folder}`;
@@ -77,16 +81,15 @@ export async function checkHashes(
   const tasks = checks.filter((check): check is HashTask => check.segments !== undefined);
   const total = sum(tasks.map(({ file }) => file.bytes));
   let done = 0;
-  const faults = await withHasher((matches) =>
-    Promise.all(
-      tasks.map(async (task) => {
-        const mismatch = `${task.file.name} in ${folder} does not match its published hash`;
-        const fault = await matches(task).then((isRight) => (isRight ? undefined : mismatch), messageOf);
-        onProgress?.((done += task.file.bytes), total);
-        return fault;
-      }),
-    ),
-  );
+  const faults = await withHasher((hash) => {
+    const faultOf = async (task: HashTask): Promise<string | undefined> => {
+      const { matches, foldedHash } = await hash(task).finally(() => onProgress?.((done += task.file.bytes), total));
+      if (!matches) return `${task.file.name} in ${folder} does not match its published hash`;
+      if (foldedHash !== undefined) await onFoldedHash?.(task.file.name, foldedHash);
+      return undefined;
+    };
+    return Promise.all(tasks.map((task) => faultOf(task).catch(messageOf)));
+  });
   const findings = faults
     .filter((fault) => fault !== undefined)
     .map((message): Finding => ({ status: 'error', message, fix }));
@@ -101,4 +104,22 @@ export async function checkHashes(
     findings.push({ status: 'warning', message, fix: '"deltafin setup --full" fetches the rest, and checks them' });
   }
   return findings;
+}
+
+/** Before an install's experts are packed, checks each shard that has no folded hash yet, and records one. */
+export async function recordFoldedHashes(checkpoint: Checkpoint, onProgress?: HashProgress): Promise<void> {
+  const { root } = checkpoint;
+  const manifest = readManifest(root);
+  const lacksHash = (file: ReleaseFile): boolean =>
+    isShard(file) && !!file.hash && !manifest?.foldedHashes?.[file.name];
+  if (!manifest || !wantedFiles(manifest.files, 'drives').some(lacksHash)) return;
+  const checks = (await modelHashTasks(checkpoint)).filter(({ file }) => lacksHash(file));
+  const record = (name: string, hash: string): Promise<void> => {
+    manifest.foldedHashes = { ...manifest.foldedHashes, [name]: hash };
+    return writeManifest(root, manifest);
+  };
+  const findings = await withInstallLock(root, () => checkHashes(root, checks, '', onProgress, record));
+  const fault = findings.find(({ status }) => status === 'error');
+  if (fault)
+    throw new UserError(`${fault.message}, so nothing was packed; run: deltafin setup --repair --model-root "${root}"`);
 }

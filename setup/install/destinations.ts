@@ -38,7 +38,11 @@ export interface ExpertHome<Place extends HashInput = HashInput> {
   find(layer: number, expert: number): Place | undefined;
   /** A local file that already holds the expert, which saves downloading it. */
   findCopy?(layer: number, expert: number): string | undefined;
+  /** Called with a shard's experts before any is looked for, to store those that need no download. */
+  prepare?(experts: readonly ExpertPart[]): Promise<void>;
   write(layer: number, expert: number, bytes: Uint8Array): Promise<void>;
+  /** Called with a shard's experts once the shard has matched its hash. */
+  commit?(experts: readonly ExpertPart[]): Promise<void>;
 }
 
 function chunkPieces(file: PartFile, start: number, chunkBytes: number, anew: boolean): Piece[] {
@@ -84,6 +88,8 @@ export function scatteredShards(root: string, config: K3Config, home?: ExpertHom
     const header = await (hasHeader ? readFile(headerFile) : fetchHeader(shard, source));
     const allParts = mapShard(root, config, shard, header);
     if (!hasHeader) await writeWhole(headerFile, [header]);
+    const experts = allParts.filter(isExpert);
+    await home?.prepare?.(experts);
 
     const parts = allParts.map((part) =>
       isExpert(part) ? part : { ...part, file: new PartFile(part.path, part.bytes) },
@@ -104,6 +110,7 @@ export function scatteredShards(root: string, config: K3Config, home?: ExpertHom
       },
       async commit() {
         for (const part of parts) if ('file' in part) await part.file.commit();
+        await home?.commit?.(experts);
       },
     };
   };

@@ -1,12 +1,10 @@
-// Where the experts of a scattered shard go: upstream's folder of files, or the stores of a placement.
+// Takes the experts of a scattered shard into upstream's folder of one file for each.
 import type { ExpertGeometry } from '../../model/expert-geometry.js';
 import { mkdirWithParents } from '../../support/files.js';
 import { BinFolder } from '../../placement/store/bin-folder.js';
 import { variableFolders } from '../../placement/store/copies.js';
 import { everyExpert } from '../../placement/planner/plan.js';
-import type { PlacementWriter } from '../../placement/store/placement-writer.js';
 import type { ExpertHome } from './destinations.js';
-import { planPath } from './layout.js';
 import { writeWhole } from '../hub/part-file.js';
 import { expertsFolder } from '../stream/install.js';
 
@@ -21,16 +19,6 @@ export function folderHome(root: string, geometry: ExpertGeometry): ExpertHome<s
       await writeWhole(own.fileOf(layer, expert), [bytes]);
       own.add(layer, expert);
     },
-  };
-}
-
-export function storeHome(root: string, geometry: ExpertGeometry, writer: PlacementWriter): ExpertHome {
-  const kept = folderHome(root, geometry);
-  return {
-    planFile: planPath(root),
-    find: (layer, expert) => (writer.has(layer, expert) ? { layer, expert } : undefined),
-    findCopy: (layer, expert) => kept.find(layer, expert),
-    write: (layer, expert, bytes) => writer.write(layer, expert, bytes),
   };
 }
 

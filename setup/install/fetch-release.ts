@@ -2,6 +2,7 @@
 import { join } from 'node:path';
 import { UserError } from '../../support/errors.js';
 import type { PendingFile, Destination } from './destinations.js';
+import type { HashResult } from '../check/hash-thread.js';
 import { withHasher, type Hasher } from '../check/hasher.js';
 import { findCachedBlob } from '../hub/cache.js';
 import { fileUrl, type HubClient } from '../hub/client.js';
@@ -27,7 +28,7 @@ class ReleaseFetch {
     private readonly manifest: InstallManifest,
     private readonly destinationOf: (file: ReleaseFile) => Destination,
     private readonly options: FetchOptions,
-    private readonly matches: Hasher,
+    private readonly hash: Hasher,
   ) {
     this.chunkBytes = chunkBytesFor(manifest.files);
   }
@@ -64,17 +65,23 @@ class ReleaseFetch {
 
   private async finish(file: ReleaseFile, pending: PendingFile, onWrong: () => void): Promise<void> {
     const stored = file.hash && !this.manifest.verified.includes(file.name) ? pending.stored() : undefined;
-    if (stored && !(await this.matches({ file, ...stored }).catch(this.unreadable))) {
-      onWrong();
-      return;
+    if (stored) {
+      const task = { file, ...stored, foldedHash: this.manifest.foldedHashes?.[file.name] };
+      const { matches, foldedHash } = await this.hash(task).catch(this.unreadable);
+      if (!matches) return onWrong();
+      // Committing may pack the shard's experts, after which only this hash can check them.
+      if (foldedHash !== undefined && foldedHash !== task.foldedHash) {
+        this.manifest.foldedHashes = { ...this.manifest.foldedHashes, [file.name]: foldedHash };
+        await writeManifest(this.folder, this.manifest);
+      }
     }
     await pending.commit();
     if (stored) await this.setVerified(file, true);
   }
 
-  private readonly unreadable = (error: Error): false => {
+  private readonly unreadable = (error: Error): HashResult => {
     this.options.hub.onWarning(error.message);
-    return false;
+    return { matches: false };
   };
 
   private async setVerified({ name }: ReleaseFile, isVerified: boolean): Promise<void> {
@@ -93,8 +100,8 @@ export function fetchRelease(
   destinationOf: (file: ReleaseFile) => Destination,
   options: FetchOptions,
 ): Promise<void> {
-  return withHasher(async (matches) => {
-    const release = new ReleaseFetch(folder, manifest, destinationOf, options, matches);
+  return withHasher(async (hash) => {
+    const release = new ReleaseFetch(folder, manifest, destinationOf, options, hash);
     const wrong = await release.round(files, false);
     for (const { name } of wrong) options.hub.onWarning(`${name} does not match its hash; fetching it again`);
     const stillWrong = (await release.round(wrong, true)).map(({ name }) => name).join(', ');

@@ -5,14 +5,19 @@ import { expertGeometry } from '../../model/expert-geometry.js';
 import { mkdirWithParents } from '../../support/files.js';
 import { METADATA_FOLDER } from '../../model/layout.js';
 import { savePlan } from '../../placement/planner/plan-file.js';
+import type { Plan } from '../../placement/planner/plan.js';
 import { PlacementWriter } from '../../placement/store/placement-writer.js';
 import { scatteredShards, wholeFiles, type Destination, type ExpertHome } from './destinations.js';
 import { installDrafters, type DrafterOptions } from './drafters.js';
-import { folderHome, storeHome } from './expert-homes.js';
+import { currentPlanFile } from './current-plan.js';
+import { hasWholeLayout } from './setup-placement.js';
+import { spreadSpine } from './spine-shares.js';
+import { removeEmptyStaging, storeHome } from './store-home.js';
+import { folderHome } from './expert-homes.js';
 import { fetchRelease } from './fetch-release.js';
-import { planPath } from './layout.js';
+import { appliedPlanPath } from './layout.js';
 import { withInstallLock } from '../../support/lock.js';
-import { isShard, writeManifest, type InstallManifest, type ReleaseFile } from './manifest.js';
+import { isShard, SHARD_NAME, writeManifest, type InstallManifest, type ReleaseFile } from './manifest.js';
 import { recordRoot } from './record.js';
 import { wantedFiles } from '../releases/kimi-k3.js';
 import { explainWriteFault } from '../../support/disk-space.js';
@@ -21,15 +26,18 @@ import type { DownloadPlan, SetupPlan } from './setup-plan.js';
 export type InstallOptions = Omit<DrafterOptions, 'hub'>;
 
 function manifestOf(
-  { release, earlier, layout, keepBytes }: DownloadPlan,
+  { release, earlier, layout, keepBytes, placement }: DownloadPlan,
   endpoint: string,
   repair = false,
 ): InstallManifest {
   const { repo, ref, revision, files } = release;
-  const verified = earlier?.layout === layout && !repair ? earlier.verified : [];
-  const { installed } = earlier ?? {};
+  const { installed, foldedHashes } = earlier ?? {};
+  // A shard with no folded hash is hashed again before it is packed, which gives it one.
+  const staysVerified = (name: string): boolean =>
+    !placement?.packExperts || !SHARD_NAME.test(name) || !!foldedHashes?.[name];
+  const verified = earlier?.layout === layout && !repair ? earlier.verified.filter(staysVerified) : [];
   keepBytes ??= earlier?.keepBytes;
-  return { version: 1, endpoint, repo, ref, revision, layout, installed, keepBytes, files, verified };
+  return { version: 1, endpoint, repo, ref, revision, layout, installed, keepBytes, files, verified, foldedHashes };
 }
 
 async function fetchModel(
@@ -57,24 +65,41 @@ async function fetchModel(
   return openCheckpoint(root);
 }
 
+async function installOnDrives(
+  plan: SetupPlan,
+  download: DownloadPlan,
+  placement: Plan,
+  manifest: InstallManifest,
+  options: InstallOptions,
+): Promise<void> {
+  const { root, hub } = plan;
+  const planFile = currentPlanFile(root);
+  const model = { origin: `${manifest.repo}@${manifest.revision}`, isInstalled: hasWholeLayout(root) };
+  await savePlan(planFile, placement);
+  await writeManifest(root, manifest);
+  const writer = await PlacementWriter.open(placement, model, 'download');
+  let checkpoint;
+  try {
+    const home = storeHome(root, planFile, placement.geometry, writer);
+    checkpoint = await fetchModel(plan, download, manifest, options, home);
+    await writer.finish(checkpoint.identity);
+  } finally {
+    await writer.close();
+  }
+  removeEmptyStaging(root);
+  await savePlan(appliedPlanPath(root), placement);
+  await writeManifest(root, { ...manifest, installed: 'drives' });
+  const onProgress = (done: number, total: number): void => options.onProgress('spine', done, total);
+  await spreadSpine(placement, checkpoint, { onProgress, onWarning: hub.onWarning });
+}
+
 async function installModel(plan: SetupPlan, download: DownloadPlan, options: InstallOptions): Promise<void> {
   const { root, config, hub } = plan;
-  const geometry = expertGeometry(config);
   const manifest = manifestOf(download, hub.endpoint, options.repair);
-  if (download.placement) await savePlan(planPath(root), download.placement);
+  if (download.placement) return installOnDrives(plan, download, download.placement, manifest, options);
   await writeManifest(root, manifest);
-  if (download.placement) {
-    const writer = await PlacementWriter.open(download.placement, { origin: `${manifest.repo}@${manifest.revision}` });
-    try {
-      const checkpoint = await fetchModel(plan, download, manifest, options, storeHome(root, geometry, writer));
-      await writer.finish(checkpoint.identity);
-    } finally {
-      await writer.close();
-    }
-  } else {
-    const home = manifest.layout === 'experts' ? folderHome(root, geometry) : undefined;
-    await fetchModel(plan, download, manifest, options, home);
-  }
+  const home = manifest.layout === 'experts' ? folderHome(root, expertGeometry(config)) : undefined;
+  await fetchModel(plan, download, manifest, options, home);
   await writeManifest(root, { ...manifest, installed: manifest.layout });
 }
 

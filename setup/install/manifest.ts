@@ -1,7 +1,8 @@
 // What `setup` keeps in a model's folder: which release this is, and how far the install has come.
 import { existsSync } from 'node:fs';
-import writeFileAtomic from 'write-file-atomic';
+import pLimit from 'p-limit';
 import { z } from 'zod';
+import { replaceFile } from '../../support/durable.js';
 import { readJsonFile } from '../../support/text-file.js';
 import { manifestPath } from './layout.js';
 
@@ -34,6 +35,8 @@ const manifestSchema = z.object({
   files: z.array(fileSchema),
   /** The files whose bytes have been read back and matched their hash. */
   verified: z.array(z.string()),
+  /** By name, for shards whose experts are in stores: a hash that packing does not change. See check/hash-thread.ts. */
+  foldedHashes: z.record(z.string(), z.string()).optional(),
   /** The layout that is being downloaded, or was downloaded last. */
   layout: layoutSchema,
   /** The layout that is complete and can be run. */
@@ -53,5 +56,8 @@ export function readManifest(root: string): InstallManifest | undefined {
   return existsSync(manifestPath(root)) ? readJsonFile(manifestPath(root), manifestSchema, 4 << 20) : undefined;
 }
 
+/** Shards finish side by side, and each records itself. */
+const inTurn = pLimit(1);
+
 export const writeManifest = (root: string, manifest: InstallManifest): Promise<void> =>
-  writeFileAtomic(manifestPath(root), `${JSON.stringify(manifest, null, 1)}\n`);
+  inTurn(() => replaceFile(manifestPath(root), `${JSON.stringify(manifest, null, 1)}\n`));

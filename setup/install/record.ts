@@ -3,16 +3,23 @@ import { existsSync } from 'node:fs';
 import { join } from 'node:path';
 import writeFileAtomic from 'write-file-atomic';
 import { z } from 'zod';
+import { UserError } from '../../support/errors.js';
 import { mkdirWithParents } from '../../support/files.js';
 import { readJsonFile } from '../../support/text-file.js';
 import { deltafinHome } from '../../support/home.js';
 
 const recordSchema = z.object({ version: z.literal(1), root: z.string().min(1) });
 
-export const recordPath = (): string => join(deltafinHome(), 'install.json');
+const recordPath = (): string => join(deltafinHome(), 'install.json');
 
-export function recordedRoot(): string | undefined {
-  return existsSync(recordPath()) ? readJsonFile(recordPath(), recordSchema, 65_536).root : undefined;
+/** The recorded model's folder, if there is a record. It throws if that folder is gone. */
+export function installedRoot(): string | undefined {
+  const root = existsSync(recordPath()) ? readJsonFile(recordPath(), recordSchema, 65_536).root : undefined;
+  if (root === undefined || existsSync(root)) return root;
+  throw new UserError(
+    `the installed model at ${root} is gone; mount its drive, or if it has moved run ` +
+      `"deltafin setup --model-root DIR", or forget it by deleting ${recordPath()}`,
+  );
 }
 
 export async function recordRoot(root: string): Promise<void> {

@@ -8,18 +8,16 @@ import { METADATA_FOLDER, modelFolder, RESIDENT_FOLDER } from '../../model/layou
 import type { K3Config } from '../../model/types.js';
 import { deltafinHome } from '../../support/home.js';
 import { sum } from '../../support/units.js';
-import { parseDriveSpecs } from '../../placement/planner/drive-spec.js';
-import { planDrives } from '../../placement/planner/plan-drives.js';
-import { loadPlan } from '../../placement/planner/plan-file.js';
 import { expertCount, modelBytes, type Plan } from '../../placement/planner/plan.js';
 import { DSPARK, QWEN_MODELS, type DrafterRelease } from '../releases/drafters.js';
 import { countHeldExperts } from './expert-homes.js';
 import { findCachedSnapshot } from '../hub/cache.js';
 import { HubClient, hubEndpoint } from '../hub/client.js';
 import { isKimiK3, K3_REPO, wantedFiles } from '../releases/kimi-k3.js';
-import { hasUpstreamLayout, planPath } from './layout.js';
+import { hasUpstreamLayout } from './layout.js';
 import { readManifest, type InstallKind, type InstallManifest } from './manifest.js';
-import { recordedRoot } from './record.js';
+import { installedRoot } from './record.js';
+import { choosePlacement, type PlacementRequest } from './setup-placement.js';
 import {
   describeRelease,
   isSameRelease,
@@ -32,18 +30,16 @@ import { namedRoot } from '../open/resolve.js';
 import { bytesOnDisk, freeBytes } from '../../support/disk-space.js';
 import { expertsFolder } from '../stream/install.js';
 
-export interface SetupRequest {
+export interface SetupRequest extends PlacementRequest {
   readonly modelRoot?: string;
   readonly repo?: string;
   readonly revision?: string;
   readonly full?: boolean;
   readonly stream?: boolean;
-  readonly drive?: readonly string[];
   readonly keepGb?: number;
   readonly includeQwen?: boolean;
   readonly dryRun?: boolean;
   readonly repair?: boolean;
-  readonly onWarning: (message: string) => void;
 }
 
 export interface DownloadPlan {
@@ -71,17 +67,17 @@ export interface SetupPlan {
 
 const isSnapshot = (root: string): boolean => basename(dirname(root)) === 'snapshots';
 
-function chooseRoot({ modelRoot, repo, revision, drive }: SetupRequest): string {
+const wantsStores = ({ drive, packExperts }: SetupRequest): boolean => drive !== undefined || packExperts === 'on';
+
+function chooseRoot(request: SetupRequest): string {
+  const { modelRoot, repo, revision } = request;
   const named = namedRoot(modelRoot);
   if (named) return existsSync(named) ? modelFolder(named) : named;
-  const recorded = recordedRoot();
-  if (recorded && !existsSync(recorded)) {
-    throw new UserError(`the installed model at ${recorded} is gone; mount its drive, or give --model-root`);
-  }
+  const recorded = installedRoot();
   if (recorded && (repo === undefined || repo === (readManifest(recorded)?.repo ?? K3_REPO))) {
-    if (!drive || !isSnapshot(recorded)) return recorded;
+    if (!wantsStores(request) || !isSnapshot(recorded)) return recorded;
   }
-  const cached = drive || revision ? undefined : findCachedSnapshot(repo);
+  const cached = wantsStores(request) || revision ? undefined : findCachedSnapshot(repo);
   return cached ?? join(deltafinHome(), basename(repo ?? K3_REPO));
 }
 
@@ -124,7 +120,7 @@ function chooseLayout(
   release: Release,
   earlier: InstallManifest | undefined,
 ): InstallKind {
-  if (request.drive) return 'drives';
+  if (wantsStores(request)) return 'drives';
   if (earlier?.installed && earlier.installed !== 'stream') return earlier.installed;
   if (request.stream || (request.keepGb !== undefined && !request.full)) return 'stream';
   if (earlier && (!request.full || earlier.layout !== 'stream')) return earlier.layout;
@@ -136,35 +132,6 @@ function chooseLayout(
   if (request.full || fits(full) || !fits('stream')) return full;
   request.onWarning(`the whole model does not fit in ${root}, so it will be streamed; --drive spreads it over drives`);
   return 'stream';
-}
-
-async function choosePlacement(
-  request: SetupRequest,
-  root: string,
-  config: K3Config,
-  spineBytes: number,
-): Promise<Plan> {
-  const specs = parseDriveSpecs(request.drive ?? []);
-  const earlier = existsSync(planPath(root)) ? loadPlan(planPath(root)) : undefined;
-  const sorted = (drives: readonly { location: string }[]): string =>
-    drives
-      .map(({ location }) => location)
-      .sort()
-      .join('\n');
-  if (earlier && (specs.length === 0 || sorted(specs) === sorted(earlier.drives))) return earlier;
-  if (specs.length === 0) throw new UserError(`${planPath(root)} is missing; give the drives again with --drive`);
-  if (readManifest(root)?.installed === 'drives' && earlier) {
-    throw new UserError(`to change the drives, run "deltafin placement plan --out ${planPath(root)}", then "apply"`);
-  }
-  const reserve = { path: root, bytes: spineBytes };
-  return planDrives({
-    modelRoot: root,
-    geometry: expertGeometry(config),
-    specs,
-    reserve,
-    storesOnly: true,
-    onWarning: request.onWarning,
-  });
 }
 
 /** The disk budget for streamed experts. By default it is half of the room that the spine leaves. */
@@ -209,11 +176,14 @@ const draftersOf = ({ includeQwen }: SetupRequest): DrafterRelease[] => [DSPARK,
 
 export async function planSetup(typed: SetupRequest): Promise<SetupPlan> {
   const request = { ...typed, repo: typed.repo === undefined ? undefined : parseRepo(typed.repo) };
+  if (request.packExperts === 'on' && (request.full || request.stream || request.keepGb !== undefined)) {
+    throw new UserError('--pack-experts on writes a store, so it cannot be used with --full, --stream or --keep-gb');
+  }
   const root = chooseRoot(request);
   const earlier = readManifest(root);
   const hub = new HubClient(hubEndpoint(earlier?.endpoint), request.onWarning);
   const drafters = draftersOf(request);
-  const mayAdopt = !earlier && !request.repair && !request.drive && statSync(root, { throwIfNoEntry: false });
+  const mayAdopt = !earlier && !request.repair && !wantsStores(request) && statSync(root, { throwIfNoEntry: false });
   const config = mayAdopt ? await configIfComplete(root) : undefined;
   if (config) return { hub, root, config, drafters };
   const download = await planDownload(request, hub, root, earlier);

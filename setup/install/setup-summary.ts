@@ -5,6 +5,7 @@ import { RESIDENT_FOLDER } from '../../model/layout.js';
 import type { K3Config } from '../../model/types.js';
 import { formatBytes, sum } from '../../support/units.js';
 import { describePlan } from '../../placement/planner/describe.js';
+import { describeSpineShares } from './spine-shares.js';
 import { drafterFolder } from './drafters.js';
 import { isKimiK3, isVisionShard } from '../releases/kimi-k3.js';
 import { isShard, type ReleaseFile } from './manifest.js';
@@ -49,14 +50,15 @@ function modelRows(root: string, { layout, wantedBytes, expertBytes, keepBytes =
 }
 
 function describeSpeed(config: K3Config, download: DownloadPlan | undefined): string {
-  if (download?.placement) return `\n${describePlan(download.placement).trimEnd()}`;
+  const plan = download?.placement;
+  if (plan) return ['', describePlan(plan).trimEnd(), ...describeSpineShares(plan, config)].join('\n');
   const { layers, perToken, expertBytes } = expertGeometry(config);
   const tokenBytes = layers * perToken * expertBytes;
   const speed =
     download?.layout === 'stream'
-      ? `${formatDuration(tokenBytes / GIGABIT)} a token at 1 Gbit/s, until they are on disk`
-      : `${round(TYPICAL_SSD / tokenBytes)} tokens/s from one SSD of 7 GB/s, before caching and drafts`;
-  return `A token reads ${formatBytes(tokenBytes)} of experts: expect ${speed}.`;
+      ? `expect ${formatDuration(tokenBytes / GIGABIT)} a token at 1 Gbit/s, until they are on disk`
+      : `one SSD of 7 GB/s allows ${round(TYPICAL_SSD / tokenBytes)} tokens/s from expert reads alone, with no cache`;
+  return `A token reads ${formatBytes(tokenBytes)} of experts: ${speed}.`;
 }
 
 export function describeSetup({ root, config, drafters, download }: SetupPlan): string {

@@ -2,7 +2,7 @@
 import { join } from 'node:path';
 import { MAX_DRIVES } from '../../drive-workers/dispatch/dispatcher.js';
 import type { ExpertSources } from '../../drive-workers/expert-supply.js';
-import type { Drive } from '../../drive-workers/holder.js';
+import { isUrl, type Drive } from '../../drive-workers/holder.js';
 import { Unreachable } from '../../drive-workers/sources/read-location.js';
 import { driveSources } from '../../drive-workers/supply.js';
 import { UserError } from '../../support/errors.js';
@@ -13,7 +13,9 @@ import { hasShards, isSamePlace, openCopy, originalDrives, variableDrives } from
 import { parseDriveSpecs } from '../../placement/planner/drive-spec.js';
 import { streamDrives } from '../stream/drives.js';
 import { everyExpert } from '../../placement/planner/plan.js';
-import { openPlacement } from '../../placement/store/open.js';
+import { loadPlan } from '../../placement/planner/plan-file.js';
+import { openPlacement, peersOf, searchMount, type Mount } from '../../placement/store/open.js';
+import { markAsReader } from '../../placement/store/readers.js';
 
 export interface ExpertSourceOptions {
   readonly checkpoint: Checkpoint;
@@ -92,6 +94,30 @@ export async function openExpertDrives(options: ExpertSourceOptions): Promise<Dr
   return drives;
 }
 
+/** The folders of the local stores that a run may read, those of a plan that is being applied included. */
+async function storeFolders({ placement, drives = [] }: ExpertSourceOptions): Promise<string[]> {
+  const search = (locations: readonly string[]): Promise<Mount[]> =>
+    Promise.all(locations.filter((location) => !isUrl(location)).map(searchMount));
+  const listed = [...(placement === undefined ? [] : loadPlan(placement).drives), ...parseDriveSpecs(drives)];
+  const mounts = await search(listed.map(({ location }) => location));
+  return [...new Set([...mounts, ...(await search(peersOf(mounts)))].flatMap(({ store }) => store?.folder ?? []))];
+}
+
+/** From before the stores' indexes are read until the supply closes, `apply` rewrites none of their layers. */
 export async function openExpertSources(options: ExpertSourceOptions): Promise<ExpertSources> {
-  return driveSources(expertGeometry(options.checkpoint.config), await openExpertDrives(options));
+  const unmark = markAsReader(await storeFolders(options));
+  const unmarkAndThrow = (error: unknown): never => {
+    unmark();
+    throw error;
+  };
+  const drives = await openExpertDrives(options).catch(unmarkAndThrow);
+  const sources = driveSources(expertGeometry(options.checkpoint.config), drives);
+  return {
+    ...sources,
+    async start(supplyOptions) {
+      const supply = await sources.start(supplyOptions).catch(unmarkAndThrow);
+      const close = supply.close.bind(supply);
+      return Object.assign(supply, { close: () => close().finally(unmark) });
+    },
+  };
 }

@@ -1,13 +1,13 @@
 // Decides which model a command opens, and with which placement.
-import { existsSync } from 'node:fs';
 import { homedir } from 'node:os';
 import { resolve } from 'node:path';
 import { bundledModelRoot } from '../../model/bundled.js';
 import { UserError } from '../../support/errors.js';
 import { findCachedSnapshot } from '../hub/cache.js';
+import { currentPlanFile } from '../install/current-plan.js';
 import { hasUpstreamLayout, planPath } from '../install/layout.js';
 import { readManifest } from '../install/manifest.js';
-import { recordedRoot, recordPath } from '../install/record.js';
+import { installedRoot } from '../install/record.js';
 
 export interface Install {
   readonly root: string;
@@ -25,12 +25,6 @@ export function namedRoot(modelRoot: string | undefined): string | undefined {
   return named === undefined ? undefined : resolve(named.replace(/^~(?=\/|$)/, homedir));
 }
 
-function installedRoot(): string | undefined {
-  const root = recordedRoot();
-  if (root === undefined || existsSync(root)) return root;
-  throw new UserError(`the installed model at ${root} is gone; mount its drive, or delete ${recordPath()}`);
-}
-
 export function resolveInstall(options: { readonly modelRoot?: string; readonly placement?: string } = {}): Install {
   const root = namedRoot(options.modelRoot) ?? installedRoot() ?? findCachedSnapshot();
   if (root === undefined) return { root: bundledModelRoot, placement: options.placement, isDefaultMiniature: true };
@@ -40,6 +34,7 @@ export function resolveInstall(options: { readonly modelRoot?: string; readonly 
       `the download into ${root} is unfinished; resume it with: deltafin setup --model-root "${root}"`,
     );
   }
-  const placement = options.placement ?? (manifest?.installed === 'drives' ? planPath(root) : undefined);
+  const namesOwnPlan = options.placement === undefined || resolve(options.placement) === planPath(root);
+  const placement = manifest?.installed === 'drives' && namesOwnPlan ? currentPlanFile(root) : options.placement;
   return { root, placement, isDefaultMiniature: false };
 }

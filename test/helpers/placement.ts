@@ -6,6 +6,7 @@ import { parseDriveSpecs } from '../../placement/planner/drive-spec.js';
 import { planDrives } from '../../placement/planner/plan-drives.js';
 import { savePlan } from '../../placement/planner/plan-file.js';
 import { modelBytes } from '../../placement/planner/plan.js';
+import { StoredExperts } from '../../placement/store/read-back.js';
 import { storeOverhead } from '../../placement/store/store.js';
 import { scratchFolder } from './product.js';
 
@@ -63,6 +64,27 @@ export function flipByte(file, at) {
   bytes[at] ^= 0xff;
   writeFileSync(file, bytes);
 }
+
+export async function readStoredExpert(plan, layer, expert) {
+  const stored = await StoredExperts.open(plan);
+  return Buffer.concat(await stored.read(layer, expert).finally(() => stored.close()));
+}
+
+/** Small blocks of few distinct bytes, which pack. Each is unlike every other, and the weights include −0. */
+export function packableExpert({ blockBytes }, layer, expert) {
+  let state = 7919 * layer + 104_729 * expert + 1;
+  const draw = () => (state = (state * 48_271) % 2_147_483_647) >> 8;
+  return new Uint8Array(51 * blockBytes).map((_, at) =>
+    ((at / blockBytes) | 0) % 17 === 16 ? 119 + (draw() % 4) : [0x01, 0x08, 0x12, 0x19, 0x0a][draw() % 5],
+  );
+}
+
+/** An expert with each weight of −0 written as +0. */
+export const foldedExpert = (bytes) =>
+  Buffer.from(bytes).map((byte, at) => {
+    if (((at / (bytes.length / 51)) | 0) % 17 === 16) return byte;
+    return ((byte & 0x0f) === 0x08 ? 0 : byte & 0x0f) | ((byte & 0xf0) === 0x80 ? 0 : byte & 0xf0);
+  });
 
 export function fileWith(content, name = 'input') {
   const file = join(scratchFolder(), name);

@@ -1,5 +1,5 @@
 // Applying, replanning and repairing, through the real drive threads.
-import { mkdirSync, readFileSync, renameSync, rmSync, symlinkSync, truncateSync, writeFileSync } from 'node:fs';
+import { readFileSync, renameSync, rmSync, truncateSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, jest, test } from '@jest/globals';
 import { openCheckpoint } from '../../model/checkpoint.js';
@@ -154,20 +154,21 @@ test('the old layout is readable until the new one is whole, and only our own fi
   ]);
 });
 
-test('full drives give up spare copies first, and never a last one', async () => {
-  const { drives, folders } = await applied([0.55, 0.55, 0.55]);
-  rmSync(folders[2], { recursive: true });
-  const { plan, file } = await planOf(drives.slice(0, 2));
-  const events = new Set();
+test('full drives go layer by layer, and the earlier plan still runs half-way', async () => {
+  const old = await applied([0.8, 0.3]);
+  const { plan, file } = await planOf([driveOf(geometry, 0.2, old.folders[0]), driveOf(geometry, 0.81)]);
   freeBytes.mockReturnValueOnce(1);
-  await expect(applyPlan(plan, using(original))).rejects.toThrow('where 1 B is free');
-  freeBytes.mockReturnValueOnce((1.15 * modelBytes(geometry)) / geometry.layers + 0.1 * modelBytes(geometry));
-  await applyPlan(
-    plan,
-    using(original, { onCompacting: () => events.add('tidy'), onCopying: () => events.add('copy') }),
-  );
-  expect([...events]).toEqual(['tidy', 'copy']);
-  await readWith(file);
+  await expect(applyPlan(plan, using(spineOnly))).rejects.toThrow('where 1 B is free');
+  const onCompacting = () => {
+    throw new Error('interrupted');
+  };
+  // Less than the new drive takes in all, so the old one has to give room back as it goes.
+  freeBytes.mockReturnValueOnce(0.5 * modelBytes(geometry));
+  await expect(applyPlan(plan, using(spineOnly, { onCompacting }))).rejects.toThrow('interrupted');
+  expect(snapshotOf(plan.drives[1].location).map(({ name }) => name)).toEqual([DATA, `L${firstLayer}.index`]);
+  expect((await readWith(old.file)).warnings).toEqual([expect.stringContaining('lacks its part')]);
+  await applyPlan(plan, using(spineOnly));
+  expect((await readWith(file)).warnings).toEqual([]);
 });
 
 test('repair restores flipped, cut and deleted data from the other drives', async () => {
@@ -198,17 +199,4 @@ test('a last copy is restored only from a source that matches its checksum', asy
   await expect(repair(plan, await openCheckpoint(root))).rejects.toThrow('does not match the checksums');
   await repair(plan, original);
   expect(await faultsOf(plan)).toEqual([false]);
-});
-
-test('what is not given is measured, and paths on one file system share its room', async () => {
-  const parent = scratchFolder();
-  freeBytes.mockReturnValue(40e6);
-  const { plan, warnings } = await planOf([join(parent, 'a'), join(parent, 'b')]);
-  freeBytes.mockImplementation(room.freeBytes);
-  expect(warnings[0]).toContain('are on one file system, and share its free space');
-  for (const { rate, capacity } of plan.drives)
-    expect([rate > 0, capacity > 18e6, capacity < 20e6]).toEqual([true, true, true]);
-  mkdirSync(join(parent, 'a'));
-  symlinkSync(join(parent, 'a'), join(parent, 'b'));
-  await expect(planOf([join(parent, 'a'), join(parent, 'b')])).rejects.toThrow('are one folder');
 });

@@ -58,6 +58,21 @@ test.each([
   expect([code, stderr, existsSync(file)]).toEqual([1, expect.stringMatching(message), false]);
 });
 
+test('before any install the model is named, and Kimi K3 can be planned with no files, for any machine', async () => {
+  const file = join(scratchFolder(), 'plan.json');
+  const drive = ['--drive', `${scratchFolder()},rate=7.1GB/s,capacity=1.3TB`, '--out', file];
+  expect(await placement('plan', ...drive)).toMatch(/^Model: k3-mini, .*not Kimi K3.*--model k3/);
+  const machine = [];
+  const printed = await placement('plan', '--model', 'k3', '--pack-experts', 'on', ...drive);
+  expect(printed).toMatch(/^Model: Kimi K3[^]*1.45 TB of experts, packed to about 1.27 TB/);
+  const trace = fileWith(JSON.stringify({ step: 0, layer: 1, ids: [...Array(16).keys()] }));
+  const json = JSON.parse(await placement('simulate', file, '--trace', trace, '--json', ...machine));
+  expect(json).toMatchObject({ model: 'Kimi K3' });
+  expect(json.floor_ms / ((1000 * 16 * 17_547_264) / 7.1e9)).toBeCloseTo(0.875, 2);
+  await expect(placement('apply', file)).rejects.toThrow('download the model with "deltafin setup"');
+  await expect(placement('plan', '--model', 'k3', '--model-root', K3_MINI, ...drive)).rejects.toThrow('another model');
+});
+
 test('plan does not overwrite a file that is no plan', async () => {
   const file = fileWith('{"precious": true}');
   await expect(placement('plan', '--drive', '/a,rate=1GB/s,capacity=1TB', '--out', file)).rejects.toThrow(

@@ -116,7 +116,19 @@ describe('usage', () => {
   });
 
   test.each([
+    ['straight after it', `{"step":0,"lay${TRACE}`],
+    ['on a fresh line', `{"step":0,"layer":1,"ids":[0,\n${TRACE}`],
+    ['after the zeros of a power cut', `\0\0\0\0${TRACE}`],
+  ])('a torn line is left out when the next run appends %s', (_, rest) => {
+    const warnings = [];
+    const usage = readUsage([fileWith(TRACE + rest)], GEOMETRY, (message) => warnings.push(message));
+    expect([...usage]).toEqual(COUNTS.map((count) => 2 * count));
+    expect(warnings).toEqual([expect.stringContaining('line 4 is cut short')]);
+  });
+
+  test.each([
     ['', /is empty/],
+    ['{"layer":1,"ids":[0\n', /line 1 is not JSON/],
     [`${TRACE}oops\n`, /line 4 is not JSON/],
     ['{"layer":3,"ids":[0]}', /line 1: layer is 3: this model routes layers 1 to 2/],
     ['{"layer":1,"ids":[0,3]}', /ids.1 is 3: this model has experts 0 to 2/],
@@ -185,7 +197,7 @@ describe('plans', () => {
 
   test.each([
     [(json) => delete json.format, /is not a plan/],
-    [(json) => (json.version = 2), /version 2 plan; upgrade/],
+    [(json) => (json.version = 3), /version 3 plan; upgrade/],
     [(json) => (json.drives[1].rate = 0), /drives.1.rate is 0/],
     [(json) => (json.drives[1].location = 'a/'), /two drives have one location/],
     [(json) => (json.patterns[0][0] = '0-51'), /patterns.0.0.*expected blocks like/],

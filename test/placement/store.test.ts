@@ -16,7 +16,6 @@ import { loadPlan } from '../../placement/planner/plan-file.js';
 import { everyExpert } from '../../placement/planner/plan.js';
 import { HEADER_BYTES, RECORD_BYTES, SYNCED_AT } from '../../placement/store/layer-index.js';
 import { PlacementWriter } from '../../placement/store/placement-writer.js';
-import { readStoredExpert } from '../../placement/store/read-back.js';
 import { findStore, Store } from '../../placement/store/store.js';
 import {
   driveOf,
@@ -25,7 +24,9 @@ import {
   geometryOf,
   makePlan,
   patternedExpert,
+  readStoredExpert,
   sizeOfStore,
+  snapshotOf,
   storeFile,
 } from '../helpers/placement.js';
 import { scratchFolder } from '../helpers/product.js';
@@ -82,8 +83,9 @@ test('runs of page-sized blocks are aligned, and scales are recoded except where
   expect(statSync(storeFile(folders[0], 'L1.0.blocks')).size).toBe(2 * (49 * 3 + 2 * 2) * 16_384);
   for (const folder of folders) {
     const store = await Store.open(await findStore(folder));
-    for (const { offset, scaleBases } of [0, 1].flatMap((expert) => store.locate(1, expert))) {
-      expect([offset % 16_384, scaleBases]).toEqual([0, [111, 111, -1]]);
+    for (const { firstBlock, blocks, offset, scaleBases } of [0, 1].flatMap((expert) => store.locate(1, expert))) {
+      const baseOf = (block) => (firstBlock <= block && block < firstBlock + blocks ? 111 : expect.anything());
+      expect([offset % 16_384, scaleBases]).toEqual([0, [baseOf(16), baseOf(33), -1]]);
     }
   }
 });
@@ -121,13 +123,17 @@ test.each([
   ['a torn last record', (file) => truncateSync(file('L1.index'), HEADER_BYTES + 5 * RECORD_BYTES - 9), [0]],
   ['data with no record', (file) => appendFileSync(file('L1.0.blocks'), 'torn'), []],
   ['a damaged record', (file) => flipByte(file('L1.index'), HEADER_BYTES + RECORD_BYTES + 13), [3]],
-  ['a damaged header', (file) => flipByte(file('L1.index'), 28), [0, 1, 2, 3, 4]],
+  ['a damaged header', (file) => flipByte(file('L1.index'), 28), []],
+  ['a lost index', (file) => rmSync(file('L1.index')), [0, 1, 2, 3, 4]],
   ['a short data file', (file) => truncateSync(file('L1.0.blocks'), 3 * GEOMETRY.expertBytes + 1), [0, 1]],
   ['a missing data file', (file) => rmSync(file('L1.0.blocks')), [0, 1, 2, 3, 4]],
   ['data lost in a power cut', (file) => [markUnsynced(file('L1.index')), flipByte(file('L1.0.blocks'), 5)], [4]],
   [
     'a kill while a layer was rewritten',
-    (file) => ['L1.1.blocks', 'L1.index.123'].map((name) => writeFileSync(file(name), 'x')),
+    (file) =>
+      ['L1.1.blocks', 'L1.2.blocks.part', 'L1.index.part', 'L1.index.123'].map((name) =>
+        writeFileSync(file(name), 'x'),
+      ),
     [],
   ],
 ])('after %s only what was lost is written again', async (_, harm, lost) => {
@@ -146,6 +152,9 @@ test('an index from another store is not believed', async () => {
   await Promise.all([fill(own.plan), fill(other.plan)]);
   cpSync(storeFile(other.folders[0], 'L2.index'), storeFile(own.folders[0], 'L2.index'));
   await expect(readStoredExpert(own.plan, 2, 0)).rejects.toThrow('no drive has a sound copy of expert 0 of layer 2');
+  const before = snapshotOf(own.folders[0]);
+  await expect(fill(own.plan)).rejects.toThrow('L2.index belongs to another store');
+  expect(snapshotOf(own.folders[0])).toEqual(before);
 });
 
 test('a download’s store is its own until it is finished, and then its model’s', async () => {
@@ -171,7 +180,7 @@ test('a damaged or lost store.json is written anew by its own plan, and by no ot
   rmSync(manifest);
   await expect(fill(stranger)).rejects.toThrow('has a store’s files but no valid store.json');
   expect(await fill(plan)).toEqual([]);
-  writeFileSync(manifest, readFileSync(manifest, 'utf8').replace('"version": 1', '"version": 2'));
+  writeFileSync(manifest, readFileSync(manifest, 'utf8').replace('"version": 1', '"version": 3'));
   await expect(fill(plan)).rejects.toThrow('upgrade');
 });
 

@@ -1,0 +1,72 @@
+// Lets a running engine and `apply` see each other. An engine leaves an empty marker file in each local store that it
+// reads, and no data file is removed from a store while such a marker is live.
+import { createHash, randomBytes } from 'node:crypto';
+import { readdirSync, rmSync, statSync, utimesSync, writeFileSync } from 'node:fs';
+import { hostname } from 'node:os';
+import { join } from 'node:path';
+import { UserError } from '../../support/errors.js';
+import { isStillRunning } from '../../support/lock.js';
+
+const MARKER = /^\.deltafin-reader-(\d+)-([\da-f]{8})-[\da-f]{8}$/;
+/** A process on another host, or in a container, is known to be alive only by the time on its marker. */
+const HEARTBEAT_MS = 30_000;
+const STALE_MS = 4 * HEARTBEAT_MS;
+
+const thisHost = (): string => createHash('sha256').update(hostname()).digest('hex').slice(0, 8);
+
+const ownMarkers = new Set<string>();
+let heartbeat: NodeJS.Timeout | undefined;
+
+/** A store may be read-only, full or unplugged, and none of that may stop a run. */
+function tryEach(files: Iterable<string>, change: (file: string) => void): void {
+  for (const file of files) {
+    try {
+      change(file);
+    } catch {
+      continue;
+    }
+  }
+}
+
+/** Marks this process as a reader of the stores in `folders`, until it exits or calls the function returned. */
+export function markAsReader(folders: readonly string[]): () => void {
+  const name = `.deltafin-reader-${process.pid}-${thisHost()}-${randomBytes(4).toString('hex')}`;
+  const markers = folders.map((folder) => join(folder, name));
+  tryEach(markers, (marker) => {
+    writeFileSync(marker, '');
+    ownMarkers.add(marker);
+  });
+  if (!heartbeat && ownMarkers.size > 0) {
+    const touch = (marker: string): void => utimesSync(marker, new Date(), new Date());
+    heartbeat = setInterval(() => tryEach(ownMarkers, touch), HEARTBEAT_MS).unref();
+    process.once('exit', () => tryEach(ownMarkers, rmSync));
+  }
+  return () =>
+    tryEach(markers, (marker) => {
+      if (ownMarkers.delete(marker)) rmSync(marker);
+    });
+}
+
+/** Names a live reader of the store, if it has one, and removes the markers of readers that were killed. */
+export function findReader(folder: string): string | undefined {
+  for (const name of readdirSync(folder)) {
+    const match = MARKER.exec(name);
+    const stats = match && statSync(join(folder, name), { throwIfNoEntry: false });
+    if (!stats) continue;
+    const [pid, isHere] = [Number(match[1]), match[2] === thisHost()];
+    if (isHere ? isStillRunning(pid, stats.mtimeMs) : Date.now() - stats.mtimeMs < STALE_MS) {
+      return isHere ? `process ${pid}` : `process ${pid} on another host`;
+    }
+    rmSync(join(folder, name), { force: true });
+  }
+  return undefined;
+}
+
+export function refuseIfRead(folder: string): void {
+  const reader = findReader(folder);
+  if (reader === undefined) return;
+  throw new UserError(
+    `a running deltafin (${reader}) is reading ${folder}, whose layers this would rewrite; ` +
+      'stop it and run this again, and it will go on from here',
+  );
+}
