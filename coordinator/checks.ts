@@ -18,6 +18,7 @@ const TYPES = {
   'a function': (value: unknown) => typeof value === 'function',
   'an object': isObject,
   'a list of strings': listOf(isString),
+  'a list of numbers': listOf((item) => typeof item === 'number'),
   'a list of objects': listOf(isObject),
   'a string or a list of strings': (value: unknown) => isString(value) || listOf(isString)(value),
   'a string or a list of token ids': (value: unknown) =>

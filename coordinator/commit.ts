@@ -34,6 +34,15 @@ async function settleState({ pipeline, snapshots }: CommitSetting, sequence: Seq
   sequence.isStateWhole = true;
 }
 
+/** Returns false, having failed the sequence, if a score is not finite. */
+async function takeScores(pipeline: Pipeline, sequence: Sequence): Promise<boolean> {
+  const scores = await pipeline.scoresOf(sequence.id);
+  const areFinite = scores.every(({ logprob }) => Number.isFinite(logprob));
+  if (areFinite) sequence.scoring?.take(scores);
+  else failOnBadLogits(sequence, pipeline);
+  return areFinite;
+}
+
 /** `tokens` is undefined for a sequence that left during the pass, and empty if its logits were not finite. */
 export async function commit(
   setting: CommitSetting,
@@ -46,6 +55,7 @@ export async function commit(
   // A caller that has just left will never see these tokens, and may come back for the state without them.
   if (!tokens?.length || (isSpeculative && sequence.isOver)) return;
 
+  if (sequence.scoring && !isDecoding && !(await takeScores(pipeline, sequence))) return;
   const lengthOnDevice = sequence.consumed + (isSpeculative ? 0 : ids.length);
   const emitted = sequence.advance(ids.length - drafts, tokens);
   sequence.isStateWhole = false;

@@ -29,7 +29,6 @@ export class EngineLoop {
     this.counters = counters;
     this.snapshots = new Snapshots(pipeline);
     this.scheduler = new Scheduler({
-      ...{ contextPool: plan.context * plan.parallel },
       ...plan,
       maxDrafts: drafters.needs.maxWidth,
       savesStates: plan.savedStateBytes > 0,
@@ -93,8 +92,9 @@ export class EngineLoop {
       sequence.beginAdmission();
       const { rule: settings, ids, promptLength } = sequence;
       const sampler = { settings, ids, promptLength, modelRoot: this.modelRoot };
-      sequence.resumeFrom(await this.snapshots.openFromLongestPrefix(sequence, sampler));
-      this.counters.cachedTokens += sequence.consumed;
+      const restored = await this.snapshots.openFromLongestPrefix(sequence, sampler);
+      sequence.resumeFrom(restored);
+      this.counters.cachedTokens += restored;
     } catch (error) {
       sequence.fail(error);
     }
@@ -131,9 +131,10 @@ export class EngineLoop {
 
   private partOf({ sequence, ids, drafts, isDecoding, isSpeculative }: ScheduledRows): PassPart {
     const snapshots = this.snapshots.reserveAlong(sequence, ids.length - drafts);
-    const order = { sequence: sequence.id, ids, drafts, isSpeculative, snapshots };
+    const scoring = sequence.scoring?.orderFor(sequence.consumed, ids.length);
+    const order = { sequence: sequence.id, ids, drafts, isSpeculative, snapshots, scoring };
     sequence.isStateWhole &&= isSpeculative;
-    return { order, length: sequence.ids.length + drafts, signal: sequence.signal, isDecoding };
+    return { order, length: sequence.positions + drafts, signal: sequence.signal, isDecoding };
   }
 
   private async closeSequence(sequence: Sequence): Promise<void> {

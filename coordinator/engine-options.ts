@@ -19,6 +19,7 @@ export const ENGINE_OPTIONS: Readonly<Record<keyof EngineOptions, Check>> = {
   draftModel: ofType('a string'),
   draftWidth: wholeNumberFrom(0, 63),
   parallel: wholeNumberFrom(1, 1024),
+  throughput: ofType('true or false'),
   reuseState: ofType('true or false'),
   stateDir: ofType('a string'),
   stateDirGb: numberFrom(0),

@@ -34,6 +34,7 @@ function describe(
     isMiniature: checkpoint.isMiniature,
     device: device.description,
     spine,
+    packedSpine: plan.packsSpine,
     vocabulary: checkpoint.config.vocabulary,
     layers: checkpoint.config.attention.length,
     context: plan.context,
@@ -63,13 +64,14 @@ function engineOf(source: ModelSource, assembly: Assembly, info: EngineInfo, clo
       const total = plan.ringSlots + plan.ramCacheSlots;
       const cached = pipeline.experts.cache.ramSlotsHeld();
       return {
-        problem: loop.problem,
+        problem: loop.problem ?? supply.problem(),
         counters: { ...counters },
         drives: supply.drives(),
         activeSequences: loop.activeSequences,
         prefill: loop.prefillProgress(),
         slots: { total, cached, busy: Math.max(0, total - cached - supply.freeSlots()) },
         memory: plan.uses,
+        spine: assembly.memory.spine,
         savedStates: pipeline.states.usage(),
       };
     },

@@ -4,7 +4,7 @@ import type { EventEmitter } from 'node:events';
 import type { Routes } from '../gpu-worker/models/k3/pass.js';
 import type { Snapshot } from '../gpu-worker/models/k3/sequence-state.js';
 import type { LandingBoard } from '../gpu-worker/experts/landing-board.js';
-import type { SampledToken } from '../gpu-worker/sampling/sample.js';
+import type { SampledToken, TokenLogprobs } from '../gpu-worker/sampling/sample.js';
 import type { SamplerOrder } from '../gpu-worker/sampling/samplers.js';
 import { messageOf, UserError } from '../support/errors.js';
 import type { K3Config } from '../model/types.js';
@@ -53,10 +53,10 @@ export class Pipeline {
     ({ experts: this.experts, states: this.states, drafting: this.drafting } = parts);
   }
 
-  /** Opens a sequence that will soon hold all of its sampler's ids, empty or from a saved state. */
-  async openSequence(id: number, sampler: SamplerOrder, from?: Snapshot): Promise<void> {
+  /** Opens a sequence that will soon have `length` positions, empty or from a saved state. */
+  async openSequence(id: number, length: number, sampler: SamplerOrder, from?: Snapshot): Promise<void> {
     if (!this.isLoaded) await this.reload();
-    this.lengths.set(id, sampler.ids.length);
+    this.lengths.set(id, length);
     await this.fitMemory();
     await this.parts.gpu.k3.openSequence(id, sampler, from);
   }
@@ -74,6 +74,10 @@ export class Pipeline {
   /** Adds the text that the sequence's grammar or thinking budget forces to the `proposed` drafts, and cuts what they forbid. */
   constrainDrafts(id: number, proposed: readonly number[], limit: number): Promise<number[]> {
     return this.parts.gpu.k3.constrainDrafts(id, proposed, limit);
+  }
+
+  scoresOf(id: number): Promise<TokenLogprobs[]> {
+    return this.parts.gpu.k3.scoresOf(id);
   }
 
   /** Keeps the next `rows` speculative rows of the sequence's last pass. */

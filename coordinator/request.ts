@@ -39,15 +39,34 @@ export function checkSampling(sampling: Sampling, vocabulary: number): void {
   }
 }
 
+/** Each of the likeliest tokens of a scored position costs a round on the device. */
+const MAX_TOP_SCORES = 100;
+
+export const checkTopScores = (name: string, top: number | undefined, vocabulary: number): void =>
+  checkNumber(name, top, 0, Math.min(MAX_TOP_SCORES, vocabulary), true);
+
+function checkDocuments(
+  { promptIds, maxNew }: GenerationRequest,
+  ends: readonly number[],
+  vocabulary: number,
+  context: number,
+): void {
+  if (maxNew !== 0 || ends.at(-1) !== promptIds.length)
+    throw new Error('documents must make up the whole prompt, and nothing can be generated after them');
+  for (const [index, end] of ends.entries()) checkPrompt(promptIds.slice(ends[index - 1], end), vocabulary, context);
+}
+
 export function checkRequest(request: GenerationRequest, vocabulary: number, context: number): void {
-  const { promptIds, writtenIds = [], maxNew = Infinity } = request;
-  checkPrompt(promptIds, vocabulary, context);
-  checkNumber('maxNew', request.maxNew, 1, Infinity, true);
+  const { promptIds, writtenIds = [], maxNew = Infinity, scoring } = request;
+  if (scoring?.documentEnds) checkDocuments(request, scoring.documentEnds, vocabulary, context);
+  else checkPrompt(promptIds, vocabulary, context);
+  checkTopScores('logprobs', scoring?.top, vocabulary);
+  checkNumber('maxNew', request.maxNew, scoring ? 0 : 1, Infinity, true);
   checkNumber('logprobs', request.logprobs, 0, vocabulary, true);
   checkNumber('thinkingBudget', request.thinkingBudget, 0, Infinity, true);
   checkSampling(request, vocabulary);
   checkIds(writtenIds, vocabulary);
-  if (writtenIds.length >= Math.min(maxNew, context - promptIds.length))
+  if (writtenIds.length > 0 && writtenIds.length >= Math.min(maxNew, context - promptIds.length))
     throw new UserError(
       `the ${writtenIds.length} tokens that were written already leave no room; raise maxNew or --context`,
     );

@@ -7,8 +7,8 @@ import type { Sequence } from './sequence.js';
 export interface SchedulerLimits {
   /** The most sequences that are open at once. */
   readonly parallel: number;
-  /** The most rows in one pass. */
-  readonly passRows: number;
+  /** The most rows in one pass, beside open sequences of these lengths. */
+  readonly passRowsFor: (lengths: readonly number[]) => number;
   /** The most positions of all open sequences together. It is enough for any one of them. */
   readonly contextPool: number;
   /** The most drafts of one sequence in a pass. */
@@ -32,7 +32,7 @@ export interface ScheduledRows {
 const HEADROOM = 32;
 
 const positionsOf = (sequences: readonly Sequence[], growth = 0): number =>
-  sum(sequences.map(({ ids, room }) => ids.length + Math.min(growth, room - 1)));
+  sum(sequences.map(({ positions, room }) => positions + Math.max(0, Math.min(growth, room - 1))));
 
 export class Scheduler {
   /** In order of arrival. */
@@ -89,7 +89,9 @@ export class Scheduler {
     const pass = running
       .filter(({ isDecoding }) => isDecoding)
       .map((sequence) => this.rowsOf(sequence, 1, drafts.get(sequence) ?? []));
-    let room = pass.reduce((left, { ids }) => left - ids.length, this.limits.passRows);
+    const lengths = this.open.map((sequence) => positionsOf([sequence]) + (drafts.get(sequence)?.length ?? 0));
+    const hasPrompts = pass.length < running.length;
+    let room = hasPrompts ? this.limits.passRowsFor(lengths) - sum(pass.map(({ ids }) => ids.length)) : 0;
     for (const sequence of running.filter(({ isDecoding }) => !isDecoding)) {
       const rows = Math.min(room, sequence.prefill.length - sequence.consumed);
       if (rows > 0) pass.push(this.rowsOf(sequence, rows, []));
@@ -116,9 +118,9 @@ export class Scheduler {
   }
 
   private rowsOf(sequence: Sequence, rows: number, drafts: readonly number[]): ScheduledRows {
-    const { ids, consumed, isDecoding, request } = sequence;
+    const { ids, consumed, isDecoding, request, scoring } = sequence;
     // A repeatable request that is cut off may be sent again. Decoding it speculatively keeps its state fit to be saved.
-    const isResumable = isDecoding && this.limits.savesStates && isRepeatable(request);
+    const isResumable = isDecoding && this.limits.savesStates && !scoring && isRepeatable(request);
     return {
       sequence,
       ids: [...ids.slice(consumed, consumed + rows), ...drafts],

@@ -4,6 +4,7 @@ import type { SampledToken } from '../gpu-worker/sampling/sample.js';
 import type { SamplerSettings } from '../gpu-worker/sampling/samplers.js';
 import { UserError } from '../support/errors.js';
 import { samplingOf } from './sampling.js';
+import { Scoring } from './scoring/scoring.js';
 import type { GeneratedToken, Generation, GenerationRequest, GenerationStats } from './types.js';
 
 export interface SequenceLimits {
@@ -12,8 +13,8 @@ export interface SequenceLimits {
 }
 
 function samplerSettings(request: GenerationRequest): SamplerSettings {
-  const { temperature = 0, topP = 1, seed = randomInt(2 ** 47), logprobs, thinkingBudget } = request;
-  return { ...samplingOf(request), temperature, topP, seed, logprobs, thinkingBudget };
+  const { temperature = 0, topP = 1, seed = randomInt(2 ** 47), logprobs, grammar, thinkingBudget } = request;
+  return { ...samplingOf(request), temperature, topP, seed, logprobs, grammar, thinkingBudget };
 }
 
 export class Sequence implements Generation {
@@ -21,6 +22,7 @@ export class Sequence implements Generation {
   readonly ids: number[];
   readonly promptLength: number;
   readonly rule: SamplerSettings;
+  readonly scoring: Scoring | undefined;
   readonly stats: GenerationStats = {
     cachedTokens: 0,
     prefillSeconds: 0,
@@ -58,7 +60,8 @@ export class Sequence implements Generation {
     const { promptIds, writtenIds = [], maxNew = Infinity } = request;
     this.ids = [...promptIds];
     this.promptLength = promptIds.length;
-    this.maxLength = Math.min(limits.context, promptIds.length + maxNew);
+    this.maxLength = promptIds.length + Math.max(0, Math.min(maxNew, limits.context - promptIds.length));
+    this.scoring = request.scoring && new Scoring(request.scoring, promptIds);
     this.rule = samplerSettings(request);
     if (writtenIds.some((id) => this.append(id))) throw new UserError('the answer to go on with has ended already');
     this.prefill = { length: this.ids.length, from: 0 };
@@ -79,7 +82,12 @@ export class Sequence implements Generation {
 
   /** Whether a grammar or a thinking budget may force some of its tokens. */
   get isConstrained(): boolean {
-    return this.rule.thinkingBudget !== undefined;
+    return this.rule.grammar !== undefined || this.rule.thinkingBudget !== undefined;
+  }
+
+  /** The positions that its state has, or will have once its prompt has run. */
+  get positions(): number {
+    return this.ids.length - this.promptLength + (this.scoring?.longest ?? this.promptLength);
   }
 
   /** How many more tokens it may generate. */
@@ -95,13 +103,13 @@ export class Sequence implements Generation {
   beginAdmission(): void {
     this.uncountedSince ??= performance.now();
     this.isPaused = this.isStateWhole = false;
-    this.prefill = { length: this.ids.length, from: 0 };
-    this.consumed = 0;
+    this.consumed = this.scoring?.restart() ?? 0;
+    this.prefill = { length: this.ids.length, from: this.consumed };
   }
 
-  /** Notes that it is open on the device, where a saved state has supplied the first `restored` tokens. */
+  /** Notes that it is open on the device, where a saved state has supplied `restored` tokens. */
   resumeFrom(restored: number): void {
-    this.consumed = this.prefill.from = restored;
+    this.consumed = this.prefill.from += restored;
     this.isStateWhole = true;
     if (this.stats.passes === 0) this.stats.cachedTokens = Math.min(restored, this.promptLength);
   }
@@ -118,7 +126,8 @@ export class Sequence implements Generation {
     this.consumed += rows;
     const before = this.ids.length;
     if (this.consumed < before) return 0;
-    for (const token of tokens) {
+    this.isFinished = this.room === 0; // Only a request that merely scores its prompt has no room yet.
+    for (const token of this.isFinished ? [] : tokens) {
       const finish = this.append(token.id);
       this.isFinished = finish !== undefined;
       this.unread.push(finish ? { ...token, finish } : token);
@@ -147,6 +156,7 @@ export class Sequence implements Generation {
         signal?.throwIfAborted();
         const token = this.unread.shift();
         if (token) yield token;
+        else if (this.isFinished) return;
         else if (this.signal.aborted) throw this.signal.reason;
         else await new Promise<void>((resolve) => (this.wakeReader = resolve));
         if (token?.finish) return;

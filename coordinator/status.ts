@@ -1,5 +1,6 @@
 // What the engine shows of itself: a status to poll, and events to count.
 import type { DriveRead, DriveStatus } from '../drive-workers/expert-supply.js';
+import type { SpineTraffic } from './memory/residency.js';
 
 export interface MemoryUse {
   readonly tier: 'vram' | 'ram' | 'disk';
@@ -44,6 +45,8 @@ export interface EngineStatus {
   readonly slots: { readonly total: number; readonly cached: number; readonly busy: number };
   /** What the memory plan set aside for each use. */
   readonly memory: readonly MemoryUse[];
+  /** The spine's bytes in each pass, as its layers lie now. */
+  readonly spine: SpineTraffic;
   readonly savedStates: { readonly count: number; readonly bytes: number };
 }
 

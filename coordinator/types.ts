@@ -1,6 +1,7 @@
 // What callers give the engine and get back.
 import type { EventEmitter } from 'node:events';
 import type { TokenLogprobs } from '../gpu-worker/sampling/sample.js';
+import type { OutputGrammar } from '../model/grammar/index.js';
 import type { EngineEvents, EngineStatus } from './status.js';
 
 export type DeviceChoice = 'auto' | 'cpu' | 'cuda' | 'metal' | `cuda:${number}`;
@@ -31,6 +32,8 @@ export interface EngineOptions {
   readonly draftWidth?: number;
   /** Sequences that share a pass (default 1). More wait their turn. */
   readonly parallel?: number;
+  /** Plans for many requests at once, not for the speed of one. The memory plan picks how many, up to `parallel`. */
+  readonly throughput?: boolean;
   /** Keeps states in memory, so that a prompt resumes from its longest saved prefix. */
   readonly reuseState?: boolean;
   /** Keeps saved states in this folder too. */
@@ -71,20 +74,33 @@ export interface Sampling {
  */
 export type StopWatch = (id: number) => { readonly ends: boolean; readonly withheld: number };
 
+/** Asks for the log-probabilities of the prompt's own tokens. Such a request neither uses nor leaves a saved state. */
+export interface ScoringRequest {
+  /** How many of the likeliest tokens to report at each position. */
+  readonly top: number;
+  /** With `maxNew: 0` the prompt may be many documents, each scored as if alone. These are their ends, ascending. */
+  readonly documentEnds?: readonly number[];
+  /** Called for each document in turn, before any token is yielded. It gets the scores from the second token on. */
+  readonly onScores: (scores: TokenLogprobs[]) => void;
+}
+
 export interface GenerationRequest extends Sampling {
   readonly promptIds: readonly number[];
-  /** Default and limit: the context that the prompt leaves. */
+  /** Default and limit: the context that the prompt leaves. It may be 0 with `scoring`. */
   readonly maxNew?: number;
   /** How many of the likeliest tokens to report at each step; 0 reports only the chosen one's log-probability. */
   readonly logprobs?: number;
   /** Lengths of the prompt's prefixes that end a message, ascending. A few of them are saved. */
   readonly boundaries?: readonly number[];
+  /** Masks the tokens that would break a demanded format or tool choice. */
+  readonly grammar?: OutputGrammar;
   /** For a prompt that ends inside `think`: the thought is closed after this many tokens. */
   readonly thinkingBudget?: number;
   /** What an earlier run of this request generated before it was cut off. Only the tokens after these are yielded. */
   readonly writtenIds?: readonly number[];
   /** Lets the engine end at a stop string, and save the state from before it. Each generation needs its own. */
   readonly stopWatch?: StopWatch;
+  readonly scoring?: ScoringRequest;
   /** For benchmarks: run on past stop tokens. */
   readonly ignoreStop?: boolean;
   readonly signal?: AbortSignal;
@@ -120,6 +136,7 @@ export interface EngineInfo {
   readonly isMiniature: boolean;
   readonly device: string;
   readonly spine: 'bf16' | 'int8';
+  readonly packedSpine: boolean;
   readonly vocabulary: number;
   readonly layers: number;
   readonly context: number;

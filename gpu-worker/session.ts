@@ -12,13 +12,15 @@ import type { Snapshot } from './models/k3/sequence-state.js';
 import type { StateShape } from './models/k3/state-shape.js';
 import { LandingBoard } from './experts/landing-board.js';
 import type { PagePool } from './models/k3/paged-memory.js';
-import type { SampledToken } from './sampling/sample.js';
+import type { SampledToken, TokenLogprobs } from './sampling/sample.js';
 import { Samplers, type SamplerOrder } from './sampling/samplers.js';
 
 export class K3Session {
   private runner: ExpertRunner | undefined;
   private statePool: PagePool = { slabs: [], pageBytes: 1, pagesPerSlab: 1 };
   private current: Pass | undefined;
+  /** The scores that the last pass gave, by sequence. */
+  private scores = new Map<number, TokenLogprobs[]>();
   private readonly samplers = new Samplers();
 
   constructor(
@@ -119,10 +121,17 @@ export class K3Session {
   /** Gives no tokens if a damaged expert may have had a part in them. The pass's sequences are then of no more use. */
   finishPass(): Promise<Map<number, SampledToken[]> | undefined> {
     return this.step((pass) => {
-      const logits = this.runner?.device?.takeDamage() ? undefined : pass.finish();
+      const isDamaged = this.runner?.device?.takeDamage();
+      if (!isDamaged) this.scores = pass.score();
+      const logits = isDamaged ? undefined : pass.finish();
       this.endPass();
       return logits && new Map(logits.map((each) => [each.sequence, this.samplers.sample(each)]));
     });
+  }
+
+  /** The score of each of the sequence's rows in the last pass, if its order asked for them. */
+  scoresOf(id: number): TokenLogprobs[] {
+    return this.scores.get(id) ?? [];
   }
 
   /** When this returns, nothing of the pass still touches a slab. It throws if the device has failed for good. */

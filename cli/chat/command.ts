@@ -3,7 +3,7 @@ import type { Command } from 'commander';
 import { integerIn } from '../common/arguments.js';
 import type { ChatFlags } from './terminal.js';
 import { addEngineFlags } from '../common/engine-flags.js';
-import { addSamplingFlags, reasoningEffortOption } from '../common/sampling-flags.js';
+import { addSamplingFlags, reasoningEffortOption, stopOption, thinkingBudgetOption } from '../common/sampling-flags.js';
 
 export function registerChat(program: Command): void {
   const command = program
@@ -11,6 +11,8 @@ export function registerChat(program: Command): void {
     .description('talk with the model in the terminal; piped input is one message a line')
     .option('--system <text>', 'a system message')
     .addOption(reasoningEffortOption())
+    .addOption(thinkingBudgetOption())
+    .addOption(stopOption())
     .option('--max-new <n>', 'the longest answer (default: the remaining context)', integerIn(1))
     .option('--state-dir <dir>', 'keep saved prompt states here, so that they survive a restart')
     .option('--stats', 'print token counts and speed after each answer');

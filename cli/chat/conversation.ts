@@ -1,13 +1,13 @@
 // One conversation with the model. Every turn keeps its reasoning, so the engine resumes where the last one ended.
 import { Tokenizer } from '../../model/tokenizer.js';
+import { generateAnswers, type AnswerSettings } from '../../coordinator/answers.js';
 import { chatPrompt } from '../../coordinator/prompt.js';
-import { streamReply, type ReplyItem } from '../../coordinator/reply.js';
-import type { Engine, GenerationStats, Sampling } from '../../coordinator/types.js';
+import type { ReplyItem } from '../../coordinator/reply.js';
+import type { Engine, GenerationStats } from '../../coordinator/types.js';
 
-export interface ConversationOptions extends Sampling {
+export interface ConversationOptions extends AnswerSettings {
   readonly system?: string;
   readonly reasoningEffort?: string;
-  readonly maxNew?: number;
 }
 
 export interface TurnStats extends GenerationStats {
@@ -42,12 +42,12 @@ export class Conversation {
     const { system, reasoningEffort, ...settings } = this.options;
     const turns: Message[] = [...this.turns, { role: 'user', content }];
     const messages = system === undefined ? turns : [{ role: 'system', content: system }, ...turns];
-    const { ids, boundaries, reply } = chatPrompt(this.tokenizer, { messages, reasoning_effort: reasoningEffort });
-    const generation = this.engine.generate({ ...settings, promptIds: ids, boundaries, signal });
+    const prompt = chatPrompt(this.tokenizer, { messages, reasoning_effort: reasoningEffort });
+    const answers = generateAnswers(this.engine, this.tokenizer, prompt, { ...settings, signal });
 
     const answer = { content: '', reasoning_content: '' };
-    const counts = { promptTokens: ids.length, generatedTokens: 0, isCutShort: false };
-    for await (const item of streamReply(generation, this.tokenizer, reply)) {
+    const counts = { promptTokens: prompt.ids.length, generatedTokens: 0, isCutShort: false };
+    for await (const item of answers) {
       answer.content += item.content;
       answer.reasoning_content += item.reasoning;
       counts.generatedTokens++;
@@ -55,6 +55,6 @@ export class Conversation {
       onItem(item);
     }
     this.turns = [...turns, { role: 'assistant', ...answer }];
-    return { ...generation.stats, ...counts };
+    return { ...answers.stats[0], ...counts };
   }
 }

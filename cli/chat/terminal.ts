@@ -2,7 +2,6 @@
 import { createInterface, type Interface } from 'node:readline';
 import { Conversation, type ConversationOptions, type TurnStats } from './conversation.js';
 import { messageOf } from '../../support/errors.js';
-import { samplingOf } from '../../coordinator/sampling.js';
 import { engineOptions, type EngineFlags } from '../common/engine-flags.js';
 import { openEngineShowingProgress, showPrefill } from '../common/engine-progress.js';
 import { warn, type ProgressBar } from '../common/terminal.js';
@@ -121,11 +120,9 @@ async function converse(conversation: Conversation, prefill: ProgressBar, showSt
 }
 
 export async function chat(flags: ChatFlags): Promise<void> {
-  const { system, reasoningEffort, maxNew, stats = false } = flags;
   const engine = await openEngineShowingProgress({ ...engineOptions(flags), reuseState: true });
   try {
-    const conversation = new Conversation(engine, { ...samplingOf(flags), system, reasoningEffort, maxNew });
-    await converse(conversation, showPrefill(engine), stats);
+    await converse(new Conversation(engine, flags), showPrefill(engine), flags.stats ?? false);
   } finally {
     await engine.close();
   }

@@ -4,7 +4,7 @@ import { messageOf, UserError } from '../../support/errors.js';
 import { warn } from '../common/terminal.js';
 import { FLAG_VARIABLES, RETIRED_COMMANDS, RETIRED_FLAGS, RETIRED_VARIABLES } from './names.js';
 
-const RUNS_MODEL = ['run', 'chat', 'coordinate'];
+const RUNS_MODEL = ['run', 'chat', 'score', 'coordinate'];
 
 const optionOf = (command: Command, flag: string): Option | undefined =>
   command.options.find((option) => option.long === flag);

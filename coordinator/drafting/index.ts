@@ -16,7 +16,9 @@ import { KIND_NAMES, type Drafter, type Drafting, type DraftSetup } from './type
 export type { Drafting, DraftSetup } from './types.js';
 
 /** The most drafts in a round, unless a width is forced. Each speculative row keeps its inputs to every KDA layer, 14 MB for K3. */
-const MAX_CHOSEN_WIDTH = 31;
+const MAX_CHOSEN_WIDTH = { few: 31, many: 7 };
+/** Past this many sequences, wide journals would take the memory of more sequences, which pays better. */
+const FEW_SEQUENCES = 8;
 
 /** Text that a grammar forces goes in as drafts even with no drafter. The sequences share this many rows for it. */
 const FORCED_ROWS = { inAll: 32, most: 16, least: 2 };
@@ -38,8 +40,9 @@ interface Choice {
 
 const nameOf = ({ kind, folder }: DrafterCheckpoint): string => `${KIND_NAMES[kind]} in ${folder}`;
 
-function maxWidthOf({ models, usesLookup, forcedWidth }: Choice): number {
-  if (usesLookup || models.some(({ kind }) => kind === 'qwen')) return forcedWidth ?? MAX_CHOSEN_WIDTH;
+function maxWidthOf({ models, usesLookup, forcedWidth, host }: Choice): number {
+  const chosen = MAX_CHOSEN_WIDTH[host.sequences > FEW_SEQUENCES ? 'many' : 'few'];
+  if (usesLookup || models.some(({ kind }) => kind === 'qwen')) return forcedWidth ?? chosen;
   return models.length > 0 ? Math.min(BLOCK_ROWS, forcedWidth ?? Infinity) : 0;
 }
 
@@ -113,8 +116,11 @@ export async function findDrafters(
   onWarning: (message: string) => void,
 ): Promise<DraftSetup> {
   const draft = options.draftWidth === 0 ? 'off' : (options.draft ?? 'auto');
+  const found = (await findDraftModels?.({ ...options, draft }, onWarning)) ?? [];
+  // Qwen needs half a gigabyte for each sequence, so a plan for many takes it only when it is asked for by name.
+  const takesQwen = !options.throughput || draft === 'qwen';
   return setupOf({
-    models: (await findDraftModels?.({ ...options, draft }, onWarning)) ?? [],
+    models: found.filter(({ kind }) => kind !== 'qwen' || takesQwen),
     usesLookup: draft === 'auto' || draft === 'ngram',
     forcedWidth: options.draftWidth,
     host: { modelRoot: checkpoint.root, sequences: options.parallel ?? 1 },

@@ -20,8 +20,11 @@ export class Snapshots {
   /** Opens the sequence on the device, and returns how many of its tokens a saved state covered. */
   async openFromLongestPrefix(sequence: Sequence, sampler: SamplerOrder): Promise<number> {
     const { pipeline } = this;
-    const { id, ids } = sequence;
-    const restored = await pipeline.states.withLongestPrefix(ids, (from) => pipeline.openSequence(id, sampler, from));
+    const { id, ids, positions, scoring } = sequence;
+    const open = (from?: Snapshot): Promise<void> => pipeline.openSequence(id, positions, sampler, from);
+    // Scoring needs the logits of every position, which a saved state does not have.
+    if (scoring) return open().then(() => 0);
+    const restored = await pipeline.states.withLongestPrefix(ids, open);
     this.savePoints.set(sequence, chooseSavePoints(sequence, restored, pipeline.states.longestOverlap(ids)));
     return restored;
   }
@@ -74,9 +77,9 @@ export class Snapshots {
   }
 
   /** Never rejects: a state that is not saved costs only time. */
-  private async copyFromDevice({ id, ids }: Sequence, length: number): Promise<SavedState | undefined> {
+  private async copyFromDevice({ id, ids, scoring }: Sequence, length: number): Promise<SavedState | undefined> {
     const { pipeline } = this;
-    const state = pipeline.isLoaded ? pipeline.states.reserve(ids.slice(0, length)) : undefined;
+    const state = pipeline.isLoaded && !scoring ? pipeline.states.reserve(ids.slice(0, length)) : undefined;
     try {
       if (state) await pipeline.saveSequence(id, state.snapshot);
       return state;

@@ -17,6 +17,10 @@ export class Arena {
     this.buffer = backend.allocate(bytes);
   }
 
+  get freeBytes(): number {
+    return this.bytes - this.top;
+  }
+
   /** An uninitialised float32 matrix. */
   take(rows: number, cols: number): Tensor {
     const tensor = matrix(this.buffer, this.top, rows, cols);

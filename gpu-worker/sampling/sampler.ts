@@ -1,6 +1,7 @@
 // Chooses one sequence's tokens. It holds all that a choice depends on besides the logits: the tokens generated so far,
 // the penalties, the thinking budget and the grammar's matcher. Its state follows from the settings and those tokens
 // alone, so drafts, batching and resuming cannot change a choice.
+import type { Matcher } from '../../model/grammar/index.js';
 import type { Penalties } from './penalties.js';
 import { choose, type ChoiceRule, type SampledToken } from './sample.js';
 import type { ThinkingBudget } from './thinking-budget.js';
@@ -8,6 +9,7 @@ import type { ThinkingBudget } from './thinking-budget.js';
 export interface SamplerParts {
   readonly penalties?: Penalties;
   readonly budget?: ThinkingBudget;
+  readonly matcher?: Matcher;
 }
 
 export class Sampler {
@@ -31,6 +33,7 @@ export class Sampler {
 
   /** Appends a token. Returns false, and changes nothing, if the grammar forbids it. */
   accept(id: number): boolean {
+    if (this.parts.matcher?.accept(id) === false) return false;
     this.parts.penalties?.count(id, 1);
     this.generated.push(id);
     return true;
@@ -39,6 +42,7 @@ export class Sampler {
   /** Takes back the last `count` accepted tokens. */
   rollBack(count: number): void {
     if (count === 0) return;
+    this.parts.matcher?.rollBack(count);
     for (const id of this.generated.splice(-count)) this.parts.penalties?.count(id, -1);
   }
 
@@ -66,7 +70,7 @@ export class Sampler {
     const drafts: number[] = [];
     while (drafts.length < limit) {
       const room = limit - drafts.length;
-      const forced = this.closingOfThought().slice(0, room);
+      const forced = this.forcedTokens(room).slice(0, room);
       const isOnProposal = drafts.every((id, at) => id === proposed[at]);
       const next = forced.length === 0 && isOnProposal ? proposed.slice(drafts.length, drafts.length + 1) : forced;
       const refused = next.findIndex((id) => !this.accept(id));
@@ -75,6 +79,15 @@ export class Sampler {
     }
     this.rollBack(drafts.length);
     return drafts;
+  }
+
+  close(): void {
+    this.parts.matcher?.close();
+  }
+
+  private forcedTokens(limit: number): number[] {
+    const closing = this.closingOfThought();
+    return closing.length > 0 ? closing : (this.parts.matcher?.forcedTokens(limit) ?? []);
   }
 
   /** What the thinking budget forces now. It waits while the grammar cannot take its first token. */
@@ -87,12 +100,13 @@ export class Sampler {
 
   /** The logits to choose by. K3's own are left as they are, since log-probabilities are reported from them. */
   private adjusted(logits: Float32Array): Float32Array {
-    const { penalties } = this.parts;
+    const { penalties, matcher } = this.parts;
     const forced = this.closingOfThought().at(0);
     if (forced !== undefined) return new Float32Array(logits.length).fill(-Infinity).fill(0, forced, forced + 1);
-    if (!penalties) return logits;
+    if (!penalties && !matcher?.isMasking) return logits;
     const adjusted = logits.slice();
-    penalties.apply(adjusted);
+    penalties?.apply(adjusted);
+    matcher?.mask(adjusted);
     return adjusted;
   }
 }

@@ -1,5 +1,6 @@
 // The samplers of the open sequences. They live on the GPU worker, so that logits never cross to another thread and a
 // grammar's masks never hold up the coordinator.
+import type { Grammars, OutputGrammar } from '../../model/grammar/index.js';
 import type { Tokenizer } from '../../model/tokenizer.js';
 import { UserError } from '../../support/errors.js';
 import { Penalties, type PenaltySettings } from './penalties.js';
@@ -8,6 +9,7 @@ import { Sampler, type SamplerParts } from './sampler.js';
 import { ThinkingBudget } from './thinking-budget.js';
 
 export interface SamplerSettings extends ChoiceRule, PenaltySettings {
+  readonly grammar?: OutputGrammar;
   readonly thinkingBudget?: number;
 }
 
@@ -33,6 +35,7 @@ export interface SequenceLogits {
 export class Samplers {
   private readonly samplers = new Map<number, Sampler>();
   private tokenizer: Tokenizer | undefined;
+  private grammars: Grammars | undefined;
 
   async open(sequence: number, order: SamplerOrder): Promise<void> {
     const { settings, ids, promptLength } = order;
@@ -58,14 +61,18 @@ export class Samplers {
   }
 
   close(sequence: number): void {
+    this.samplers.get(sequence)?.close();
     this.samplers.delete(sequence);
   }
 
   private async partsFor({ settings, ids, promptLength, modelRoot }: SamplerOrder): Promise<SamplerParts> {
-    const { thinkingBudget } = settings;
+    const { grammar, thinkingBudget } = settings;
     const penalties = Penalties.of(settings, ids.slice(0, promptLength));
-    if (thinkingBudget === undefined) return { penalties };
+    if (grammar === undefined && thinkingBudget === undefined) return { penalties };
     const tokenizer = (this.tokenizer ??= (await import('../../model/tokenizer.js')).Tokenizer.open(modelRoot));
-    return { penalties, budget: new ThinkingBudget(thinkingBudget, tokenizer) };
+    const budget = thinkingBudget === undefined ? undefined : new ThinkingBudget(thinkingBudget, tokenizer);
+    if (grammar === undefined) return { penalties, budget };
+    this.grammars ??= new (await import('../../model/grammar/index.js')).Grammars(tokenizer);
+    return { penalties, budget, matcher: await this.grammars.matcher(grammar) };
   }
 }

@@ -1,6 +1,8 @@
-import { readFileSync, rmSync, truncateSync, writeFileSync } from 'node:fs';
+import { spawnSync } from 'node:child_process';
+import { existsSync, openSync, readFileSync, rmSync, truncateSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from '@jest/globals';
+import { packageRoot } from '../../support/package-root.js';
 import { copyModel, hasCuda, randomIds, sharedDeltafin, sharedRunJson } from '../helpers/engine.js';
 import { deltafin, K3_MINI, K3_ODD, readVectors, scratchFolder, startDeltafin, testIf } from '../helpers/product.js';
 
@@ -63,6 +65,84 @@ test('a seed repeats a sample, and another seed changes it', async () => {
   expect(other).not.toEqual(first);
 });
 
+test('a seeded sample is what the first release gave', async () => {
+  const flags = ['--model-root', K3_ODD, '--prompt', 'e', '--max-new', '12', '--temperature', '1.3', '--seed', '5'];
+  expect((await sharedRunJson(flags)).ids).toEqual([254, 10, 511, 508, 205, 331, 449, 199, 243, 360, 341, 225]);
+  expect((await sharedRunJson([...flags, '--top-p', '0.8'])).ids).toEqual([
+    322, 484, 502, 172, 431, 130, 452, 215, 180, 311, 423, 21,
+  ]);
+});
+
+test('the sampling flags, --stop, --n and usage', async () => {
+  const france = ['--prompt', 'The capital of France is', '--max-new', '6', '--threads', '1'];
+  const neutral = ['--top-k', '1', '--min-p', '0.5', '--presence-penalty', '0.1', '--frequency-penalty', '-0.1'];
+  const { stdout } = await sharedDeltafin([
+    'run',
+    ...france,
+    ...neutral,
+    '--temperature',
+    '2',
+    '--n',
+    '2',
+    '--stop',
+    '?',
+    '--stop',
+    '.',
+  ]);
+  expect(stdout).toBe(' Paris\n\n Paris\n');
+  const biased = ['--logit-bias', '300=100', '--logit-bias', '301=60', '--repetition-penalty', '1000', '--n', '2'];
+  const { ids, choices, usage, prompt_ids } = await sharedRunJson([...france, ...biased]);
+  expect(ids.slice(0, 2)).toEqual([300, 301]);
+  expect(choices.map((choice) => choice.ids)).toEqual([ids, ids]);
+  expect(usage).toEqual({
+    prompt_tokens: prompt_ids.length,
+    completion_tokens: 12,
+    total_tokens: prompt_ids.length + 12,
+  });
+});
+
+test('--json-schema, --thinking-budget and --partial', async () => {
+  const japan = ['--chat', '--prompt', 'What is the capital of Japan?', '--threads', '1'];
+  const schema = join(scratchFolder(), 'schema.json');
+  writeFileSync(schema, '\ufeff{\r\n"enum": ["Tokyo"]\r\n}\r\n');
+  expect(await sharedRunJson([...japan, '--json-schema', schema, '--thinking-budget', '0'])).toMatchObject({
+    text: expect.stringMatching(/^\s*"Tokyo"\s*$/),
+    reasoning_content: '',
+    finish_reason: 'stop',
+  });
+  const partial = ['--partial', 'The capital of Japan', '--reasoning-effort', 'none'];
+  expect((await sharedRunJson([...japan, ...partial])).text).toBe(' is Tokyo.');
+});
+
+test('a router trace that ends in a torn line goes on in a new one', async () => {
+  const trace = join(scratchFolder(), 'trace.jsonl');
+  writeFileSync(trace, '{"step":0,"lay');
+  for (let run = 0; run < 2; run++)
+    await sharedRunJson(['--prompt-ids', '1', '--max-new', '1', '--router-trace', trace]);
+  const [torn, ...lines] = readFileSync(trace, 'utf8').trimEnd().split('\n');
+  expect(torn).toBe('{"step":0,"lay');
+  expect(lines.map((line) => JSON.parse(line).layer).join('')).toBe('1234567812345678');
+});
+
+testIf(existsSync('/dev/full'), 'no /dev/full')('stdout on a full disk is named as the cause', () => {
+  const args = [
+    join(packageRoot, 'bin/deltafin.js'),
+    'run',
+    '--model-root',
+    K3_MINI,
+    '--prompt',
+    'The',
+    '--max-new',
+    '2',
+  ];
+  const { status, stderr } = spawnSync(process.execPath, args, {
+    stdio: ['ignore', openSync('/dev/full', 'w'), 'pipe'],
+    env: { ...process.env, DELTAFIN_HOME: scratchFolder() },
+    encoding: 'utf8',
+  });
+  expect([status, stderr]).toEqual([1, expect.stringMatching(/\ndeltafin: .*stdout.*no space.*\n$/)]);
+});
+
 test('Ctrl-C ends a prefill that would take hours, and exits 0', async () => {
   const slow = ['--drive', `${K3_MINI},limit=2kB/s`, '--json'];
   const { child, output, exited } = startDeltafin(['run', '--prompt', 'Once upon a time', ...slow]);
@@ -88,6 +168,10 @@ test.each([
   [['--prompt-ids', '1,x'], /--prompt-ids/],
   [['--prompt-ids', '1', '--prompt', 'a'], /cannot be used with/],
   [['--prompt', 'a', '--max-new', '1.5'], /--max-new.*whole number/],
+  [['--prompt', 'a', '--logit-bias', '5'], /--logit-bias.*42=-100/],
+  [['--prompt', 'a', '--logit-bias', '2048=1'], /logit bias.*2048/],
+  [['--prompt', 'a', '--thinking-budget', '5'], /--thinking-budget needs --chat/],
+  [['--chat', '--prompt', 'a', '--json-schema', '/no/such/schema'], /no\/such\/schema/],
   [['--prompt', 'a', '--device', 'tpu'], /--device/],
   [['--prompt', 'a', '--ram-gb', '0.01'], /needs about .* of RAM.*--ram-gb/],
   [['--prompt', 'a', '--spine', 'int8'], /convert-spine-int8/],

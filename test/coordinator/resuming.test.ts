@@ -1,6 +1,7 @@
 // Answers that are paused, cut off or ended by a stop string go on from their saved state, with the same bits.
 import { beforeAll, expect, test } from '@jest/globals';
 import { inSharedProduct, randomIds } from '../helpers/engine.js';
+import { DSPARK_MINI } from '../helpers/model.js';
 import { K3_ODD } from '../helpers/product.js';
 
 const SAMPLED = { temperature: 1, seed: 3, topK: 40, frequencyPenalty: 0.5, repetitionPenalty: 1.2 };
@@ -103,7 +104,7 @@ test('a prompt that is cut off keeps the passes that it had finished', async () 
       const { prototype } = (await load('coordinator/scheduler.js')).Scheduler;
       const { add } = prototype;
       prototype.add = function (sequence) {
-        this.limits.passRows = 4;
+        this.limits.passRowsFor = () => 4;
         add.call(this, sequence);
       };
       return withEngine(options, async (engine) => {
@@ -117,4 +118,35 @@ test('a prompt that is cut off keeps the passes that it had finished', async () 
     { options: { modelRoot: K3_ODD, threads: 1, reuseState: true }, request: REQUESTS[0] },
   );
   expect(result).toEqual({ tokens: roomy.answers[0].slice(0, 2), cached: 4 });
+});
+
+test('the turn after a stop string of several tokens resumes at the end of the answer, with drafts or without', async () => {
+  const [fresh, ...reusing] = await inSharedProduct(
+    async ({ input: arms, load, collect }) => {
+      const results = [];
+      for (const arm of arms) {
+        const model = await (await load('index.js')).openModel({ threads: 1, onWarning: () => {}, ...arm });
+        const ask = (messages, stop) =>
+          collect(model.generate({ messages, stop, reasoningEffort: 'none', logprobs: 2 }));
+        const messages = [{ role: 'user', content: 'What is the capital of Peru?' }];
+        // The first of these begins to match, and then does not.
+        const first = await ask(messages, [' capital city', ' Peru is Lima']);
+        const content = first.map(({ text }) => text).join('');
+        messages.push({ role: 'assistant', content }, { role: 'user', content: 'What is the capital of Japan?' });
+        const second = await ask(messages);
+        await model.close();
+        const reused = second.at(-1).usage.cachedTokens - first.at(-1).usage.promptTokens;
+        results.push({ content, reused, bits: [...first, ...second].map(({ id, logprobs }) => [id, logprobs]) });
+      }
+      return results;
+    },
+    [
+      { draft: 'off' },
+      { draft: 'off', reuseState: true },
+      { draft: 'dspark', draftModel: DSPARK_MINI, draftWidth: 7, reuseState: true },
+      { draft: 'dspark', draftModel: DSPARK_MINI, draftWidth: 3, reuseState: true },
+    ],
+  );
+  expect(fresh.content).toBe('The capital of');
+  for (const result of reusing) expect(result).toEqual({ ...fresh, reused: 3 });
 });

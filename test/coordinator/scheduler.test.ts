@@ -26,7 +26,7 @@ const workload = fc.record({
 
 /** Plays the engine loop's part. Returns the sequences and how often one was paused. */
 function simulate({ requests, ...limits }) {
-  const scheduler = new Scheduler({ ...limits, maxDrafts: 7 });
+  const scheduler = new Scheduler({ ...limits, maxDrafts: 7, passRowsFor: () => limits.passRows });
   const sequences = requests
     .toSorted((a, b) => a.arrivesAt - b.arrivesAt)
     .map(({ length, ...rest }, id) => {

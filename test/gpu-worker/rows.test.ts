@@ -17,7 +17,7 @@ test('chunks cover each live row once, end runs at snapshots, and keep speculati
       const ids = Array(isSpeculative ? 2 + (rows % 63) : rows).fill(0);
       const points = isSpeculative ? [] : saves.filter((at) => at <= rows).sort((a, b) => a - b);
       const snapshots = points.map((at) => ({ length: length + at }));
-      const segment = { ids, firstRow, snapshots, state: { length }, isSpeculative };
+      const segment = { ids, firstRow, snapshots, start: length, isSpeculative };
       firstRow += ids.length;
       return isDropped ? [] : [segment];
     });
@@ -30,7 +30,7 @@ test('chunks cover each live row once, end runs at snapshots, and keep speculati
       const covered = runs.flatMap(({ at, rows, position }) =>
         Array.from({ length: rows }, (_, row) => [at + row, position + row]),
       );
-      expect(covered).toEqual(segment.ids.map((_, row) => [segment.firstRow + row, segment.state.length + row]));
+      expect(covered).toEqual(segment.ids.map((_, row) => [segment.firstRow + row, segment.start + row]));
       expect(runs.filter((run) => run.snapshot).map(({ position, rows }) => ({ length: position + rows }))).toEqual(
         segment.snapshots,
       );

@@ -38,9 +38,10 @@ function recur({ ops, config, core }: Layer, out: Tensor, inputs: Tensor, memory
   });
 }
 
-function recurOverRun(layer: Layer, out: Tensor, inputs: Tensor, { segment, snapshot }: Run): void {
+function recurOverRun(layer: Layer, out: Tensor, inputs: Tensor, { segment, position, snapshot }: Run): void {
   const { ops, stateIndex } = layer;
   const memory = segment.state.kdaMemory(stateIndex);
+  if (segment.scoring && position === 0) ops.backend.fill(memory, 0); // Another document may have used it.
   if (!segment.isSpeculative) {
     recur(layer, out, inputs, memory);
     if (snapshot) segment.state.saveKda(stateIndex, snapshot);

@@ -10,7 +10,7 @@ import { workspaceBytes } from './footprint.js';
 import { replayJournal } from './kda.js';
 import type { Layer } from './layer.js';
 import { Pass } from './pass.js';
-import type { SegmentOrder } from './rows.js';
+import { segmentsOf, type SegmentOrder } from './rows.js';
 import { SequenceState } from './sequence-state.js';
 import { kdaInputFloats, stateShape, type StateShape } from './state-shape.js';
 import type { K3Weights } from './weights.js';
@@ -59,12 +59,13 @@ export class K3Model {
   beginPass(orders: readonly SegmentOrder[]): Pass {
     const { config, weights, drafter } = this;
     let rows = 0;
-    const segments = orders.map((order) => {
+    const segments = orders.flatMap((order) => {
       const state = this.sequence(order.sequence);
-      state.reserve(state.length + order.ids.length);
+      const own = segmentsOf(order, state, rows);
+      state.reserve(own.reduce((most, { start, ids }) => Math.max(most, start + ids.length), 0));
       if (order.isSpeculative) state.openJournal(order.ids.length, kdaInputFloats(config));
       rows += order.ids.length;
-      return { ...order, state, firstRow: rows - order.ids.length };
+      return own;
     });
     const { chunkRows } = this.limits;
     const outputRows = sum(orders.map(({ drafts }) => drafts + 1));

@@ -4,11 +4,13 @@ import { sum } from '../../../support/units.js';
 import { Elementwise, type ExpertJob, type Tensor } from '../../backend/backend.js';
 import type { Operations } from '../../backend/operations.js';
 import { Recorder } from '../../backend/recorder.js';
+import type { TokenLogprobs } from '../../sampling/sample.js';
 import type { SequenceLogits } from '../../sampling/samplers.js';
 import { sliceHeads, sliceRows, splitHeads } from '../../backend/tensor.js';
 import type { HiddenStateDrafter } from './hidden-state-drafter.js';
 import { depthEntries } from './footprint.js';
 import { deltaAttention } from './kda.js';
+import { headLogits, scoreRowsInTurn } from './head.js';
 import type { Layer } from './layer.js';
 import { latentAttention } from './mla.js';
 import { divideRows, type Chunk, type Segment } from './rows.js';
@@ -146,17 +148,32 @@ export class Pass {
     if (!this.isNextLayerQueued) this.sumExperts(index);
   }
 
+  /** For each sequence that is being scored, the score of each of its rows. Call it after the last layer. */
+  score(): Map<number, TokenLogprobs[]> {
+    const scores = new Map<number, TokenLogprobs[]>();
+    for (const { sequence, scoring, firstRow } of this.segments) {
+      // A sequence's documents lie side by side, so its first segment stands for them all.
+      if (!scoring || scores.has(sequence)) continue;
+      scores.set(sequence, scoreRowsInTurn(this.setting, this.depthOf(firstRow, scoring.targets.length), scoring));
+    }
+    return scores;
+  }
+
   /** Ends the pass, and returns the logits of each sequence that stayed in it. */
   finish(): SequenceLogits[] {
     this.appendDrafterEntries();
-    const logits = this.outputLogits();
+    const last = this.segments.filter(({ isLast }) => isLast);
+    const sources = last.map(({ firstRow, ids, drafts }) =>
+      this.depthOf(firstRow + ids.length - drafts - 1, drafts + 1),
+    );
+    const logits = this.ops.download(headLogits(this.setting, sources));
     const { vocabulary } = this.config;
     let end = 0;
-    return this.segments.map(({ sequence, ids, drafts, isSpeculative, snapshots, state }) => {
-      const position = state.length + ids.length - drafts;
+    return last.map(({ sequence, ids, drafts, isSpeculative, snapshots, state, start }) => {
+      const position = start + ids.length - drafts;
       const rows = Array.from({ length: drafts + 1 }, () => logits.subarray(end, (end += vocabulary)));
       for (const snapshot of snapshots) state.saveCaches(snapshot);
-      if (!isSpeculative) state.length += ids.length;
+      if (!isSpeculative) state.length = start + ids.length;
       return { sequence, position, drafts: ids.slice(ids.length - drafts), rows };
     });
   }
@@ -258,21 +275,8 @@ export class Pass {
     });
   }
 
-  /** The logits of each segment's last row before its drafts, and of the drafts. */
-  private outputLogits(): Float32Array {
-    const { ops, config } = this;
-    const { mixQuery, norm, head } = this.setting.weights.output;
-    const x = ops.arena.take(sum(this.segments.map(({ drafts }) => drafts + 1)), config.hidden);
-    let row = 0;
-    for (const { firstRow, ids, drafts } of this.segments) {
-      const sources = sliceHeads(
-        sliceRows(this.depth, firstRow + ids.length - drafts - 1, drafts + 1),
-        0,
-        this.blocks + 1,
-      );
-      ops.backend.depthMix(sliceRows(x, row, drafts + 1), sources, mixQuery, config.normEpsilon);
-      row += drafts + 1;
-    }
-    return ops.download(ops.project(ops.normalize(x, norm, config.normEpsilon), head));
+  /** What the head's depth mix draws on, for these rows. */
+  private depthOf(firstRow: number, rows: number): Tensor {
+    return sliceHeads(sliceRows(this.depth, firstRow, rows), 0, this.blocks + 1);
   }
 }

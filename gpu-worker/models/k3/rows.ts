@@ -1,7 +1,17 @@
 // How a pass's rows divide among sequences, and into chunks that bound its temporary memory.
 import type { SequenceState, Snapshot } from './sequence-state.js';
 
-/** A segment is one sequence's rows in a pass. This is how the coordinator describes it. */
+/** Asks for the log-probability of a given token after each row. */
+export interface ScoringOrder {
+  /** The token to score after each row. */
+  readonly targets: readonly number[];
+  /** How many of the likeliest tokens to report too. */
+  readonly top: number;
+  /** The rows at which a document begins, ascending. The sequence's state is cleared before each. */
+  readonly documentStarts: readonly number[];
+}
+
+/** One sequence's rows in a pass, as the coordinator describes them. */
 export interface SegmentOrder {
   readonly sequence: number;
   readonly ids: readonly number[];
@@ -11,11 +21,17 @@ export interface SegmentOrder {
   readonly isSpeculative: boolean;
   /** States to save on the way, shortest first. */
   readonly snapshots: readonly Snapshot[];
+  readonly scoring?: ScoringOrder;
 }
 
+/** Rows at consecutive positions of one sequence: all of an order, or one document of it. */
 export interface Segment extends SegmentOrder {
   readonly state: SequenceState;
   readonly firstRow: number;
+  /** The position of its first row. */
+  readonly start: number;
+  /** Whether it is the last of its order. Only that one's logits are sampled from. */
+  readonly isLast: boolean;
 }
 
 /** Consecutive rows of one segment, within a chunk. */
@@ -35,12 +51,28 @@ export interface Chunk {
   readonly runs: Run[];
 }
 
+/** The segments of an order whose rows begin at the pass's `firstRow`. */
+export function segmentsOf(order: SegmentOrder, state: SequenceState, firstRow: number): Segment[] {
+  const { ids, scoring } = order;
+  if (!scoring) return [{ ...order, state, firstRow, start: state.length, isLast: true }];
+  const goesOn = scoring.documentStarts[0] !== 0;
+  const starts = [...(goesOn ? [0] : []), ...scoring.documentStarts];
+  return starts.map((row, index) => ({
+    ...order,
+    ids: ids.slice(row, starts.at(index + 1)),
+    state,
+    firstRow: firstRow + row,
+    start: goesOn && index === 0 ? state.length : 0,
+    isLast: index === starts.length - 1,
+  }));
+}
+
 /** Runs end at snapshots, and a segment's speculative rows stay in one run. A dropped segment leaves a gap between chunks. */
 export function divideRows(segments: readonly Segment[], chunkRows: number): Chunk[] {
   const chunks: Chunk[] = [];
   for (const segment of segments) {
     for (let done = 0; done < segment.ids.length;) {
-      const position = segment.state.length + done;
+      const position = segment.start + done;
       const next = segment.snapshots.find(({ length }) => length > position);
       const wanted = Math.min(segment.ids.length - done, (next?.length ?? Infinity) - position);
       let chunk = chunks.at(-1);

@@ -34,7 +34,7 @@ describe.each([
             for (const verified of [0, 3]) {
               const propose = () =>
                 gpu.drafters.propose(0, { sequence: 0, cacheIndex: 0, history: [anchor], drafts: 7, leastChance: 0 });
-              await pipeline.openSequence(0, { settings, ids: context, promptLength: context.length });
+              await pipeline.openSequence(0, context.length, { settings, ids: context, promptLength: context.length });
               await pass(context.slice(0, context.length - verified), 0);
               if (verified) {
                 await propose();
