@@ -33,6 +33,11 @@ __device__ inline float warpMax(float value) {
   return value;
 }
 
+// The unit in which the L2 cache is filled.
+constexpr int kSectorBytes = 32;
+
+__device__ inline void prefetchSector(const void* global) { asm volatile("prefetch.global.L2 [%0];" ::"l"(global)); }
+
 // Starts a copy of 16 bytes, or of zeros when the source is not `present`.
 __device__ inline void copyAsync(void* shared, const void* global, bool present = true) {
   const auto target = static_cast<uint32_t>(__cvta_generic_to_shared(shared));

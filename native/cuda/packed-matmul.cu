@@ -11,7 +11,7 @@ using packing::kGroupValues;
 using packing::PackedWeights;
 
 // Up to this many groups of 8 rows, decoding the weights for each group is faster than unpacking them once.
-constexpr int64_t kFusedGroups = 4;
+constexpr int64_t kFusedGroups = 2;
 
 // A view of packed weights, in values.
 struct PackedView {

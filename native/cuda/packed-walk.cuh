@@ -18,6 +18,7 @@ class PackedWalk : RowWalk<Bf16, typename Product::Group, 1> {
 
  public:
   static constexpr int kTiles = 1;
+  static constexpr int kMaxWarps = 12;  // With 16, a thread's registers would spill.
   // The patch bytes, as [the lane's weight row][pair of lines][lane].
   static constexpr int kOwnOctets = 2 * kLinePairs * kLanes;
 
@@ -41,6 +42,7 @@ class PackedWalk : RowWalk<Bf16, typename Product::Group, 1> {
   // Writes the segment's sums, and starts to load the one `stride` further on. Its patches are found through the index,
   // so that is loaded a segment earlier still. A barrier lies between any two calls.
   __device__ void sum(float* result, int stride) {
+    prefetchGroups(stride);
     this->splitRows();
     writePatches();
     __syncwarp();
@@ -88,6 +90,18 @@ class PackedWalk : RowWalk<Bf16, typename Product::Group, 1> {
   __device__ static Quad loadQuad(const uint8_t* source) {
     const uint4 bits = loadOnce(reinterpret_cast<const uint4*>(source));
     return {{bits.x, bits.y, bits.z, bits.w}};
+  }
+
+  // The GPU waits for all of a warp's loads together, so those issued late in a segment would stall it for a whole trip
+  // to memory. Asked for early, they only come from the L2 cache.
+  __device__ void prefetchGroups(int ahead) const {
+    if (!isPresent(ahead)) return;
+#pragma unroll
+    for (const Row& row : rows_) {
+      const uint8_t* group = packed_.group(row.group + ahead) + quarter() * kSectorBytes;
+#pragma unroll
+      for (int at = 0; at < packing::kGroupBytes; at += kQuad * kSectorBytes) prefetchSector(group + at);
+    }
   }
 
   __device__ void loadEntries(int ahead) {

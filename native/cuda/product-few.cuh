@@ -7,7 +7,6 @@
 namespace deltafin::cuda::few {
 
 constexpr int kGroupRows = kTileRows;
-constexpr int kMaxWarps = 16;
 // One row's parts for one segment. The padding puts neighbouring rows in different banks.
 constexpr int kRowOctets = kParts * kLanes + kQuad;
 
@@ -104,6 +103,7 @@ class SegmentWalk : RowWalk<typename Product::Format, typename Product::Group, k
  public:
   using Format = typename Product::Format;
   static constexpr int kTiles = kTilesOf<Format>;
+  static constexpr int kMaxWarps = 16;  // Of a multiprocessor, which leaves each thread 128 registers.
   static constexpr int kOwnOctets = 0;  // The shared memory that it needs, before the activations' parts.
 
   __device__ SegmentWalk(const Product& product, const typename Product::Group& group, int firstWeight, Octet* shared)
@@ -192,7 +192,7 @@ class SegmentWalk : RowWalk<typename Product::Format, typename Product::Group, k
 };
 
 template <typename Product, typename Walk>
-__global__ void __launch_bounds__(kMaxWarps* kLanes, 1) kernel(const __grid_constant__ Product product) {
+__global__ void __launch_bounds__(Walk::kMaxWarps* kLanes, 1) kernel(const __grid_constant__ Product product) {
   constexpr int kWeights = Walk::kTiles * kTileWeights;
   extern __shared__ Octet shared[];
   const auto group = product.group(blockIdx.x % product.groups);
@@ -231,7 +231,7 @@ __global__ void __launch_bounds__(kMaxWarps* kLanes, 1) kernel(const __grid_cons
 // `rows` is the size of the largest group.
 template <typename Product, typename Walk = SegmentWalk<Product>>
 void multiply(const Workspace& workspace, const Product& product, int rows) {
-  constexpr int kTiles = Walk::kTiles;
+  constexpr int kTiles = Walk::kTiles, kMaxWarps = Walk::kMaxWarps;
   const int64_t blocks = int64_t{product.groups} * divideUp(product.weightRows, kTiles * kTileWeights);
   const size_t sumBytes = rows * kTiles * kTileWeights * sizeof(float);
   const size_t warpBytes = (Walk::kOwnOctets + rows * kRowOctets) * sizeof(Octet) + 2 * sumBytes;

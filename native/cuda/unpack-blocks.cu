@@ -58,6 +58,11 @@ __global__ void __launch_bounds__(kThreads) unpack(const __grid_constant__ Unpac
   if (bundle < bundleCount(work.blockBytes)) {
     const auto* entry = reinterpret_cast<const BundleEntry*>(stored + entries) + bundle;
     wanted = entry->hash;
+    // In every round some lane of a warp starts on a new sector, and all would wait for it to come from memory.
+    const uint32_t first = min(entry->offset, storedBytes), end = min(first + kBundleBytes, storedBytes);
+    for (uint32_t at = first + stream * kSectorBytes; at < end; at += kBundleStreams * kSectorBytes) {
+      prefetchSector(stored + at);
+    }
     const StreamDecoder<kThreads> decoder(stored, storedBytes, entry->offset + entry->streamStarts[stream], table,
                                           rings + threadIdx.x);
     hash = unpackStream(decoder, bundle, stream, block, work.blockBytes);

@@ -13,8 +13,10 @@
 
 #ifdef __CUDA_ARCH__
 #define UNROLLED_ON_DEVICE _Pragma("unroll")
+#define ROLLED_ON_DEVICE _Pragma("unroll 1")
 #else
 #define UNROLLED_ON_DEVICE
+#define ROLLED_ON_DEVICE
 #endif
 
 namespace deltafin::packing {

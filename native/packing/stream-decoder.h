@@ -51,33 +51,44 @@ class StreamDecoder {
 
   HOST_DEVICE Quad nextChunk() {
     // Sixteen codes, from anywhere in a word, reach into at most eight words.
+    ROLLED_ON_DEVICE
     while (filled_ < bit_ / 32 + 8) {
-      uint32_t* target = &word(filled_);
+      volatile uint32_t* target = &word(filled_);
       UNROLLED_ON_DEVICE
       for (int i = 0; i < 4; i++) target[i * kRingStride] = swapBytes(next_.words[i]);
       filled_ += 4;
       loadNext();
     }
+    Window window{word(bit_ / 32), word(bit_ / 32 + 1), word(bit_ / 32 + 2)};
     Quad chunk;
     UNROLLED_ON_DEVICE
     for (int i = 0; i < 4; i++) {
-      const uint32_t low = nextTwo();
-      chunk.words[i] = low | nextTwo() << 16;
+      const uint32_t low = nextTwo(window);
+      chunk.words[i] = low | nextTwo(window) << 16;
     }
     return chunk;
   }
 
  private:
-  HOST_DEVICE uint32_t& word(uint32_t number) const { return ring_[number % kRingWords * kRingStride]; }
+  // The word that holds the next bit, and the two after it. With the third at hand, no look-up waits for the ring.
+  struct Window {
+    uint32_t high, low, ahead;
+  };
+
+  // Volatile, or the compiler puts off reading a word until it is needed.
+  HOST_DEVICE volatile uint32_t& word(uint32_t number) const { return ring_[number % kRingWords * kRingStride]; }
 
   // Past the end of the block this repeats its last bytes, which a sound stream never uses.
   HOST_DEVICE void loadNext() { next_ = loadFrom<Quad>(packed_ + smaller(filled_ * 4, lastQuad_)); }
 
-  HOST_DEVICE uint32_t nextTwo() {
-    const uint32_t bits = bitsAfter(word(bit_ / 32), word(bit_ / 32 + 1), bit_);
+  HOST_DEVICE uint32_t nextTwo(Window& window) {
+    const uint32_t bits = bitsAfter(window.high, window.low, bit_);
     const uint32_t first = table_[bits >> (32 - kLongestCode)];
     const uint32_t second = table_[bitsAfter(bits, 0, first) >> (32 - kLongestCode)];
-    bit_ += (first + second) % 32;
+    const uint32_t length = (first + second) % 32;
+    const bool leavesWord = length >= 32 - bit_ % 32;
+    bit_ += length;
+    window = {leavesWord ? window.low : window.high, leavesWord ? window.ahead : window.low, word(bit_ / 32 + 2)};
     return joinSymbols(first, second);
   }
 
