@@ -14,7 +14,7 @@ namespace deltafin {
 
 enum class Stream { compute = 0, transfer = 1 };
 enum class ElementType { f32 = 4, bf16 = 2, i8 = 1 };
-enum class Elementwise { add = 0, multiply = 1, sigmoidGate = 2, siluGate = 3, situ = 4 };
+enum class Elementwise { add = 0, multiply = 1, sigmoidGate = 2, siluGate = 3, situ = 4, geluTanh = 5, geluErf = 6 };
 
 // Destroying a buffer is safe while queued work still uses it.
 struct Buffer {
@@ -87,6 +87,8 @@ struct BackendInfo {
   bool multipliesPacked = false;
   bool unpacksBlocks = false;
   bool integrated = false;
+  bool selectsKeys = false;
+  bool hasGelu = false;
 };
 
 struct DeviceMemory {
@@ -130,6 +132,13 @@ class Backend {
                        SituCaps caps) = 0;
   virtual void combine(const Tensor& out, const Tensor& outputs, const Tensor& shares) = 0;
   virtual void argmax(const Tensor& out, const Tensor& x) = 0;
+
+  // The glue calls these only on a backend whose info has `selectsKeys`.
+  virtual void layerNorm(const Tensor& /*out*/, const Tensor& /*x*/, const Tensor& /*weight*/, const Tensor& /*bias*/,
+                         float /*epsilon*/) {}
+  virtual void selectKeys(const Tensor& /*ids*/, const Tensor& /*q*/, const Tensor& /*weights*/, const Tensor& /*keys*/) {}
+  virtual void attendSelected(const Tensor& /*out*/, const Tensor& /*q*/, const Tensor& /*keys*/,
+                              const Tensor& /*values*/, const Tensor& /*ids*/, float /*scale*/) {}
 
   // The glue calls these only on a backend whose info has `unpacksBlocks`.
   virtual void checkSpans(Stream, const Tensor& /*flag*/, Address /*source*/, const std::vector<Span>&,

@@ -1,5 +1,5 @@
 // The operations of a K3 layer at the real model's shapes, each with the work that it cannot avoid.
-import { ElementType, Elementwise, Stream, type Backend, type BackendInfo } from '../../gpu-worker/backend/backend.js';
+import { ElementType, Elementwise, Stream, type Backend, type Capability } from '../../gpu-worker/backend/backend.js';
 import { perHeadWeights, sliceCols } from '../../gpu-worker/backend/tensor.js';
 import { PACKED_WEIGHTS_RATIO } from '../../model/packing/weights.js';
 import { BLOCK_BYTES, EXPERT_BYTES, INNER, LATENT, type KernelData } from './data.js';
@@ -11,7 +11,7 @@ export interface KernelCase {
   /** Multiplications and additions of the float32 computation, where they are the limit. */
   readonly flops?: number;
   /** What a backend must have to run it. */
-  readonly needs?: keyof Pick<BackendInfo, 'multipliesPacked' | 'unpacksBlocks'>;
+  readonly needs?: Capability;
   /** Picks fresh operands and returns the call to time. */
   prepare(backend: Backend, data: KernelData): () => void;
 }
@@ -97,6 +97,24 @@ function attend(rows: number, keyCount: number): KernelCase {
   };
 }
 
+/** K3.1's indexer, and its attention over the 2,048 keys that it keeps. */
+function sparseAttention(rows: number, keyCount: number): KernelCase {
+  const [indexHeads, keyCols, valueCols, kept] = [32, 576, 512, 2048];
+  return {
+    name: `sparse attention ${keyCount} keys, ${rowsOf(rows)}`,
+    needs: 'selectsKeys',
+    prepare(backend, { inputs, outputs }) {
+      const [out, ids] = [outputs.tensor(rows, HEADS, valueCols), outputs.tensor(rows, 1, kept)];
+      const [q, entries] = [inputs.tensor(rows, HEADS, keyCols), inputs.tensor(keyCount, 1, keyCols + HEAD_SIZE)];
+      const [indexQ, weights] = [inputs.tensor(rows, indexHeads, HEAD_SIZE), inputs.tensor(rows, indexHeads, 1)];
+      return () => {
+        backend.selectKeys(ids, indexQ, weights, sliceCols(entries, keyCols, HEAD_SIZE));
+        backend.attendSelected(out, q, sliceCols(entries, 0, keyCols), sliceCols(entries, 0, valueCols), ids, 192 ** -0.5);
+      };
+    },
+  };
+}
+
 function rowOperations(rows: number): KernelCase[] {
   const operations: Record<string, KernelCase['prepare']> = {
     rmsNorm(backend, { inputs, outputs }) {
@@ -172,6 +190,7 @@ export const DECODE_CASES: readonly KernelCase[] = [
   experts(1, 1),
   experts(1, 8),
   attend(1, 512),
+  sparseAttention(1, 8192),
   ...rowOperations(1),
   hostRoundTrip,
 ];
@@ -189,5 +208,7 @@ export const LONG_CASES: readonly KernelCase[] = [
   experts(1, 150),
   attend(PROMPT, PROMPT),
   attend(1, 131_072),
+  sparseAttention(PROMPT - 2048, PROMPT),
+  sparseAttention(1, 131_072),
   ...rowOperations(PROMPT),
 ];

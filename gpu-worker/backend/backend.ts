@@ -11,7 +11,7 @@ export type BufferHandle = number;
 export const Stream = { compute: 0, transfer: 1 } as const;
 export type Stream = (typeof Stream)[keyof typeof Stream];
 
-/** A type's code is its size in bytes. `route` writes int32 ids into a tensor of type f32. */
+/** A type's code is its size in bytes. `route` and `selectKeys` write int32 ids into a tensor of type f32. */
 export const ElementType = { f32: 4, bf16: 2, i8: 1 } as const;
 export type ElementType = (typeof ElementType)[keyof typeof ElementType];
 
@@ -55,6 +55,10 @@ export const Elementwise = {
   siluGate: 3,
   /** gateCap·tanh(a/gateCap)·sigmoid(a) · upCap·tanh(b/upCap) */
   situ: 4,
+  /** a/2 · (1 + tanh(sqrt(2/π) · (a + 0.044715·a³))). b is ignored. */
+  geluTanh: 5,
+  /** a/2 · (1 + erf(a / sqrt(2))). b is ignored. */
+  geluErf: 6,
 } as const;
 export type Elementwise = (typeof Elementwise)[keyof typeof Elementwise];
 
@@ -83,8 +87,15 @@ export interface BackendInfo {
   readonly multipliesPacked: boolean;
   /** Whether it has `checkBlocks`, `checkSpans` and `unpackBlocks`. A device with memory of its own always does. */
   readonly unpacksBlocks: boolean;
+  /** Whether it has `layerNorm`, `selectKeys` and `attendSelected`. */
+  readonly selectsKeys: boolean;
+  /** Whether `elementwise` has the two GELUs. */
+  readonly hasGelu: boolean;
   readonly maxBufferBytes: number;
 }
+
+/** The groups of operations that a backend may lack. */
+export type Capability = 'multipliesPacked' | 'unpacksBlocks' | 'selectsKeys' | 'hasGelu';
 
 export interface Backend {
   info(): BackendInfo;
@@ -133,6 +144,8 @@ export interface Backend {
   elementwise(kind: Elementwise, out: Tensor, a: Tensor, b: Tensor, gateCap: number, upCap: number): void;
   /** out[r,h] = weight ⊙ x[r,h] / sqrt(mean(x[r,h]²) + epsilon), with weight [1, 1, cols]. `out` may be `x`. */
   rmsNorm(out: Tensor, x: Tensor, weight: Tensor, epsilon: number): void;
+  /** As `rmsNorm` of x[r,h] − mean(x[r,h]), plus `bias` [1, 1, cols]. */
+  layerNorm(out: Tensor, x: Tensor, weight: Tensor, bias: Tensor, epsilon: number): void;
   /**
    * out[r,h,o] = Σ_i x[r,h,i] · weights[o,h,i], times scales[o,h,0] for i8 weights (null for bf16). With `accumulate`
    * the finished product is added to `out`. Columns are a multiple of 16. Where host memory is not shared, the rows
@@ -171,6 +184,18 @@ export interface Backend {
    * Columns are multiples of 16, at most 576 for keys and 512 for values, and rows start at multiples of 16 bytes.
    */
   attend(out: Tensor, q: Tensor, keys: Tensor, values: Tensor, scale: number, causal: boolean): void;
+  /**
+   * Writes, in ascending order, the int32 positions s of the `ids.cols` keys with the largest
+   * Σ_h weights[r,h,0] · max(0, q[r,h] · keys[s,0]). A tie goes to the earlier key, and −0 equals +0. Rows see keys as
+   * in causal attention, and each sees at least `ids.cols`. `q` has at most 64 heads. Columns are a multiple of 16, at
+   * most 256, and rows start at multiples of 16 bytes. The ids are distinct and in range even when scores are NaN.
+   */
+  selectKeys(ids: Tensor, q: Tensor, weights: Tensor, keys: Tensor): void;
+  /**
+   * As `attend` without a mask, over the keys and values of one head at row r's `ids` [rows, 1, count]. It gives the
+   * bits that `attend` gives over a copy of those. An id out of range stands for the last key.
+   */
+  attendSelected(out: Tensor, q: Tensor, keys: Tensor, values: Tensor, ids: Tensor, scale: number): void;
   /**
    * Turns pairs of x[r,h] in place: (2i, 2i + 1) if `adjacent`, else (i, i + cols/2).
    * `turns` is [rows, 2, cols/2]: cosines, then sines.

@@ -1,5 +1,5 @@
 // What one case works with: its backend, its random numbers, its buffers and its checks.
-import { ElementType, type Backend, type BufferHandle, type Tensor } from '../backend/backend.js';
+import { ElementType, type Backend, type Capability, type BufferHandle, type Tensor } from '../backend/backend.js';
 import { Random, shapeOf, type Grid, type Shape } from './grid.js';
 import type { Level } from './levels.js';
 import { Operand, type OperandLayout } from './operand.js';
@@ -10,6 +10,10 @@ export const given =
   <Args extends unknown[]>(body: (run: CaseRun, ...args: Args) => void, ...args: Args): Case[2] =>
   (run) =>
     body(run, ...args);
+
+/** Cases that pass without running on a backend that lacks the capability. */
+export const needing = (capability: Capability, cases: readonly Case[]): Case[] =>
+  cases.map(([level, name, body]) => [level, name, (run) => (run.backend.info()[capability] ? body(run) : undefined)]);
 
 /** The error allowed, as a share of a value's size plus its line's root mean square. Float32 sums of a few hundred terms stay well inside. */
 export const TOLERANCE = 1e-5;

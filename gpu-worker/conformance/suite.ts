@@ -9,6 +9,7 @@ import { memoryCases } from './cases/memory.js';
 import { packedBlockCases } from './cases/packed-blocks.js';
 import { packedWeightCases } from './cases/packed-weights.js';
 import { routeCases } from './cases/route.js';
+import { sparseAttentionCases } from './cases/sparse-attention.js';
 import { CaseRun } from './case-run.js';
 import { LEVELS, type Level } from './levels.js';
 
@@ -39,7 +40,7 @@ export function conformanceCases(deepest: Level): ConformanceCase[] {
     lineCases,
     matmulCases,
     kdaCases,
-    attentionCases,
+    attentionCases, sparseAttentionCases,
     routeCases,
     expertCases,
     packedWeightCases,

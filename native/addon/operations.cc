@@ -70,7 +70,8 @@ void copy(Call& call) {
 }
 
 void elementwise(Call& call) {
-  const auto kind = static_cast<Elementwise>(call.next("kind").integer(0, static_cast<int>(Elementwise::situ)));
+  const Elementwise last = call.device.info().hasGelu ? Elementwise::geluErf : Elementwise::situ;
+  const auto kind = static_cast<Elementwise>(call.next("kind").integer(0, static_cast<int>(last)));
   const auto out = call.output("out");
   const auto a = call.input("a").shapedLike(out);
   const auto b = call.input("b").shapedLike(out);
@@ -82,6 +83,17 @@ void rmsNorm(Call& call) {
   const auto x = call.input("x").shapedLike(out);
   const auto weight = call.input("weight").shaped(1, 1, out.cols);
   call.device.backend().rmsNorm(out, x, weight, readEpsilon(call));
+}
+
+void requireSelection(const Call& call) { require(call.device.info().selectsKeys, "this device has no sparse attention"); }
+
+void layerNorm(Call& call) {
+  requireSelection(call);
+  const auto out = call.output("out");
+  const auto x = call.input("x").shapedLike(out);
+  const auto weight = call.input("weight").shaped(1, 1, out.cols);
+  const auto bias = call.input("bias").shapedLike(weight);
+  call.device.backend().layerNorm(out, x, weight, bias, readEpsilon(call));
 }
 
 void matmul(Call& call) {
@@ -136,7 +148,7 @@ void deltaScan(Call& call) {
   call.device.backend().deltaScan(scan);
 }
 
-void attend(Call& call) {
+std::array<NamedTensor, 4> readAttention(Call& call) {
   const auto out = call.output("out"), q = call.input("q"), keys = call.input("keys"), values = call.input("values");
   q.shaped(out.rows, out.heads, keys.cols);
   values.shaped(keys.rows, keys.heads, out.cols);
@@ -144,10 +156,38 @@ void attend(Call& call) {
   require(keys.cols % 16 == 0 && keys.cols <= 576, "keys must have a multiple of 16 columns, at most 576");
   require(values.cols % 16 == 0 && values.cols <= 512, "values must have a multiple of 16 columns, at most 512");
   for (const NamedTensor* tensor : {&out, &q, &keys, &values}) tensor->requireRowsAligned(16);
+  return {out, q, keys, values};
+}
+
+void attend(Call& call) {
+  const auto [out, q, keys, values] = readAttention(call);
   const float scale = call.next("scale").finite();
   const bool causal = call.next("causal").boolean();
   require(!causal || keys.rows >= q.rows, "causal attention needs a key for every query");
   call.device.backend().attend(out, q, keys, values, scale, causal);
+}
+
+void selectKeys(Call& call) {
+  requireSelection(call);
+  const auto ids = call.output("ids"), q = call.input("q");
+  ids.shaped(q.rows, 1, ids.cols);
+  const auto weights = call.input("weights").shaped(q.rows, q.heads, 1);
+  const auto keys = call.input("keys");
+  keys.shaped(keys.rows, 1, q.cols);
+  require(q.heads <= 64, "q must have at most 64 heads");
+  require(q.cols % 16 == 0 && q.cols <= 256, "q must have a multiple of 16 columns, at most 256");
+  require(keys.rows - q.rows + 1 >= ids.cols, "every row must see at least as many keys as it selects");
+  for (const NamedTensor* tensor : {&q, &keys}) tensor->requireRowsAligned(16);
+  call.device.backend().selectKeys(ids, q, weights, keys);
+}
+
+void attendSelected(Call& call) {
+  requireSelection(call);
+  const auto [out, q, keys, values] = readAttention(call);
+  keys.shaped(keys.rows, 1, keys.cols);
+  const auto ids = call.input("ids");
+  ids.shaped(out.rows, 1, ids.cols);
+  call.device.backend().attendSelected(out, q, keys, values, ids, call.next("scale").finite());
 }
 
 void rotate(Call& call) {
@@ -312,6 +352,7 @@ const std::vector<Operation>& operations() {
       {"rotate", rotate},       {"route", route},         {"experts", experts},
       {"combine", combine},     {"argmax", argmax},       {"checkBlocks", checkBlocks},
       {"checkSpans", checkSpans}, {"unpackBlocks", unpackBlocks},
+      {"layerNorm", layerNorm}, {"selectKeys", selectKeys}, {"attendSelected", attendSelected},
   };
   return all;
 }

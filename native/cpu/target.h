@@ -12,6 +12,7 @@
 
 #include "cpu/host-backend.h"
 #include "cpu/mxfp4.h"
+#include "key-rank.h"
 #include "packing/weight-format.h"
 
 #define PRAGMA(text) _Pragma(#text)

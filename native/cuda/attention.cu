@@ -32,8 +32,20 @@ struct Attention {
     const auto index = static_cast<uint32_t>(firstQuery + query);
     return view.at(index / headsPerKey, keyHead * headsPerKey + index % headsPerKey);
   }
+  __device__ const float* entryOf(const View& view, int keyHead, int key) const { return view.at(key, keyHead); }
   __device__ int64_t spanIndex(int keyHead, int query, int span) const {
     return (int64_t{keyHead} * queries + query) * spans + span;
+  }
+};
+
+// Each row reads keys of its own, so it stands for a key head, and its heads for that head's queries.
+struct SelectedAttention : Attention {
+  View ids;
+  uint32_t lastKey;
+
+  __device__ float* vectorOf(const View& view, int row, int head) const { return view.at(row, head); }
+  __device__ const float* entryOf(const View& view, int row, int key) const {
+    return view.at(min(__float_as_uint(__ldg(ids.at(row) + key)), lastKey));
   }
 };
 
@@ -44,8 +56,8 @@ __device__ int takeIndex(unsigned& index, int count) {
   return taken;
 }
 
-template <typename Tile>
-__global__ void __launch_bounds__(Tile::kThreads) scoreKeys(const __grid_constant__ Attention at) {
+template <typename Tile, typename Problem>
+__global__ void __launch_bounds__(Tile::kThreads) scoreKeys(const __grid_constant__ Problem at) {
   unsigned block = blockIdx.x;
   const int firstQuery = takeIndex(block, divideUp(at.queries, Tile::kRows)) * Tile::kRows;
   const int keyHead = takeIndex(block, at.keys.heads), firstKey = block * Tile::kCols;
@@ -61,7 +73,7 @@ __global__ void __launch_bounds__(Tile::kThreads) scoreKeys(const __grid_constan
         return query < queries && col < depth ? vector + col : nullptr;
       },
       [&](int key, int col) {
-        return key < keys && col < depth ? at.keys.at(firstKey + key, keyHead) + col : nullptr;
+        return key < keys && col < depth ? at.entryOf(at.keys, keyHead, firstKey + key) + col : nullptr;
       });
   tile.forEachPair([&](int query, int key, float2 sums) {
     float* scores = at.scores + at.spanIndex(keyHead, firstQuery + query, 0) * kSpanKeys;
@@ -96,8 +108,8 @@ __global__ void softenSpans(const __grid_constant__ Attention at) {
   if (laneIndex() == 0) at.weights[index] = {largest, total};
 }
 
-template <typename Tile>
-__global__ void __launch_bounds__(Tile::kThreads) mixValues(const __grid_constant__ Attention at) {
+template <typename Tile, typename Problem>
+__global__ void __launch_bounds__(Tile::kThreads) mixValues(const __grid_constant__ Problem at) {
   unsigned block = blockIdx.x;
   const int firstCol = takeIndex(block, divideUp(at.values.cols, Tile::kCols)) * Tile::kCols;
   const int firstQuery = takeIndex(block, divideUp(at.queries, Tile::kRows)) * Tile::kRows;
@@ -114,7 +126,7 @@ __global__ void __launch_bounds__(Tile::kThreads) mixValues(const __grid_constan
         return query < queries ? weights + key : nullptr;
       },
       [&](int key, int col) {
-        return key < keys && col < cols ? at.values.at(firstKey + key, keyHead) + firstCol + col : nullptr;
+        return key < keys && col < cols ? at.entryOf(at.values, keyHead, firstKey + key) + firstCol + col : nullptr;
       });
   tile.forEachPair([&](int query, int col, float2 sums) {
     float* mix = at.mixes + at.spanIndex(keyHead, firstQuery + query, span) * at.values.cols;
@@ -122,7 +134,8 @@ __global__ void __launch_bounds__(Tile::kThreads) mixValues(const __grid_constan
   });
 }
 
-__global__ void mergeSpans(const __grid_constant__ Attention at) {
+template <typename Problem>
+__global__ void mergeSpans(const __grid_constant__ Problem at) {
   unsigned block = blockIdx.x;
   const int col = takeIndex(block, divideUp(at.values.cols, kMergeThreads)) * kMergeThreads + threadIdx.x;
   const int query = takeIndex(block, at.queries), keyHead = block;
@@ -157,20 +170,22 @@ struct Tiling {
     return queryTiles(at) * divideUp(at.visibleKeys(at.queries - 1), Scores::kCols);
   }
 
-  static void run(const Workspace& workspace, const Attention& at) {
+  template <typename Problem>
+  static void run(const Workspace& workspace, const Problem& at) {
     const int64_t vectors = int64_t{at.keys.heads} * at.queries;
     const int64_t mixBlocks = queryTiles(at) * at.spans * divideUp(at.values.cols, Mixes::kCols);
-    workspace.launch(scoreKeys<Scores>, {scoreBlocks(at), Scores::kThreads, Scores::kSharedBytes}, at);
+    workspace.launch(scoreKeys<Scores, Problem>, {scoreBlocks(at), Scores::kThreads, Scores::kSharedBytes}, at);
     workspace.launch(softenSpans, {divideUp(vectors * at.spans, kSoftmaxWarps), kSoftmaxWarps * kLanes}, at);
-    workspace.launch(mixValues<Mixes>, {mixBlocks, Mixes::kThreads, Mixes::kSharedBytes}, at);
-    workspace.launch(mergeSpans, {vectors * divideUp(at.values.cols, kMergeThreads), kMergeThreads}, at);
+    workspace.launch(mixValues<Mixes, Problem>, {mixBlocks, Mixes::kThreads, Mixes::kSharedBytes}, at);
+    workspace.launch(mergeSpans<Problem>, {vectors * divideUp(at.values.cols, kMergeThreads), kMergeThreads}, at);
   }
 };
 
 using LargeTiling = Tiling<3, 4>;  // 96 queries, which is one row of K3's heads.
 using SmallTiling = Tiling<1, 1>;
 
-void attendRun(Workspace workspace, Attention at) {
+template <typename Problem>
+void attendRun(Workspace workspace, Problem at) {
   at.spans = divideUp(at.visibleKeys(at.queries - 1), kSpanKeys);
   const size_t spans = static_cast<size_t>(at.keys.heads) * at.queries * at.spans;
   at.scores = workspace.take<float>(spans * kSpanKeys);
@@ -183,20 +198,39 @@ void attendRun(Workspace workspace, Attention at) {
   }
 }
 
+// How many times the scratch holds `count` queries that each see `keys` keys. At least once, so that `take` can refuse.
+int64_t runsThatFit(const Workspace& workspace, int64_t count, int64_t keys, int valueCols) {
+  constexpr int kAlignmentSlack = 1024;
+  const size_t spanBytes = (kSpanKeys + valueCols) * sizeof(float) + sizeof(SpanWeight);
+  return std::max<int64_t>(1, (workspace.scratchBytes - kAlignmentSlack) / (spanBytes * divideUp(keys, kSpanKeys) * count));
+}
+
 }  // namespace
 
 void attend(const Workspace& workspace, View out, View q, View keys, View values, float scale, bool causal) {
-  constexpr int kTileQueries = LargeTiling::Scores::kRows, kAlignmentSlack = 1024;
+  constexpr int kTileQueries = LargeTiling::Scores::kRows;
   Attention at{out, q, keys, values, scale, causal, q.heads / keys.heads};
   const int64_t queries = q.rows * at.headsPerKey;
   if (std::max(queries, keys.rows) > INT_MAX / 2) throw std::runtime_error("attention has too many rows for CUDA");
 
-  const size_t spanBytes = (kSpanKeys + values.cols) * sizeof(float) + sizeof(SpanWeight);
-  const size_t queryBytes = spanBytes * divideUp(keys.rows, kSpanKeys) * keys.heads;
-  const int64_t fitting = std::max<int64_t>(1, (workspace.scratchBytes - kAlignmentSlack) / queryBytes);
+  const int64_t fitting = runsThatFit(workspace, keys.heads, keys.rows, values.cols);
   const int64_t run = fitting > kTileQueries ? fitting / kTileQueries * kTileQueries : fitting;
   for (; at.firstQuery < queries; at.firstQuery += run) {
     at.queries = static_cast<int>(std::min(run, queries - at.firstQuery));
+    attendRun(workspace, at);
+  }
+}
+
+void attendSelected(const Workspace& workspace, View out, View q, View keys, View values, View ids, float scale) {
+  SelectedAttention at{{out, q, keys, values, scale, false, q.heads}, ids, static_cast<uint32_t>(keys.rows - 1)};
+  at.keys.rows = ids.cols;
+  at.queries = q.heads;
+  const int64_t run = runsThatFit(workspace, q.heads, ids.cols, values.cols);
+  for (int64_t first = 0; first < q.rows; first += run) {
+    at.keys.heads = static_cast<int>(std::min(run, q.rows - first));
+    at.out.data = out.data + first * out.rowStride;
+    at.q.data = q.data + first * q.rowStride;
+    at.ids.data = ids.data + first * ids.rowStride;
     attendRun(workspace, at);
   }
 }

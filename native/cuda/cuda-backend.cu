@@ -99,7 +99,7 @@ void requireKernels(const cudaDeviceProp& device) {
 
 BackendInfo describe(const cudaDeviceProp& device) {
   BackendInfo info{device.name, false, device.totalGlobalMem};
-  info.multipliesPacked = info.unpacksBlocks = true;
+  info.selectsKeys = info.hasGelu = info.multipliesPacked = info.unpacksBlocks = true;
   info.integrated = device.integrated != 0;
   return info;
 }
@@ -168,6 +168,9 @@ class CudaBackend final : public Backend {
   void rmsNorm(const Tensor& out, const Tensor& x, const Tensor& weight, float epsilon) override {
     cuda::rmsNorm(workspace_, View(out), View(x), View(weight), epsilon);
   }
+  void layerNorm(const Tensor& out, const Tensor& x, const Tensor& weight, const Tensor& bias, float epsilon) override {
+    cuda::layerNorm(workspace_, View(out), View(x), View(weight), View(bias), epsilon);
+  }
   void matmul(const Tensor& out, const Tensor& x, const Tensor& weights, const Tensor* scales,
               bool accumulate) override {
     if (weights.isPacked()) return cuda::packedMatmul(workspace_, View(out), View(x), weights, accumulate);
@@ -183,6 +186,13 @@ class CudaBackend final : public Backend {
   void attend(const Tensor& out, const Tensor& q, const Tensor& keys, const Tensor& values, float scale,
               bool causal) override {
     cuda::attend(workspace_, View(out), View(q), View(keys), View(values), scale, causal);
+  }
+  void selectKeys(const Tensor& ids, const Tensor& q, const Tensor& weights, const Tensor& keys) override {
+    cuda::selectKeys(workspace_, View(ids), View(q), View(weights), View(keys));
+  }
+  void attendSelected(const Tensor& out, const Tensor& q, const Tensor& keys, const Tensor& values, const Tensor& ids,
+                      float scale) override {
+    cuda::attendSelected(workspace_, View(out), View(q), View(keys), View(values), View(ids), scale);
   }
   void rotate(const Tensor& x, const Tensor& turns, bool adjacent) override {
     cuda::rotate(workspace_, View(x), View(turns), adjacent);

@@ -30,6 +30,10 @@ __device__ float apply(Elementwise kind, float a, float b, SituCaps caps) {
       return sigmoid(a) * b;
     case Elementwise::siluGate:
       return a * sigmoid(a) * b;
+    case Elementwise::geluTanh:  // (1 + tanh(y)) / 2 is the sigmoid of 2y.
+      return a * sigmoid(1.59576912f * (a + 0.044715f * (a * a * a)));
+    case Elementwise::geluErf:
+      return a * (0.5f * erfcf(a * -0.707106781f));
     default:
       return situ(a, b, caps);
   }

@@ -12,6 +12,7 @@ void rotate(const Workspace& workspace, View x, View turns, bool adjacent);
 void combine(const Workspace& workspace, View out, View outputs, View shares);
 
 void rmsNorm(const Workspace& workspace, View out, View x, View weight, float epsilon);
+void layerNorm(const Workspace& workspace, View out, View x, View weight, View bias, float epsilon);
 void depthMix(Workspace workspace, View out, View sources, View query, float epsilon);
 void route(const Workspace& workspace, View ids, View shares, View logits, View bias, float scaling);
 void argmax(const Workspace& workspace, View out, View x);
@@ -19,6 +20,8 @@ void argmax(const Workspace& workspace, View out, View x);
 void shortConv(const Workspace& workspace, View out, View x, View taps, View history);
 void deltaScan(const Workspace& workspace, const DeltaScan& scan);
 void attend(const Workspace& workspace, View out, View q, View keys, View values, float scale, bool causal);
+void selectKeys(Workspace workspace, View ids, View q, View weights, View keys);
+void attendSelected(const Workspace& workspace, View out, View q, View keys, View values, View ids, float scale);
 
 void matmul(const Workspace& workspace, View out, View x, const Tensor& weights, const Tensor* scales, bool accumulate);
 void packedMatmul(const Workspace& workspace, View out, View x, const Tensor& weights, bool accumulate);

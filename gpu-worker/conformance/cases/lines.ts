@@ -4,18 +4,20 @@ import { repeatRow } from '../../backend/tensor.js';
 import { dot, GATE_CAP, inverseRms, sigmoid, silu, situ, softmax, tabulate, UP_CAP, weightedSum } from '../formulas.js';
 import { Grid, shapeOf, type Shape } from '../grid.js';
 import { expectRowInvariance } from '../invariance.js';
-import { compare, given, TOLERANCE, toleranceFor, type Case, type CaseRun } from '../case-run.js';
+import { compare, given, needing, TOLERANCE, toleranceFor, type Case, type CaseRun } from '../case-run.js';
 
 const EPSILON = 1e-5;
 
-const FORMULAS: Record<keyof typeof Elementwise, (a: number, b: number) => number> = {
+type Binary = Exclude<keyof typeof Elementwise, 'geluTanh' | 'geluErf'>;
+
+const FORMULAS: Record<Binary, (a: number, b: number) => number> = {
   add: (a, b) => a + b,
   multiply: (a, b) => a * b,
   sigmoidGate: (a, b) => sigmoid(a) * b,
   siluGate: (a, b) => silu(a) * b,
   situ,
 };
-const KINDS = Object.keys(FORMULAS) as (keyof typeof Elementwise)[];
+const KINDS = Object.keys(FORMULAS) as Binary[];
 
 function fillAndCopy(run: CaseRun, shape: Shape): void {
   const [filled, copied, repeated] = [run.blank(shape), run.blank(shape, 'headsFirst'), run.blank(shape)];
@@ -35,7 +37,7 @@ function fillAndCopy(run: CaseRun, shape: Shape): void {
   );
 }
 
-function elementwise(run: CaseRun, kind: keyof typeof Elementwise, shape: Shape): void {
+function elementwise(run: CaseRun, kind: Binary, shape: Shape): void {
   const [a, b] = [run.random.grid(shape, 8), run.random.grid(shape, 40)];
   const wanted = a.map((value, i) => FORMULAS[kind](value, b.values[i]));
   const compute = (out: Tensor, left: Tensor, right: Tensor): Tensor => {
@@ -62,6 +64,30 @@ function extremes(run: CaseRun): void {
     const accepts = (got: number, value: number): boolean =>
       Math.abs(got - value) <= TOLERANCE * Math.abs(value) + 1e-22;
     compare(run.download(out), wanted, kind, () => accepts);
+  }
+}
+
+/** The normal distribution's share below `x`, from the series x + x³/3 + x⁵/15 + … */
+function normalShare(x: number): number {
+  if (Math.abs(x) > 8) return Number(x > 0);
+  let sum = 0;
+  for (let term = x, odd = 3; Math.abs(term) > 1e-18; term *= (x * x) / odd, odd += 2) sum += term;
+  return 0.5 + (sum * Math.exp((-x * x) / 2)) / Math.sqrt(2 * Math.PI);
+}
+
+/** The two differ by up to 5e-4, which the tolerance tells apart. */
+function gelus(run: CaseRun): void {
+  const x = run.random.grid([3, 2, 77], 5);
+  x.values.set([0, 1e-12, -1e-6, 17, -17, 1e4, -1e4, 1e14, -1e14, NaN].map(Math.fround));
+  const shares = {
+    geluTanh: (a: number) => (1 + Math.tanh(Math.sqrt(2 / Math.PI) * (a + 0.044715 * a ** 3))) / 2,
+    geluErf: normalShare,
+  };
+  for (const kind of ['geluTanh', 'geluErf'] as const) {
+    const out = run.upload(x);
+    run.backend.elementwise(Elementwise[kind], out, out, out, 1, 1);
+    const accepts = (got: number, value: number): boolean => Math.abs(got - value) <= TOLERANCE * Math.abs(value) + 1e-6;
+    compare(run.download(out), x.map((a) => a * shares[kind](a)), kind, () => accepts);
   }
 }
 
@@ -156,6 +182,7 @@ export const lineCases: Case[] = [
     ['full', `elementwise ${kind}: 33792 columns`, given(elementwise, kind, [5, 1, 33792])],
   ]),
   ['quick', 'elementwise: tiny, huge and NaN values', extremes],
+  ...needing('hasGelu', [['standard', 'elementwise: both GELUs', gelus]]),
   ['quick', 'rmsNorm: heads and in place', given(rmsNorm, [3, 2, 77], 3)],
   ['standard', 'rmsNorm: values near epsilon', given(rmsNorm, [2, 1, 1031], 0.003)],
   ['standard', 'rmsNorm: three columns', given(rmsNorm, [5, 3, 3], 1000)],

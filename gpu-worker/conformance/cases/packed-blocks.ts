@@ -4,7 +4,7 @@ import { foldZeros, packBlock } from '../../../model/packing/blocks.js';
 import { normalExpertMatrix } from '../../../model/packing/synthetic.js';
 import { Stream, type BufferHandle, type Tensor } from '../../backend/backend.js';
 import { matrix } from '../../backend/tensor.js';
-import { expectThat, given, type Case, type CaseRun } from '../case-run.js';
+import { expectThat, given, needing, type Case, type CaseRun } from '../case-run.js';
 
 const { compute, transfer } = Stream;
 const GUARD_BYTES = 48;
@@ -136,8 +136,4 @@ const cases: Case[] = [
   ['standard', 'checkSpans: spans of the real size', given(checksums, [315_504, 344_064], transfer)],
 ];
 
-export const packedBlockCases: Case[] = cases.map(([level, name, body]) => [
-  level,
-  name,
-  (run) => (run.backend.info().unpacksBlocks ? body(run) : undefined),
-]);
+export const packedBlockCases = needing('unpacksBlocks', cases);

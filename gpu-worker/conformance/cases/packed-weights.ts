@@ -3,7 +3,7 @@ import { normalBf16 } from '../../../model/packing/synthetic.js';
 import { packWeights } from '../../../model/packing/weights.js';
 import { ElementType, type Tensor } from '../../backend/backend.js';
 import { matrix, packedMatrix, perHeadWeights, sliceCols, sliceRows } from '../../backend/tensor.js';
-import { expectThat, given, type Case, type CaseRun } from '../case-run.js';
+import { expectThat, given, needing, type Case, type CaseRun } from '../case-run.js';
 import type { Level } from '../levels.js';
 
 type Size = readonly [outputs: number, cols: number];
@@ -112,8 +112,4 @@ const cases: Case[] = [
   ['full', 'damaged weights that cut groups', given(damaged, [40, 1296], 150)],
 ];
 
-export const packedWeightCases: Case[] = cases.map(([level, name, body]) => [
-  level,
-  `matmul packed: ${name}`,
-  (run) => (run.backend.info().multipliesPacked ? body(run) : undefined),
-]);
+export const packedWeightCases = needing('multipliesPacked', cases.map(([level, name, body]) => [level, `matmul packed: ${name}`, body]));

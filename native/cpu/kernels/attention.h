@@ -9,6 +9,12 @@ struct Attention {
   const Tensor &out, &q, &keys, &values;
   float scale;
   bool causal;
+  const Tensor* ids;  // The keys that each row reads, if it does not read them all.
+
+  int64_t visibleKeys(int64_t row) const { return ids ? ids->cols : causal ? keys.rows - q.rows + row + 1 : keys.rows; }
+  int64_t position(int64_t row, int64_t key) const {
+    return ids ? std::min<int64_t>(ids->at<uint32_t>(row)[key], keys.rows - 1) : key;
+  }
 };
 
 struct RunningSoftmax {
@@ -43,8 +49,8 @@ struct AttentionScratch {
 };
 
 struct ValueBlock {
-  const float* first;
-  int64_t stride, count, cols;
+  const float* const* rows;
+  int64_t count, cols;
 };
 
 template <int kHeads, int kVectors>
@@ -54,7 +60,7 @@ INLINE void addValueTile(RunningSoftmax* heads, const float (*weights)[kPanelOut
     UNROLLED
     for (int i = 0; i < kHeads * kVectors; ++i) {
       const int head = i / kVectors, j = i % kVectors;
-      const Vec value = load(block.first + key * block.stride + col + j * kLanes);
+      const Vec value = load(block.rows[key] + col + j * kLanes);
       sums[head][j] = multiplyAdd(splat(weights[head][key]), value, sums[head][j]);
     }
   }
@@ -81,20 +87,23 @@ void addValues(RunningSoftmax* heads, int64_t count, const float (*weights)[kPan
 // `count` heads of one row, all of which read the same keys.
 inline void attendHeads(const Attention& op, int64_t row, int64_t firstHead, int64_t count, AttentionScratch& scratch) {
   const int64_t group = firstHead / (op.q.heads / op.keys.heads), cols = op.values.cols;
-  const int64_t visible = op.causal ? op.keys.rows - op.q.rows + row + 1 : op.keys.rows;
+  const int64_t visible = op.visibleKeys(row);
   const ArrangedBatch<Float32<16>> queries{scratch.queries, Tiling(count), op.q.cols};
   for (int64_t head = 0; head < count; ++head) {
     queries.arrange(head, 0, op.q.cols, op.q.at(row, firstHead + head));
     scratch.heads[head] = {{}, Vec{}, -INFINITY};
   }
   for (int64_t first = 0; first < visible; first += kPanelOutputs) {
+    const float* valueRows[kPanelOutputs];
     const Panel keys(first, visible, [&](int64_t key) {
-      return WeightRow{reinterpret_cast<const uint8_t*>(op.keys.at(key, group)), nullptr};
+      const int64_t position = op.position(row, key);
+      valueRows[key - first] = op.values.at(position, group);
+      return WeightRow{reinterpret_cast<const uint8_t*>(op.keys.at(position, group)), nullptr};
     });
     multiplyPanel(keys, queries, scratch.sums, scratch.scores);
     for (int64_t head = 0; head < count; ++head)
       scratch.heads[head].take(scratch.scores[head], keys.outputs, op.scale, cols);
-    const ValueBlock values{op.values.at(first, group), op.values.rowStride, keys.outputs, cols};
+    const ValueBlock values{valueRows, keys.outputs, cols};
     for (int64_t head = 0; head < count; head += kTileRows) {
       addValues(scratch.heads + head, count - head, scratch.scores + head, values);
     }
@@ -112,7 +121,7 @@ inline void applyAttention(Workspace& work, const Attention& op) {
   // Wide tasks read the keys less often, but a single row must still occupy every thread.
   const int64_t wantedTasks = std::max(divideUp(groupHeads, kMaxTaskHeads), divideUp(work.pool.size(), groups));
   const int64_t taskHeads = divideUp(groupHeads, wantedTasks), tasksPerGroup = divideUp(groupHeads, taskHeads);
-  const int64_t cost = taskHeads * op.keys.rows * (op.keys.cols + op.values.cols);
+  const int64_t cost = taskHeads * op.visibleKeys(op.q.rows - 1) * (op.keys.cols + op.values.cols);
   auto* scratch = scratchPerThread<AttentionScratch>(work);
   work.pool.forEach(groups * tasksPerGroup, cost, [&](int64_t task, int thread) {
     const int64_t group = task / tasksPerGroup, first = task % tasksPerGroup * taskHeads;

@@ -16,6 +16,8 @@ void applyElementwise(Workspace& work, const Tensor& out, const Tensor& a, const
                 : kKind == Elementwise::multiply    ? x * y
                 : kKind == Elementwise::sigmoidGate ? sigmoid(x) * y
                 : kKind == Elementwise::siluGate    ? silu(x) * y
+                : kKind == Elementwise::geluTanh    ? geluTanh(x)
+                : kKind == Elementwise::geluErf     ? geluErf(x)
                                                     : situ(x, y, caps));
     }
   });
@@ -28,6 +30,21 @@ inline void applyRmsNorm(Workspace& work, const Tensor& out, const Tensor& x, co
     const float scale = inverseRms(source, cols, epsilon);
     float* target = out.at(row, head);
     for (int64_t i = 0; i < cols; ++i) target[i] = weights[i] * (source[i] * scale);
+  });
+}
+
+inline void applyLayerNorm(Workspace& work, const Tensor& out, const Tensor& x, const Tensor& weight,
+                           const Tensor& bias, float epsilon) {
+  const int64_t cols = out.cols;
+  work.forEachLine(out, 20, [&](int64_t row, int64_t head) {
+    const float* source = x.at(row, head);
+    float* target = out.at(row, head);
+    Vec sum{};
+    for (int64_t i = 0; i < cols; i += kLanes) sum += loadUpTo(source + i, cols - i);
+    const float mean = sumLanes(sum) / static_cast<float>(cols);
+    for (int64_t i = 0; i < cols; ++i) target[i] = source[i] - mean;
+    const float scale = inverseRms(target, cols, epsilon);
+    for (int64_t i = 0; i < cols; ++i) target[i] = weight.at(0)[i] * (target[i] * scale) + bias.at(0)[i];
   });
 }
 

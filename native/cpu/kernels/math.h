@@ -39,6 +39,15 @@ INLINE Vec tanh(Vec x) {
 INLINE Vec sigmoid(Vec x) { return 1.0f / (1.0f + exp(-x)); }
 INLINE Vec silu(Vec x) { return x * sigmoid(x); }
 
+// (1 + tanh(y)) / 2 is the sigmoid of 2y, which keeps its accuracy where the result is tiny.
+INLINE Vec geluTanh(Vec x) { return x * sigmoid(1.59576912f * (x + 0.044715f * (x * x * x))); }
+
+// A lane at a time: only the vision projector uses it, once for each token of an image.
+INLINE Vec geluErf(Vec x) {
+  for (int lane = 0; lane < kLanes; ++lane) x[lane] *= 0.5f * std::erfc(x[lane] * -0.707106781f);
+  return x;
+}
+
 INLINE Vec situ(Vec gate, Vec up, SituCaps caps) {
   return caps.gate * tanh(gate / caps.gate) * sigmoid(gate) * (caps.up * tanh(up / caps.up));
 }

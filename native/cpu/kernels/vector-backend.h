@@ -7,6 +7,7 @@
 #include "cpu/kernels/kda.h"
 #include "cpu/kernels/lines.h"
 #include "cpu/kernels/matmul.h"
+#include "cpu/kernels/select.h"
 
 class VectorBackend final : public HostBackend {
  public:
@@ -24,11 +25,19 @@ class VectorBackend final : public HostBackend {
         return applyElementwise<Elementwise::siluGate>(work_, out, a, b, caps);
       case Elementwise::situ:
         return applyElementwise<Elementwise::situ>(work_, out, a, b, caps);
+      case Elementwise::geluTanh:
+        return applyElementwise<Elementwise::geluTanh>(work_, out, a, b, caps);
+      case Elementwise::geluErf:
+        return applyElementwise<Elementwise::geluErf>(work_, out, a, b, caps);
     }
   }
 
   void rmsNorm(const Tensor& out, const Tensor& x, const Tensor& weight, float epsilon) override {
     applyRmsNorm(work_, out, x, weight, epsilon);
+  }
+
+  void layerNorm(const Tensor& out, const Tensor& x, const Tensor& weight, const Tensor& bias, float epsilon) override {
+    applyLayerNorm(work_, out, x, weight, bias, epsilon);
   }
 
   void matmul(const Tensor& out, const Tensor& x, const Tensor& weights, const Tensor* scales,
@@ -48,7 +57,16 @@ class VectorBackend final : public HostBackend {
 
   void attend(const Tensor& out, const Tensor& q, const Tensor& keys, const Tensor& values, float scale,
               bool causal) override {
-    applyAttention(work_, {out, q, keys, values, scale, causal});
+    applyAttention(work_, {out, q, keys, values, scale, causal, nullptr});
+  }
+
+  void selectKeys(const Tensor& ids, const Tensor& q, const Tensor& weights, const Tensor& keys) override {
+    applySelection(work_, {ids, q, weights, keys});
+  }
+
+  void attendSelected(const Tensor& out, const Tensor& q, const Tensor& keys, const Tensor& values, const Tensor& ids,
+                      float scale) override {
+    applyAttention(work_, {out, q, keys, values, scale, false, &ids});
   }
 
   void experts(const Tensor& out, const Tensor& x, const std::vector<ExpertJob>& jobs, int64_t inner,

@@ -58,6 +58,16 @@ const CALLS = {
     scale: 1,
     causal: true,
   },
+  layerNorm: { out: at(0, 3, 2, 5), x: at(1, 3, 2, 5), weight: at(2, 1, 1, 5), bias: at(3, 1, 1, 5), epsilon: 1e-5 },
+  selectKeys: { ids: at(0, 3, 1, 4), q: at(1, 3, 2, 16), weights: at(2, 3, 2, 1), keys: at(3, 6, 1, 16) },
+  attendSelected: {
+    out: at(0, 3, 4, 16),
+    q: at(1, 3, 4, 32),
+    keys: at(2, 5, 1, 32),
+    values: at(3, 5, 1, 16),
+    ids: at(4, 3, 1, 2),
+    scale: 1,
+  },
   rotate: { x: at(0, 3, 2, 6), turns: at(1, 3, 2, 3), adjacent: true },
   route: { ids: at(0, 3, 1, 2), shares: at(1, 3, 1, 2), logits: at(2, 3, 1, 7), bias: at(3, 1, 1, 7), scaling: 1 },
   experts: { out: at(0, 3, 2, 32), x: at(1, 3, 1, 32), jobs: [job([0, 5])], inner: 32, gate: 4, up: 25 },
@@ -94,7 +104,7 @@ test('no field of any tensor may be anything but a whole number in range', () =>
 });
 
 test('every dimension of every tensor is tied to the others', () => {
-  const free = ['rotate x heads', 'depthMix sources heads', 'experts out heads', 'argmax x cols'];
+  const free = ['rotate x heads', 'depthMix sources heads', 'experts out heads', 'argmax x cols', 'selectKeys keys rows', 'attendSelected ids cols'];
   for (const { name, key, value } of TENSORS.filter(({ name }) => name !== 'fill')) {
     for (const dimension of ['rows', 'heads', 'cols']) {
       if (free.includes(`${name} ${key} ${dimension}`)) continue;
@@ -156,7 +166,7 @@ test.each([
   ['fill', { out: { ...at(0, 3, 2, 5), rowStride: 9 } }, 'must not overlap'],
   ['fill', { out: at(0, 3, 2, 6, ElementType.bf16) }, 'must be f32'],
   ['copy', { x: at(0, 3, 2, 5) }, 'out must not be x'],
-  ['elementwise', { kind: 5 }, 'kind must be'],
+  ['elementwise', { kind: 7 }, 'kind must be'],
   ['elementwise', { gate: 0 }, 'above 0'],
   ['rmsNorm', { epsilon: NaN }, 'finite'],
   ['matmul', { x: at(1, 3, 2, 24), weights: at(2, 5, 2, 24, ElementType.i8) }, 'multiple of 16'],

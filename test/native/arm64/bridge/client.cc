@@ -48,7 +48,7 @@ class RemoteBackend final : public Backend {
     munmap(arena_, kArenaBytes);
   }
 
-  BackendInfo info() const override { return {description_, true, kArenaBytes / 4, true, true}; }
+  BackendInfo info() const override { return {description_, true, kArenaBytes / 4, true, true, false, true, true}; }
   DeviceMemory memory() override { return {0, 0}; }
 
   std::unique_ptr<Buffer> allocate(size_t bytes) override { return place(nullptr, bytes); }
@@ -89,6 +89,13 @@ class RemoteBackend final : public Backend {
   }
   void combine(T out, T outputs, T shares) override { call(Operation::combine, out, outputs, shares); }
   void argmax(T out, T x) override { call(Operation::argmax, out, x); }
+  void layerNorm(T out, T x, T weight, T bias, float epsilon) override {
+    call(Operation::layerNorm, out, x, weight, bias, epsilon);
+  }
+  void selectKeys(T ids, T q, T weights, T keys) override { call(Operation::selectKeys, ids, q, weights, keys); }
+  void attendSelected(T out, T q, T keys, T values, T ids, float scale) override {
+    call(Operation::attendSelected, out, q, keys, values, ids, scale);
+  }
   void checkSpans(Stream stream, T flag, Address source, const std::vector<Span>& spans,
                   const std::vector<uint32_t>& checksums) override {
     call(Operation::checkSpans, stream, flag, source, spans, checksums);

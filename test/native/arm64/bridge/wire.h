@@ -23,7 +23,8 @@ constexpr int kSocket = 0, kArenaFile = 1;        // The server's descriptors.
 #define BRIDGED_OPERATIONS(OPERATION)                                                                             \
   OPERATION(fill) OPERATION(copy) OPERATION(elementwise) OPERATION(rmsNorm) OPERATION(matmul) OPERATION(depthMix) \
   OPERATION(shortConv) OPERATION(deltaScan) OPERATION(attend) OPERATION(rotate) OPERATION(route)                  \
-  OPERATION(experts) OPERATION(combine) OPERATION(argmax) OPERATION(checkSpans) OPERATION(unpackBlocks)
+  OPERATION(experts) OPERATION(combine) OPERATION(argmax) OPERATION(checkSpans) OPERATION(unpackBlocks) \
+  OPERATION(layerNorm) OPERATION(selectKeys) OPERATION(attendSelected)
 // clang-format on
 
 template <typename T>
