@@ -109,7 +109,14 @@ function sparseAttention(rows: number, keyCount: number): KernelCase {
       const [indexQ, weights] = [inputs.tensor(rows, indexHeads, HEAD_SIZE), inputs.tensor(rows, indexHeads, 1)];
       return () => {
         backend.selectKeys(ids, indexQ, weights, sliceCols(entries, keyCols, HEAD_SIZE));
-        backend.attendSelected(out, q, sliceCols(entries, 0, keyCols), sliceCols(entries, 0, valueCols), ids, 192 ** -0.5);
+        backend.attendSelected(
+          out,
+          q,
+          sliceCols(entries, 0, keyCols),
+          sliceCols(entries, 0, valueCols),
+          ids,
+          192 ** -0.5,
+        );
       };
     },
   };

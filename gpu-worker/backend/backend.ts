@@ -216,7 +216,8 @@ export interface Backend {
   combine(out: Tensor, outputs: Tensor, shares: Tensor): void;
   /**
    * out[r,0] = (c, x[r,0,c]) for the first column c, as a float, that has the row's largest value. NaN counts as
-   * −Infinity. `x` is [rows, 1, cols ≤ 2²⁴].
+   * −Infinity. `x` is [rows, 1, cols ≤ 2²⁴]. If `out` has a third column, it gets Σ exp(x[r,0] − x[r,0,c]), the sum
+   * under the softmax, which is NaN if any value is.
    */
   argmax(out: Tensor, x: Tensor): void;
 

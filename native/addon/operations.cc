@@ -264,7 +264,7 @@ void argmax(Call& call) {
   constexpr int64_t kMaxExactInFloat = 1 << 24;
   const auto out = call.output("out"), x = call.input("x");
   x.shaped(x.rows, 1, std::min(x.cols, kMaxExactInFloat));
-  call.device.backend().argmax(out.shaped(x.rows, 1, 2), x);
+  call.device.backend().argmax(out.shaped(x.rows, 1, std::clamp<int64_t>(out.cols, 2, 3)), x);
 }
 
 Tensor readDamageFlag(Call& call) {

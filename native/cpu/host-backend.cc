@@ -104,6 +104,11 @@ void HostBackend::argmax(const Tensor& out, const Tensor& x) {
     for (int64_t col = 0; col < x.cols; ++col) {
       if (values[col] > peak) peak = values[best = col];
     }
+    if (out.cols > 2) {
+      double total = 0;
+      for (int64_t col = 0; col < x.cols; ++col) total += std::exp(values[col] - values[best]);
+      out.at(row)[2] = static_cast<float>(total);
+    }
     out.at(row)[1] = values[best];
     out.at(row)[0] = static_cast<float>(best);
   });

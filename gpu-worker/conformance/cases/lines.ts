@@ -86,8 +86,14 @@ function gelus(run: CaseRun): void {
   for (const kind of ['geluTanh', 'geluErf'] as const) {
     const out = run.upload(x);
     run.backend.elementwise(Elementwise[kind], out, out, out, 1, 1);
-    const accepts = (got: number, value: number): boolean => Math.abs(got - value) <= TOLERANCE * Math.abs(value) + 1e-6;
-    compare(run.download(out), x.map((a) => a * shares[kind](a)), kind, () => accepts);
+    const accepts = (got: number, value: number): boolean =>
+      Math.abs(got - value) <= TOLERANCE * Math.abs(value) + 1e-6;
+    compare(
+      run.download(out),
+      x.map((a) => a * shares[kind](a)),
+      kind,
+      () => accepts,
+    );
   }
 }
 

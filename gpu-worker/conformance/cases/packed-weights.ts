@@ -112,4 +112,7 @@ const cases: Case[] = [
   ['full', 'damaged weights that cut groups', given(damaged, [40, 1296], 150)],
 ];
 
-export const packedWeightCases = needing('multipliesPacked', cases.map(([level, name, body]) => [level, `matmul packed: ${name}`, body]));
+export const packedWeightCases = needing(
+  'multipliesPacked',
+  cases.map(([level, name, body]) => [level, `matmul packed: ${name}`, body]),
+);

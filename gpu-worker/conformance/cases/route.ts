@@ -79,6 +79,22 @@ function firstLargest(run: CaseRun, cols: number): void {
   run.expectExactly(out, wanted);
 }
 
+/** Logits as a model gives them: one far above the rest, whose small terms must not be lost. The last row has a NaN. */
+function softmaxSum(run: CaseRun, cols: number): void {
+  const x = run.random.grid([3, 1, cols], 2);
+  x.line(1).fill(18, 5, 6);
+  x.line(2).fill(NaN, 7, 8);
+  const out = run.blank([3, 1, 3]);
+  run.backend.argmax(out, run.upload(x));
+  const got = run.download(out);
+  for (const row of [0, 1]) {
+    const [, peak, sum] = got.line(row);
+    const wanted = x.line(row).reduce((total, value) => total + Math.exp(value - peak), 0);
+    expectThat(Math.abs(sum / wanted - 1) < 2e-6, `row ${row} sums to ${sum} and should to ${wanted}`);
+  }
+  expectThat(Number.isNaN(got.line(2)[2]), 'a NaN does not reach the sum');
+}
+
 export const routeCases: Case[] = [
   ['quick', 'route: 16 of 896, with ties', given(withTies, 2, 896, 16)],
   ['standard', 'route: 3 of 13', given(withTies, 37, 13, 3)],
@@ -90,4 +106,6 @@ export const routeCases: Case[] = [
   ['quick', 'argmax: ties and NaN', given(firstLargest, 70)],
   ['standard', 'argmax: one column', given(firstLargest, 1)],
   ['standard', 'argmax: 163,840 columns', given(firstLargest, 163_840)],
+  ['quick', 'argmax: the softmax’s sum', given(softmaxSum, 70)],
+  ['standard', 'argmax: the softmax’s sum over 163,840 columns', given(softmaxSum, 163_840)],
 ];

@@ -12,7 +12,8 @@ function layerNorm(run: CaseRun, shape: Shape): void {
   const x = run.random.grid(shape, 0.01).map((value) => Math.fround(value + 0.004));
   const [weight, bias] = [run.random.grid([1, 1, cols]), run.random.grid([1, 1, cols])];
   const [out, inPlace] = [run.blank(shape), run.upload(x)];
-  for (const target of [out, inPlace]) run.backend.layerNorm(target, inPlace, run.upload(weight), run.upload(bias), 1e-5);
+  for (const target of [out, inPlace])
+    run.backend.layerNorm(target, inPlace, run.upload(weight), run.upload(bias), 1e-5);
   const wanted = Grid.ofLines(shape, (row, head) => {
     const mean = x.line(row, head).reduce((sum, value) => sum + value) / cols;
     const centred = x.line(row, head).map((value) => value - mean);
@@ -37,7 +38,11 @@ const randomIndexer = ({ random }: CaseRun, [rows, heads, cols]: Shape, keys: nu
 
 /** Selects for each of the given runs of rows in a call of its own. */
 function select(run: CaseRun, indexer: Indexer, keep: number, chunks = [[0, indexer.q.rows]]): Grid {
-  const [q, weights, keys] = [run.upload(indexer.q, 'padded'), run.upload(indexer.weights), run.upload(indexer.keys, 'padded')];
+  const [q, weights, keys] = [
+    run.upload(indexer.q, 'padded'),
+    run.upload(indexer.weights),
+    run.upload(indexer.keys, 'padded'),
+  ];
   const ids = run.blank([q.rows, 1, keep]);
   for (const [first, rows] of chunks) {
     const seen = sliceRows(keys, 0, keys.rows - q.rows + first + rows);
@@ -103,7 +108,9 @@ function attendSelected(run: CaseRun, shape: Shape, keyCount: number, keep: numb
   backend.attendSelected(out, q, keys, sliceCols(keys, 0, valueCols), ids, 0.3);
   const gathered = run.blank([keep, 1, cols], 'dense');
   for (let row = 0; row < rows; row++) {
-    const lines = Grid.ofLines(shapeOf(gathered), (i) => entries.line(Math.min(chosen[row * keep + i] >>> 0, keyCount - 1)));
+    const lines = Grid.ofLines(shapeOf(gathered), (i) =>
+      entries.line(Math.min(chosen[row * keep + i] >>> 0, keyCount - 1)),
+    );
     backend.write(gathered.buffer, gathered.offset, new Float32Array(lines.values));
     const values = sliceCols(gathered, 0, valueCols);
     backend.attend(sliceRows(wanted, row, 1), sliceRows(q, row, 1), gathered, values, 0.3, false);

@@ -72,7 +72,7 @@ const CALLS = {
   route: { ids: at(0, 3, 1, 2), shares: at(1, 3, 1, 2), logits: at(2, 3, 1, 7), bias: at(3, 1, 1, 7), scaling: 1 },
   experts: { out: at(0, 3, 2, 32), x: at(1, 3, 1, 32), jobs: [job([0, 5])], inner: 32, gate: 4, up: 25 },
   combine: { out: at(0, 3, 1, 5), outputs: at(1, 3, 2, 5), shares: at(2, 3, 1, 2) },
-  argmax: { out: at(0, 3, 1, 2), x: at(1, 3, 1, 7) },
+  argmax: { out: at(0, 3, 1, 3), x: at(1, 3, 1, 7) },
 };
 
 const call = (name, changes = {}) => backend[name](...Object.values({ ...CALLS[name], ...changes }));
@@ -104,7 +104,14 @@ test('no field of any tensor may be anything but a whole number in range', () =>
 });
 
 test('every dimension of every tensor is tied to the others', () => {
-  const free = ['rotate x heads', 'depthMix sources heads', 'experts out heads', 'argmax x cols', 'selectKeys keys rows', 'attendSelected ids cols'];
+  const free = [
+    'rotate x heads',
+    'depthMix sources heads',
+    'experts out heads',
+    'argmax x cols',
+    'selectKeys keys rows',
+    'attendSelected ids cols',
+  ];
   for (const { name, key, value } of TENSORS.filter(({ name }) => name !== 'fill')) {
     for (const dimension of ['rows', 'heads', 'cols']) {
       if (free.includes(`${name} ${key} ${dimension}`)) continue;
