@@ -7,7 +7,7 @@ import type { PassPart } from './layer-schedule.js';
 import type { Pipeline } from './pipeline.js';
 import { recoverFromFailedPass } from './recovery.js';
 import { Snapshots } from './saved-state/snapshots.js';
-import { Scheduler, type ScheduledRows } from './scheduler.js';
+import { rowCount, Scheduler, type ScheduledRows } from './scheduler.js';
 import type { Sequence } from './sequence.js';
 import type { EngineCounters, PrefillProgress } from './status.js';
 
@@ -24,14 +24,18 @@ export class EngineLoop {
   constructor(
     { pipeline, plan, drafters, counters }: Assembly,
     private readonly modelRoot: string,
+    throughput = false,
   ) {
     this.pipeline = pipeline;
     this.counters = counters;
-    this.snapshots = new Snapshots(pipeline);
+    const keepsStates = plan.savedStateBytes > 0;
+    // In a batch, a few states of each request would only push the shared ones out of the store.
+    this.snapshots = new Snapshots(pipeline, throughput ? 'shared' : 'all');
     this.scheduler = new Scheduler({
       ...plan,
       maxDrafts: drafters.needs.maxWidth,
-      savesStates: plan.savedStateBytes > 0,
+      savesCutOffs: keepsStates && !throughput,
+      sharesPrefixes: keepsStates && throughput,
     });
   }
 
@@ -58,7 +62,7 @@ export class EngineLoop {
     const tokens = sum(prefilling.map(({ prefill }) => prefill.length - prefill.from));
     if (tokens === 0) return undefined;
     const done = sum(prefilling.map(({ prefill, consumed }) => consumed - prefill.from));
-    const inPass = sum(this.pass.filter(({ sequence }) => prefilling.includes(sequence)).map(({ ids }) => ids.length));
+    const inPass = rowCount(this.pass.filter(({ sequence }) => prefilling.includes(sequence)));
     return { tokens, fraction: (done + inPass * this.pipeline.passFraction) / tokens };
   }
 
@@ -103,10 +107,13 @@ export class EngineLoop {
   private async proposeDrafts(): Promise<Map<Sequence, readonly number[]>> {
     const { pipeline, scheduler } = this;
     const drafts = new Map<Sequence, readonly number[]>();
-    for (const sequence of scheduler.running()) {
-      const limit = sequence.isDecoding ? scheduler.draftLimit(sequence) : 0;
+    const plain = scheduler.schedule(drafts);
+    const decoding = plain.filter(({ isDecoding }) => isDecoding);
+    const size = { rows: rowCount(plain), sequences: decoding.length };
+    for (const { sequence } of decoding) {
+      const limit = scheduler.draftLimit(sequence);
       if (limit <= 0) continue;
-      const proposed = (await pipeline.drafting?.propose(sequence, limit)) ?? [];
+      const proposed = (await pipeline.drafting?.propose(sequence, limit, size)) ?? [];
       drafts.set(
         sequence,
         sequence.isConstrained ? await pipeline.constrainDrafts(sequence.id, proposed, limit) : proposed,
@@ -121,10 +128,10 @@ export class EngineLoop {
     this.pass = [];
     const setting = { pipeline: this.pipeline, snapshots: this.snapshots, counters: this.counters };
     for (const rows of pass) await commit(setting, rows, sampled.get(rows.sequence.id));
-    if (!pass.every(({ isDecoding }) => isDecoding)) return;
+    if (!pass.some(({ isDecoding }) => isDecoding)) return;
     this.pipeline.drafting?.reportCost({
-      rows: sum(pass.map(({ ids }) => ids.length)),
-      sequences: pass.length,
+      rows: rowCount(pass),
+      plainRows: rowCount(pass) - sum(pass.map(({ drafts }) => drafts)),
       seconds: (performance.now() - startedAt) / 1000,
     });
   }

@@ -43,9 +43,15 @@ function describe(
   };
 }
 
-function engineOf(source: ModelSource, assembly: Assembly, info: EngineInfo, closeParts: () => Promise<void>): Engine {
+function engineOf(
+  source: ModelSource,
+  assembly: Assembly,
+  options: EngineOptions,
+  closeParts: () => Promise<void>,
+): Engine {
+  const info = describe(source, assembly, options);
   const { pipeline, plan, supply, counters, events } = assembly;
-  const loop = new EngineLoop(assembly, source.checkpoint.root);
+  const loop = new EngineLoop(assembly, source.checkpoint.root, options.throughput);
   const limits = { context: plan.context, stopIds: source.stopIds };
   let sequences = 0;
   let closing: Promise<void> | undefined;
@@ -94,7 +100,7 @@ export async function startEngine(source: ModelSource, options: EngineOptions): 
     });
     held.forEach((message) => onWarning(message));
     held = undefined;
-    return engineOf(source, assembly, describe(source, assembly, options), closeParts);
+    return engineOf(source, assembly, options, closeParts);
   } catch (error) {
     await closeParts().catch(() => undefined); // The reason for the failure to start matters more.
     throw error;

@@ -3,6 +3,7 @@
 import { sum } from '../support/units.js';
 import { isRepeatable } from './request.js';
 import type { Sequence } from './sequence.js';
+import { SharedPrefixes } from './shared-prefixes.js';
 
 export interface SchedulerLimits {
   /** The most sequences that are open at once. */
@@ -13,8 +14,10 @@ export interface SchedulerLimits {
   readonly contextPool: number;
   /** The most drafts of one sequence in a pass. */
   readonly maxDrafts: number;
-  /** Whether a sequence's state is saved when it closes. */
-  readonly savesStates: boolean;
+  /** Whether the state of a sequence that is cut off is saved. */
+  readonly savesCutOffs: boolean;
+  /** Whether a sequence waits for another to prefill and save the prefix that they share. */
+  readonly sharesPrefixes: boolean;
 }
 
 /** One sequence's rows in a pass. */
@@ -28,6 +31,8 @@ export interface ScheduledRows {
   readonly isSpeculative: boolean;
 }
 
+export const rowCount = (pass: readonly ScheduledRows[]): number => sum(pass.map(({ ids }) => ids.length));
+
 /** A sequence is admitted only if each open one could then grow by this much, so that it is not paused again at once. */
 const HEADROOM = 32;
 
@@ -38,6 +43,7 @@ export class Scheduler {
   /** In order of arrival. */
   private waiting: Sequence[] = [];
   private open: Sequence[] = [];
+  private readonly sharedPrefixes = new SharedPrefixes();
 
   constructor(private readonly limits: SchedulerLimits) {}
 
@@ -64,17 +70,18 @@ export class Scheduler {
 
   /**
    * The next sequence to open on the device, if there is room for it. It counts as open from now on. No sequence
-   * overtakes an earlier one, so a long prompt cannot be starved by short ones.
+   * overtakes an earlier one that waits for room, so a long prompt cannot be starved by short ones.
    */
   admitNext(): Sequence | undefined {
-    const { parallel, contextPool } = this.limits;
+    const { parallel, contextPool, sharesPrefixes } = this.limits;
     this.waiting = this.waiting.filter(({ isOver }) => !isOver);
-    const next = this.waiting.at(0);
     // The next one may be a leaving sequence sent again, which needs the state that closing will save.
-    if (!next || this.open.length >= parallel || this.leaving().length > 0) return undefined;
-    if (this.open.length > 0 && positionsOf([...this.open, next], HEADROOM) > contextPool) return undefined;
+    if (this.open.length >= parallel || this.leaving().length > 0) return undefined;
+    const next = this.waiting.find((each) => !sharesPrefixes || !this.sharedPrefixes.mustWait(each, this.open));
+    if (!next || (this.open.length > 0 && positionsOf([...this.open, next], HEADROOM) > contextPool)) return undefined;
+    this.waiting = this.waiting.filter((other) => other !== next);
     this.open.push(next);
-    return this.waiting.shift();
+    return next;
   }
 
   /** The most drafts that a decoding sequence may have in the next pass. They take positions from the pool too. */
@@ -91,7 +98,7 @@ export class Scheduler {
       .map((sequence) => this.rowsOf(sequence, 1, drafts.get(sequence) ?? []));
     const lengths = this.open.map((sequence) => positionsOf([sequence]) + (drafts.get(sequence)?.length ?? 0));
     const hasPrompts = pass.length < running.length;
-    let room = hasPrompts ? this.limits.passRowsFor(lengths) - sum(pass.map(({ ids }) => ids.length)) : 0;
+    let room = hasPrompts ? this.limits.passRowsFor(lengths) - rowCount(pass) : 0;
     for (const sequence of running.filter(({ isDecoding }) => !isDecoding)) {
       const rows = Math.min(room, sequence.prefill.length - sequence.consumed);
       if (rows > 0) pass.push(this.rowsOf(sequence, rows, []));
@@ -120,7 +127,7 @@ export class Scheduler {
   private rowsOf(sequence: Sequence, rows: number, drafts: readonly number[]): ScheduledRows {
     const { ids, consumed, isDecoding, request, scoring } = sequence;
     // A repeatable request that is cut off may be sent again. Decoding it speculatively keeps its state fit to be saved.
-    const isResumable = isDecoding && this.limits.savesStates && !scoring && isRepeatable(request);
+    const isResumable = isDecoding && this.limits.savesCutOffs && !scoring && isRepeatable(request);
     return {
       sequence,
       ids: [...ids.slice(consumed, consumed + rows), ...drafts],

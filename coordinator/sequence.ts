@@ -39,6 +39,8 @@ export class Sequence implements Generation {
   withheld = 0;
   /** How many of `ids` are to be prefilled, and how many of those a saved state spared. */
   prefill: { readonly length: number; from: number };
+  /** The length of a prefix at which it saves its state for requests that are waiting for it, or 0. */
+  sharedLength = 0;
   /** True once it has generated its last token. */
   isFinished = false;
   /** True from `pause` until it is admitted again. */

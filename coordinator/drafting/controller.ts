@@ -7,7 +7,7 @@ import { messageOf } from '../../support/errors.js';
 import { Calibration } from './calibration.js';
 import { CostCurve } from './cost-curve.js';
 import { DraftTimeBudget } from './time-budget.js';
-import type { Drafter, Drafting, DraftTarget, PassCost } from './types.js';
+import type { Drafter, Drafting, DraftTarget, PassCost, PlainPass } from './types.js';
 
 /** No row is cheap enough to be worth verifying a less likely draft. */
 const LEAST_CHANCE = 0.1;
@@ -46,6 +46,7 @@ interface Offer {
   readonly speedup: number;
 }
 
+const ONE_ROW: PlainPass = { rows: 1, sequences: 1 };
 const NO_OFFER: Offer = { width: 0, tokens: 1, speedup: 1 };
 
 function bestOffer({ confidences, calibration }: DraftProposal, costs: readonly number[]): Offer {
@@ -73,7 +74,7 @@ function score(proposal: DraftProposal, history: readonly number[]): boolean {
 export class DraftController implements Drafting {
   private records: DrafterRecord[];
   private readonly sequences = new Map<number, { readonly cacheIndex: number; proposals: DraftProposal[] }>();
-  /** For each number of sequences in a pass, its cost by the rows per sequence. */
+  /** By the size of the plain pass, two curves to each doubling: a batch's size changes with almost every pass. */
   private readonly curves = new Map<number, CostCurve>();
 
   constructor(
@@ -87,19 +88,21 @@ export class DraftController implements Drafting {
     }));
   }
 
-  async propose(target: DraftTarget, limit: number): Promise<readonly number[]> {
-    const proposals = await this.collectProposals(target, Math.min(limit, this.options.maxWidth));
+  async propose(target: DraftTarget, limit: number, pass = ONE_ROW): Promise<readonly number[]> {
+    const curve = this.curveFor(pass.rows);
+    const proposals = await this.collectProposals(target, Math.min(limit, this.options.maxWidth), curve);
     if (proposals.length === 0) return [];
     const widest = Math.max(...proposals.map(({ ids }) => ids.length));
-    const costs = this.options.isForced ? new Array<number>(widest + 1).fill(1) : this.curve().optimisticCosts(widest);
+    // Every decoding sequence is taken to add as many drafts as this one.
+    const costs = this.options.isForced
+      ? new Array<number>(widest + 1).fill(1)
+      : curve.optimisticCosts(widest, pass.sequences / pass.rows);
     const offers = proposals
       .map((proposal) => ({ proposal, ...bestOffer(proposal, costs) }))
       .sort((a, b) => b.speedup - a.speedup);
     const [{ proposal, width, tokens, speedup }] = offers;
     // A drafter earns only what it saves beyond the next best, so a model that merely repeats the lookup is rested.
-    proposal.record.timeBudget.earn(
-      (tokens * (1 / (offers.at(1) ?? NO_OFFER).speedup - 1 / speedup)) / this.sequences.size,
-    );
+    proposal.record.timeBudget.earn((tokens * (1 / (offers.at(1) ?? NO_OFFER).speedup - 1 / speedup)) / pass.sequences);
     return this.options.isForced ? proposal.ids : proposal.ids.slice(0, width);
   }
 
@@ -108,9 +111,9 @@ export class DraftController implements Drafting {
     if (sequence) sequence.proposals = sequence.proposals.filter((proposal) => score(proposal, ids));
   }
 
-  reportCost({ rows, sequences, seconds }: PassCost): void {
-    const curve = this.curve(sequences);
-    curve.record(rows / sequences, seconds);
+  reportCost({ rows, plainRows, seconds }: PassCost): void {
+    const curve = this.curveFor(plainRows);
+    curve.record(rows / plainRows, seconds);
     const costly = this.records.filter(({ drafter }) => drafter.isCostly);
     for (const { timeBudget } of costly)
       timeBudget.earn((PROBING_SHARE * seconds) / curve.plainSeconds / costly.length);
@@ -120,7 +123,7 @@ export class DraftController implements Drafting {
     this.sequences.delete(id);
   }
 
-  private async collectProposals(target: DraftTarget, drafts: number): Promise<DraftProposal[]> {
+  private async collectProposals(target: DraftTarget, drafts: number, curve: CostCurve): Promise<DraftProposal[]> {
     const { isForced, clock, onWarning } = this.options;
     const sequence = this.sequenceOf(target);
     const proposals: DraftProposal[] = [];
@@ -139,7 +142,7 @@ export class DraftController implements Drafting {
         onWarning(`${drafter.name} failed (${messageOf(error)}); going on without it`);
         this.records = this.records.filter((other) => other !== record);
       }
-      if (drafter.isCostly) timeBudget.pay((clock() - startedAt) / this.curve().plainSeconds);
+      if (drafter.isCostly) timeBudget.pay((clock() - startedAt) / curve.plainSeconds);
     }
     // Each drafter has one proposal being scored at a time: overlapping ones would count the same luck many times.
     sequence.proposals.push(
@@ -149,17 +152,20 @@ export class DraftController implements Drafting {
   }
 
   private sequenceOf({ id }: DraftTarget): { readonly cacheIndex: number; proposals: DraftProposal[] } {
-    const taken = [...this.sequences.values()].map(({ cacheIndex }) => cacheIndex);
+    const known = this.sequences.get(id);
+    if (known) return known;
+    const taken = new Set([...this.sequences.values()].map(({ cacheIndex }) => cacheIndex));
     let cacheIndex = 0;
-    while (taken.includes(cacheIndex)) cacheIndex++;
-    const sequence = this.sequences.get(id) ?? { cacheIndex, proposals: [] };
+    while (taken.has(cacheIndex)) cacheIndex++;
+    const sequence = { cacheIndex, proposals: [] };
     this.sequences.set(id, sequence);
     return sequence;
   }
 
-  private curve(sequences = this.sequences.size): CostCurve {
-    const curve = this.curves.get(sequences) ?? new CostCurve();
-    this.curves.set(sequences, curve);
+  private curveFor(plainRows: number): CostCurve {
+    const size = Math.round(2 * Math.log2(plainRows));
+    const curve = this.curves.get(size) ?? new CostCurve(plainRows);
+    this.curves.set(size, curve);
     return curve;
   }
 }

@@ -1,4 +1,4 @@
-// What a pass costs by its number of rows, learnt from the passes that ran.
+// What a pass costs by how many times its drafts multiply its rows, learnt from the passes that ran.
 //
 // log(seconds) is a level plus one slope for each doubling of the rows. A Kalman filter fits them, because the level
 // drifts (the cache warms, the context grows) while only one width is seen at a time.
@@ -7,6 +7,10 @@ import { sum } from '../../support/units.js';
 const DOUBLINGS = 6;
 /** K3's consecutive rows need 1.66, 2.76 and 4.72 times one row's experts at 2, 4 and 8 rows: rows^0.74. */
 const FIRST_SLOPE = 0.74;
+/** Unrelated rows need about 450 of a layer's 896 experts at 64 rows, 740 at 256 and 820 at 512: rows / (rows + 62) of them. */
+const ROWS_FOR_HALF_THE_EXPERTS = 62;
+/** Once nearly every expert is read anyway, a row still costs its arithmetic. */
+const LEAST_SLOPE = 0.05;
 /** Standard deviations, in log space. The slopes are unknown together, and a little apart. */
 const UNKNOWN = { level: 10, allSlopes: 0.2, slope: 0.12 };
 const DRIFT_PER_PASS = { level: 0.03, slope: 0.005 };
@@ -16,31 +20,44 @@ const MAX_SURPRISE = 2.5;
 
 const dot = (a: readonly number[], b: readonly number[]): number => sum(a.map((value, i) => value * b[i]));
 
-const featuresOf = (rows: number): number[] => [
+const featuresOf = (growth: number): number[] => [
   1,
   ...Array.from(
     { length: DOUBLINGS },
-    (_, doubling) => Math.LN2 * Math.max(0, Math.min(1, Math.log2(rows) - doubling)),
+    (_, doubling) => Math.LN2 * Math.max(0, Math.min(1, Math.log2(growth) - doubling)),
   ),
 ];
 
+/** The slope to expect at that many rows, before any pass has been timed. */
+const firstSlopeAt = (rows: number): number =>
+  Math.max(LEAST_SLOPE, Math.min(FIRST_SLOPE, ROWS_FOR_HALF_THE_EXPERTS / (rows + ROWS_FOR_HALF_THE_EXPERTS)));
+
 export class CostCurve {
-  private mean = [0, ...new Array<number>(DOUBLINGS).fill(FIRST_SLOPE)];
-  private covariance = this.mean.map((_, i, all) =>
+  private mean: number[];
+  private covariance = Array.from({ length: 1 + DOUBLINGS }).map((_, i, all) =>
     all.map((_, j) => {
       if (i === 0 || j === 0) return i === j ? UNKNOWN.level ** 2 : 0;
       return UNKNOWN.allSlopes ** 2 + (i === j ? UNKNOWN.slope ** 2 : 0);
     }),
   );
 
+  /** `plainRows` is about how many rows its passes have without their drafts. */
+  constructor(plainRows = 1) {
+    this.mean = [
+      0,
+      ...Array.from({ length: DOUBLINGS }, (_, doubling) => firstSlopeAt(plainRows * 2 ** (doubling + 0.5))),
+    ];
+  }
+
   /** The time of a plain pass, which is one with no drafts. */
   get plainSeconds(): number {
     return Math.exp(this.mean[0]);
   }
 
-  record(rows: number, seconds: number): void {
+  /** Notes a pass that had `growth` times the rows of a plain one. */
+  record(growth: number, seconds: number): void {
     for (const [i, row] of this.covariance.entries()) row[i] += DRIFT_PER_PASS[i === 0 ? 'level' : 'slope'] ** 2;
-    const features = featuresOf(rows);
+    const features = featuresOf(growth);
     const spread = this.covariance.map((row) => dot(row, features));
     const variance = dot(spread, features) + NOISE ** 2;
     const limit = MAX_SURPRISE * Math.sqrt(variance);
@@ -52,13 +69,14 @@ export class CostCurve {
   }
 
   /**
-   * The cost with 0 to `drafts` drafts, in plain passes. Each is a standard deviation on the cheap side, so that a width
+   * The cost with 0 to `drafts` drafts, in plain passes, if each draft adds `step` times a plain pass's rows.
+   * Each is a standard deviation on the cheap side, so that a width
    * which has not been measured lately gets tried.
    */
-  optimisticCosts(drafts: number): number[] {
+  optimisticCosts(drafts: number, step = 1): number[] {
     const logs: number[] = [];
-    for (let rows = 1; rows <= drafts + 1; rows++) {
-      const features = featuresOf(rows);
+    for (let width = 0; width <= drafts; width++) {
+      const features = featuresOf(1 + width * step);
       const variance = dot(
         features,
         this.covariance.map((row) => dot(row, features)),

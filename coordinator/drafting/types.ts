@@ -11,17 +11,26 @@ export interface DraftTarget {
   readonly rule: { readonly temperature: number };
 }
 
-/** A pass in which every sequence was decoding. */
+/** The next pass as it would be with no drafts. */
+export interface PlainPass {
+  /** One for each decoding sequence, and the prompts' rows. */
+  readonly rows: number;
+  /** How many sequences are decoding. */
+  readonly sequences: number;
+}
+
+/** A pass in which some sequence was decoding. */
 export interface PassCost {
   readonly rows: number;
-  readonly sequences: number;
+  /** Its rows that were not drafts. */
+  readonly plainRows: number;
   /** Including the commit of accepted rows, but not the proposing. */
   readonly seconds: number;
 }
 
 export interface Drafting {
-  /** At most `limit` ids within the vocabulary, to be verified in the next pass. Never rejects. */
-  propose(target: DraftTarget, limit: number): Promise<readonly number[]>;
+  /** At most `limit` ids within the vocabulary, to be verified in the next pass. Never rejects. By default `pass` has one row. */
+  propose(target: DraftTarget, limit: number, pass?: PlainPass): Promise<readonly number[]>;
   /** Called after each decoding pass; `target.ids` now ends with the tokens that it yielded. */
   report(target: DraftTarget, proposed: number, accepted: number): void;
   reportCost(cost: PassCost): void;

@@ -17,4 +17,4 @@ export function chooseSavePoints({ request, promptLength }: Sequence, restored: 
 }
 
 /** Unrelated texts often begin alike for a few tokens. */
-const MIN_SHARED_TOKENS = 16;
+export const MIN_SHARED_TOKENS = 16;

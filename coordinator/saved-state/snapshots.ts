@@ -15,7 +15,11 @@ export class Snapshots {
   /** For each sequence, an earlier state that is published only if the one it ends with proves of no use. */
   private readonly fallbacks = new Map<Sequence, SavedState>();
 
-  constructor(private readonly pipeline: Pipeline) {}
+  /** With `shared`, it saves only the prefixes that other requests wait for, and the states of paused sequences. */
+  constructor(
+    private readonly pipeline: Pipeline,
+    private readonly saves: 'all' | 'shared',
+  ) {}
 
   /** Opens the sequence on the device, and returns how many of its tokens a saved state covered. */
   async openFromLongestPrefix(sequence: Sequence, sampler: SamplerOrder): Promise<number> {
@@ -25,14 +29,15 @@ export class Snapshots {
     // Scoring needs the logits of every position, which a saved state does not have.
     if (scoring) return open().then(() => 0);
     const restored = await pipeline.states.withLongestPrefix(ids, open);
-    this.savePoints.set(sequence, chooseSavePoints(sequence, restored, pipeline.states.longestOverlap(ids)));
+    if (this.saves === 'all')
+      this.savePoints.set(sequence, chooseSavePoints(sequence, restored, pipeline.states.longestOverlap(ids)));
     return restored;
   }
 
   /** Room for the save points that lie within the sequence's next `rows` rows, shortest first. */
   reserveAlong(sequence: Sequence, rows: number): Snapshot[] {
     const { ids, consumed } = sequence;
-    const states = (this.savePoints.get(sequence) ?? [])
+    const states = (this.savePoints.get(sequence) ?? [sequence.sharedLength])
       .filter((length) => length > consumed && length <= consumed + rows)
       .flatMap((length) => this.pipeline.states.reserve(ids.slice(0, length)) ?? []);
     this.reserved.set(sequence, states);
@@ -77,9 +82,13 @@ export class Snapshots {
   }
 
   /** Never rejects: a state that is not saved costs only time. */
-  private async copyFromDevice({ id, ids, scoring }: Sequence, length: number): Promise<SavedState | undefined> {
+  private async copyFromDevice(
+    { id, ids, scoring, isPaused }: Sequence,
+    length: number,
+  ): Promise<SavedState | undefined> {
     const { pipeline } = this;
-    const state = pipeline.isLoaded && !scoring ? pipeline.states.reserve(ids.slice(0, length)) : undefined;
+    const isWanted = !scoring && (this.saves === 'all' || isPaused);
+    const state = pipeline.isLoaded && isWanted ? pipeline.states.reserve(ids.slice(0, length)) : undefined;
     try {
       if (state) await pipeline.saveSequence(id, state.snapshot);
       return state;

@@ -11,7 +11,8 @@ const workload = fc.record({
   parallel: fc.integer({ min: 1, max: 6 }),
   contextPool: fc.integer({ min: CONTEXT, max: 2 * CONTEXT }),
   passRows: fc.integer({ min: 64, max: 300 }),
-  savesStates: fc.boolean(),
+  keepsStates: fc.boolean(),
+  sharesPrefixes: fc.boolean(),
   requests: fc.array(
     fc.record({
       length: fc.integer({ min: 1, max: CONTEXT - 1 }),
@@ -43,7 +44,7 @@ function simulate({ requests, ...limits }) {
     for (let next; (next = scheduler.admitNext());) {
       const { consumed } = next;
       next.beginAdmission();
-      next.resumeFrom(limits.savesStates ? consumed : 0);
+      next.resumeFrom(limits.keepsStates ? consumed : 0);
     }
     const running = scheduler.running();
     const pass = scheduler.schedule(

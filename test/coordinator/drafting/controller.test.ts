@@ -43,7 +43,7 @@ async function simulate({ drafters, passSeconds = READ_BOUND, tokens = 600, forc
     const seconds = passSeconds(drafts.length + 1) * (0.9 + 0.2 * noise());
     result.seconds += seconds;
     controller.report(target);
-    controller.reportCost({ rows: drafts.length + 1, sequences: 1, seconds });
+    controller.reportCost({ rows: drafts.length + 1, plainRows: 1, seconds });
   }
   return result;
 }
@@ -114,5 +114,31 @@ describe('lookup', () => {
       }),
       { seed: 1 },
     );
+  });
+});
+
+describe('in a wide pass', () => {
+  /** The drafts verified of a proposal in which each holds with a chance of 0.4, before any pass has been timed. */
+  async function widthIn(plainPass, passes = []) {
+    const proposal = { ids: Array(7).fill(1), confidences: Array(7).fill(0.4) };
+    const drafter = { name: 'modest', isCostly: false, propose: () => proposal };
+    const controller = new DraftController([drafter], { maxWidth: 7, isForced: false, clock: () => 0 });
+    for (const pass of passes) controller.reportCost(pass);
+    return (await controller.propose({ id: 0, ids: [0], rule: { temperature: 0 } }, 7, plainPass)).length;
+  }
+
+  test('rows are known to be nearly free, whether other sequences or a prompt make it wide', async () => {
+    expect(await widthIn({ rows: 1, sequences: 1 })).toBe(0);
+    expect(await widthIn({ rows: 256, sequences: 256 })).toBeGreaterThanOrEqual(3);
+    expect(await widthIn({ rows: 4000, sequences: 2 })).toBeGreaterThanOrEqual(5);
+  });
+
+  test('a device that is bound by compute is found out, though the number of sequences varies', async () => {
+    const passes = Array.from({ length: 40 }, (_, pass) => {
+      const plainRows = 240 + (pass % 30);
+      const rows = plainRows * (1 + (pass % 4));
+      return { rows, plainRows, seconds: rows / 100 };
+    });
+    expect(await widthIn({ rows: 256, sequences: 256 }, passes)).toBe(0);
   });
 });
