@@ -1,4 +1,4 @@
-// Checks the address to listen on. This comes before the model is loaded, since loading may take minutes.
+// Checks the address to listen on, and who may call it. This comes before the model is loaded, which may take minutes.
 import { lookup } from 'node:dns/promises';
 import { once } from 'node:events';
 import { createServer, isIPv6 } from 'node:net';
@@ -10,6 +10,8 @@ export interface ListenSettings {
   readonly port: number;
   readonly apiKey?: string;
   readonly allowUnauthenticated?: boolean;
+  readonly allowHost?: readonly string[];
+  readonly allowOrigin?: readonly string[];
 }
 
 const PROBLEMS: Partial<Record<string, string>> = {
@@ -31,6 +33,22 @@ async function tryListening(address: string, port: number): Promise<void> {
   await once(probe.close(), 'close');
 }
 
+/** A port is ignored, since a container or a proxy may map it to another. */
+function hostName(given: string): string {
+  const name = /^([a-z\d_.-]+)(?::\d+)?$/.exec(given.trim().toLowerCase())?.[1];
+  if (name === undefined) throw new UserError(`--allow-host ${given}: give a name, such as host.docker.internal`);
+  return name;
+}
+
+/** The origin as a browser sends it: with no path, and with no port when that is the scheme's own. */
+function originOf(given: string): string {
+  const origin = /^([a-z][a-z\d+.-]*:\/\/[^\s/*?#@]+)\/?$/.exec(given.trim().toLowerCase())?.[1];
+  if (origin === undefined || !URL.canParse(origin)) {
+    throw new UserError(`--allow-origin ${given}: give a scheme and a host, such as http://localhost:3000`);
+  }
+  return /^https?:/.test(origin) ? new URL(origin).origin : origin;
+}
+
 export async function checkAddress(settings: ListenSettings): Promise<{ address: string; policy: AccessPolicy }> {
   const { host, port, apiKey, allowUnauthenticated } = settings;
   // The key is checked here because a flag parser's error message would quote it.
@@ -38,6 +56,7 @@ export async function checkAddress(settings: ListenSettings): Promise<{ address:
     throw new UserError('the API key must be one or more printable ASCII characters, with no spaces');
   }
   if (host === '') throw new UserError('--host is empty');
+  const allowed = { hosts: settings.allowHost?.map(hostName), origins: settings.allowOrigin?.map(originOf) };
   const { address } = await lookup(host, { verbatim: false }).catch((error: unknown) => cannotListen(error, settings));
   const isLoopback = isLoopbackAddress(address);
   if (!isLoopback && apiKey === undefined && !allowUnauthenticated) {
@@ -46,5 +65,5 @@ export async function checkAddress(settings: ListenSettings): Promise<{ address:
     );
   }
   await tryListening(address, port).catch((error: unknown) => cannotListen(error, settings));
-  return { address, policy: { apiKey, loopbackHost: isLoopback ? host : undefined } };
+  return { address, policy: { apiKey, loopbackHost: isLoopback ? host : undefined, ...allowed } };
 }

@@ -1,4 +1,4 @@
-// Defines the error that refuses a request, and spells it as OpenAI's clients expect.
+// Defines the error that refuses a request. Each API spells a refusal in its own way.
 import { UserError } from '../support/errors.js';
 
 export interface Refusal {
@@ -21,14 +21,3 @@ export const badField = (param: string, problem: string, code = 'invalid_value')
 
 export const tooBusy = (message: string, retrySeconds: number): ApiError =>
   new ApiError({ status: 429, message, code: 'server_busy', headers: { 'retry-after': String(retrySeconds) } });
-
-function typeOf(status: number): string {
-  if (status === 401) return 'authentication_error';
-  if (status === 403) return 'permission_error';
-  if (status === 429) return 'rate_limit_error';
-  return status < 500 ? 'invalid_request_error' : 'server_error';
-}
-
-export function errorBody({ status, message, param, code }: Refusal): object {
-  return { error: { message, type: typeOf(status), param: param ?? null, code: code ?? null } };
-}

@@ -23,7 +23,7 @@ export const settingKey = (name: string): string =>
   name
     .toLowerCase()
     .replace(/[-_\s]/g, '')
-    .replace(/^drives$/, 'drive');
+    .replace(/^(drive|modelname|allowhost|alloworigin)s$/, '$1');
 
 /** Takes a scalar's own spelling, so that a key such as 0123 does not become a number. */
 function valuesOf(node: ParsedNode | null, place: string): string[] {

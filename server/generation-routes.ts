@@ -1,13 +1,17 @@
-// Serves the routes that generate. A request is prepared, queued and answered, and stops when its client disconnects.
+// Serves the routes that read a prompt. A request is prepared, queued and answered, and stops when its client disconnects.
+import { randomBytes } from 'node:crypto';
 import type { FastifyInstance, FastifyReply, FastifyRequest } from 'fastify';
-import { messageOf } from '../support/errors.js';
 import type { Tokenizer } from '../model/tokenizer.js';
 import type { RequestMetrics } from '../observability/request-metrics.js';
-import type { Answerer } from './answerer.js';
+import type { Answerer } from './answers/answerer.js';
+import type { AnswerHead, Api } from './apis/api.js';
+import { chatApi } from './apis/chat/index.js';
+import { completionsApi } from './apis/completions/index.js';
+import { messagesApi } from './apis/messages/index.js';
+import type { Job, JobResult } from './preparation/jobs.js';
 import type { PreparationPool } from './preparation/pool.js';
-import type { Route } from './preparation/prepared-request.js';
-import { openResponder, type Responder } from './responder.js';
-import { chatFormat, completionFormat } from './apis/openai/wire-format.js';
+import type { PreparedRequest } from './preparation/prepared-request.js';
+import { openResponder } from './responder.js';
 
 export interface GenerationParts {
   readonly pool: PreparationPool;
@@ -16,7 +20,14 @@ export interface GenerationParts {
   readonly metrics: RequestMetrics;
   readonly model: string;
   readonly keepAliveSeconds: number;
-  readonly onWarning: (message: string) => void;
+}
+
+export interface Arrival {
+  readonly reply: FastifyReply;
+  /** `performance.now()` when the request arrived. */
+  readonly arrivedAt: number;
+  /** Aborts if the client disconnects before its response has ended. */
+  readonly signal: AbortSignal;
 }
 
 function disconnectSignal(reply: FastifyReply): AbortSignal {
@@ -26,35 +37,48 @@ function disconnectSignal(reply: FastifyReply): AbortSignal {
   return disconnection.signal;
 }
 
-async function respond(route: Route, http: FastifyRequest, reply: FastifyReply, parts: GenerationParts): Promise<void> {
-  const { pool, answerer, tokenizer, metrics, model, keepAliveSeconds } = parts;
-  const arrivedAt = performance.now();
-  const signal = disconnectSignal(reply);
-  let responder: Responder | undefined;
-  try {
-    const request = await pool.prepare(route, http.raw, signal);
-    signal.throwIfAborted();
-    const answer = answerer.answer({ request, arrivedAt, signal, onItem: (item) => responder?.send(item) });
-    const format = (route === 'chat' ? chatFormat : completionFormat)(tokenizer);
-    responder = openResponder(reply.hijack().raw, { request, format, model, keepAliveSeconds });
-    const { items, cachedTokens, outcome } = await answer;
-    responder.finish(items, cachedTokens);
-    metrics.count(outcome);
-  } catch (error) {
-    if (signal.aborted || http.socket.destroyed) {
+/** Makes a route's handler, which runs `job` on the body and passes the result to `respond`. */
+export function afterPreparing<Name extends Job>(
+  { pool, metrics }: GenerationParts,
+  job: Name,
+  respond: (result: JobResult<Name>, arrival: Arrival) => Promise<unknown> | FastifyReply,
+): (request: FastifyRequest, reply: FastifyReply) => Promise<void> {
+  return async (request, reply) => {
+    const arrival = { reply, arrivedAt: performance.now(), signal: disconnectSignal(reply) };
+    try {
+      const result = await pool.prepare(job, request.raw, arrival.signal);
+      arrival.signal.throwIfAborted();
+      await respond(result, arrival);
+    } catch (error) {
+      if (!arrival.signal.aborted && !request.socket.destroyed) throw error;
       reply.hijack();
       metrics.count('cancelled');
-    } else if (responder) {
-      parts.onWarning(`a request failed: ${messageOf(error)}`);
-      responder.fail({ status: 500, message: messageOf(error) });
-      metrics.count('failed');
-    } else {
-      throw error;
     }
-  }
+  };
+}
+
+export function answerHead<Wire>({ work, wire }: PreparedRequest<Wire>, model: string): AnswerHead<Wire> {
+  const createdAt = Math.floor(Date.now() / 1000);
+  return { id: randomBytes(24).toString('hex'), createdAt, model, promptTokens: work.prompts[0].ids.length, wire };
 }
 
 export function addGenerationRoutes(app: FastifyInstance, parts: GenerationParts): void {
-  app.post('/v1/chat/completions', (request, reply) => respond('chat', request, reply, parts));
-  app.post('/v1/completions', (request, reply) => respond('completion', request, reply, parts));
+  const { answerer, tokenizer, model, keepAliveSeconds } = parts;
+  const answerAs =
+    <Wire>({ events, error }: Api<Wire>) =>
+    (request: PreparedRequest<Wire>, { reply, arrivedAt, signal }: Arrival): Promise<void> => {
+      const { work, stream } = request;
+      const spelling = { events: events(answerHead(request, model), tokenizer), error };
+      const answering = answerer.admit({ work, arrivedAt, signal });
+      return answering(openResponder(reply.hijack().raw, { ...spelling, stream, keepAliveSeconds }));
+    };
+  app.post('/v1/chat/completions', afterPreparing(parts, 'chat', answerAs(chatApi)));
+  app.post('/v1/completions', afterPreparing(parts, 'completions', answerAs(completionsApi)));
+  app.post('/v1/messages', afterPreparing(parts, 'messages', answerAs(messagesApi)));
+
+  const sendJson = (text: string, { reply }: Arrival): FastifyReply => reply.type('application/json').send(text);
+  app.post('/v1/messages/count_tokens', afterPreparing(parts, 'countMessages', sendJson));
+  app.post('/v1/responses/input_tokens', afterPreparing(parts, 'countResponses', sendJson));
+  app.post('/tokenize', afterPreparing(parts, 'tokenize', sendJson));
+  app.post('/detokenize', afterPreparing(parts, 'detokenize', sendJson));
 }

@@ -2,8 +2,10 @@
 import { fastify, type FastifyInstance, type FastifyReply, type FastifyRequest } from 'fastify';
 import { messageOf } from '../support/errors.js';
 import type { RequestOutcome, RequestMetrics } from '../observability/request-metrics.js';
-import { checkOrigin, holdsKey, missingKey, type AccessPolicy } from './access.js';
-import { ApiError, errorBody, type Refusal } from './api-error.js';
+import { checkOrigin, corsHeaders, holdsKey, missingKey, type AccessPolicy } from './access.js';
+import { ApiError, type Refusal } from './api-error.js';
+import { isAnthropicRequest, messagesError } from './apis/messages/error.js';
+import { openAiError } from './apis/openai/error.js';
 
 export interface AppParts {
   readonly policy: AccessPolicy;
@@ -37,11 +39,10 @@ export function createApp({ policy, metrics, isDraining, onWarning }: AppParts):
     reply
       .code(refusal.status)
       .headers(refusal.headers ?? {})
-      .send(errorBody(refusal));
+      .send(isAnthropicRequest(request) ? messagesError(refusal) : openAiError(refusal));
   }
 
   function letIn(request: FastifyRequest): void {
-    checkOrigin(request.headers, policy);
     if (!KEYLESS_ROUTES.includes(request.routeOptions.url ?? '') && !holdsKey(request.headers, policy))
       throw missingKey();
     if (isDraining() && request.method === 'POST') {
@@ -60,12 +61,18 @@ export function createApp({ policy, metrics, isDraining, onWarning }: AppParts):
   app.addContentTypeParser('*', (_request, _body, done) => done(null));
   app.addHook('onRequest', (request, reply, done) => {
     reply.raw.setHeader('x-content-type-options', 'nosniff');
+    checkOrigin(request.headers, policy);
+    // These go on the raw response, since an answer is written past fastify.
+    const cors = corsHeaders(request.headers, policy);
+    for (const [name, value] of Object.entries(cors ?? {})) reply.raw.setHeader(name, value);
+    // A browser sends no key with its preflight request.
+    if (cors && request.method === 'OPTIONS') return void reply.code(204).send();
     letIn(request);
     done();
   });
   app.setErrorHandler(refuse);
   app.setNotFoundHandler(({ method, url }) => {
-    const message = `There is no ${method} ${url.slice(0, 200)}. The routes that generate are POST /v1/chat/completions and /v1/completions.`;
+    const message = `There is no ${method} ${url.slice(0, 200)}. The routes that generate are POST /v1/chat/completions, /v1/completions, /v1/responses and /v1/messages.`;
     throw new ApiError({ status: 404, message, code: 'unknown_url' });
   });
   return app;

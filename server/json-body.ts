@@ -39,7 +39,13 @@ function parse(text: string): unknown {
   }
 }
 
-export function parseJsonBody(bytes: Uint8Array): { text: string; fields: object } {
+export interface JsonBody {
+  /** The text keeps key order and the spelling of numbers, both of which reach the prompt. */
+  readonly text: string;
+  readonly fields: object;
+}
+
+export function parseJsonBody(bytes: Uint8Array): JsonBody {
   if (!isUtf8(bytes)) throw badBody('is not UTF-8 text');
   const text = new TextDecoder().decode(bytes);
   checkShape(text);

@@ -1,7 +1,5 @@
 // Opens the engine, puts the server together around it, and takes both down again.
-import { EventEmitter, once } from 'node:events';
 import type { AddressInfo } from 'node:net';
-import type { FastifyInstance } from 'fastify';
 import { Registry } from 'prom-client';
 import { Tokenizer } from '../model/tokenizer.js';
 import { addEngineMetrics } from '../observability/engine-metrics.js';
@@ -10,16 +8,25 @@ import { RequestMetrics } from '../observability/request-metrics.js';
 import type { Engine, EngineInfo } from '../coordinator/types.js';
 import type { AccessPolicy } from './access.js';
 import { cannotListen, checkAddress, urlOf, type ListenSettings } from './address.js';
-import { Answerer } from './answerer.js';
+import { Answerer } from './answers/answerer.js';
+import { ResponseMemo } from './answers/memo.js';
+import { RequestQueue } from './answers/queue.js';
+import { ReasoningMemory } from './answers/reasoning-memory.js';
 import { addGenerationRoutes } from './generation-routes.js';
 import { createApp } from './http-app.js';
 import { addInfoRoutes } from './info-routes.js';
-import { ResponseMemo } from './memo.js';
 import { modelIdsOf } from './model-ids.js';
+import { OpenRequests } from './open-requests.js';
 import { PreparationPool } from './preparation/pool.js';
-import { RequestQueue } from './queue.js';
+import type { RequestDefaults, RequestRules } from './preparation/prepared-request.js';
+import type { Memories } from './preparation/recall.js';
+import { ResponseFolder } from './stored-responses/folder.js';
+import { addResponseRoutes } from './stored-responses/routes.js';
+import { ResponseStore } from './stored-responses/store.js';
 
-export interface ServerSettings extends ListenSettings {
+export interface ServerSettings extends ListenSettings, RequestDefaults {
+  readonly modelName?: readonly string[];
+  readonly restoreReasoning?: boolean;
   readonly maxTokens: number;
   readonly maxRequestBytes: number;
   readonly queue: number;
@@ -27,6 +34,11 @@ export interface ServerSettings extends ListenSettings {
   readonly responseMemoBytes: number;
   /** Seconds between keep-alives. */
   readonly keepAlive: number;
+  /** Seconds after which a stopping server cuts a client that neither finishes its upload nor reads. */
+  readonly stallTimeout: number;
+  readonly stateDir?: string;
+  readonly storedResponses: number;
+  readonly storedResponseBytes: number;
 }
 
 export interface Server {
@@ -35,20 +47,6 @@ export interface Server {
   readonly info: EngineInfo;
   /** Refuses new requests, answers those it has taken, and closes the engine. `hurry` drops them instead. */
   drain(hurry: AbortSignal): Promise<void>;
-}
-
-/** Returns a function that waits until no POST is left unanswered. */
-function watchRequests(app: FastifyInstance): () => Promise<unknown> {
-  const events = new EventEmitter();
-  let open = 0;
-  app.addHook('preHandler', (request, reply, done) => {
-    if (request.method === 'POST' && !reply.raw.destroyed) {
-      open++;
-      reply.raw.once('close', () => --open === 0 && events.emit('idle'));
-    }
-    done();
-  });
-  return () => (open === 0 ? Promise.resolve() : once(events, 'idle'));
 }
 
 function describe({ device, spine, context, isMiniature }: EngineInfo): string {
@@ -60,48 +58,68 @@ function describe({ device, spine, context, isMiniature }: EngineInfo): string {
   return (isMiniature ? [facts[0], facts[2], 'a miniature, not Kimi K3'] : facts).join(' · ');
 }
 
-function assemble(
+function rulesOf({ modelRoot, vocabulary, context, isMiniature }: EngineInfo, settings: ServerSettings): RequestRules {
+  const { maxTokens, temperature, topP, reasoningEffort, thinkingBudget, restoreReasoning = false } = settings;
+  const modelIds = modelIdsOf(isMiniature, settings.modelName);
+  const defaults = { temperature, topP, reasoningEffort, thinkingBudget };
+  return { modelRoot, modelIds, vocabulary, context, maxTokens, defaults, restoreReasoning };
+}
+
+async function assemble(
   engine: Engine,
   settings: ServerSettings,
   policy: AccessPolicy,
   onWarning: (message: string) => void,
 ) {
-  const { modelRoot, vocabulary, context, parallel, isMiniature } = engine.info;
-  const rules = { modelRoot, vocabulary, context, modelIds: modelIdsOf(isMiniature), maxTokens: settings.maxTokens };
+  const { info } = engine;
+  const rules = rulesOf(info, settings);
   const [model] = rules.modelIds;
-  const tokenizer = Tokenizer.open(modelRoot);
-  const queue = new RequestQueue(parallel, settings.queue);
-  const memo = new ResponseMemo(settings.responseMemoEntries, settings.responseMemoBytes);
+  const tokenizer = Tokenizer.open(info.modelRoot);
+  const queue = new RequestQueue(info.parallel, settings.queue);
   const registry = new Registry();
   const metrics = new RequestMetrics(registry, () => queue.status());
   addEngineMetrics(registry, engine);
-  const feed = liveFeed(engine, { model, description: describe(engine.info) });
-  const answerer = new Answerer(engine, tokenizer, queue, memo, metrics);
+  const feed = liveFeed(engine, { model, description: describe(info) });
+
+  const memo = new ResponseMemo(settings.responseMemoEntries, settings.responseMemoBytes);
+  const reasoning = new ReasoningMemory();
+  const answerer = new Answerer({ engine, tokenizer, queue, memo, reasoning, metrics, onWarning });
+  const responses = new ResponseStore({
+    answerer,
+    tokenizer,
+    weights: `${info.identity} ${info.spine}`,
+    maxResponses: settings.storedResponses,
+    maxBytes: settings.storedResponseBytes,
+    folder: settings.stateDir === undefined ? undefined : new ResponseFolder(settings.stateDir, onWarning),
+  });
+  await responses.load();
+  const memories: Memories = {
+    response: (id) => responses.itemsOf(id),
+    item: (id) => responses.item(id),
+    turn: (key) => reasoning.find(key),
+  };
 
   let draining = false;
   const isDraining = (): boolean => draining;
   const app = createApp({ policy, metrics, isDraining, onWarning });
-  const untilIdle = watchRequests(app);
-  addInfoRoutes(app, { rules, policy, registry, isDraining, snapshot: () => feed(queue.status()) });
-  const pool = new PreparationPool(rules, settings.maxRequestBytes);
-  addGenerationRoutes(app, {
-    pool,
-    answerer,
-    tokenizer,
-    metrics,
-    model,
-    keepAliveSeconds: settings.keepAlive,
-    onWarning,
-  });
+  const open = new OpenRequests(app);
+  const problem = (): string | undefined => engine.status().problem;
+  addInfoRoutes(app, { rules, policy, registry, isDraining, problem, snapshot: () => feed(queue.status()) });
+  const pool = new PreparationPool(rules, memories, settings.maxRequestBytes);
+  const parts = { pool, answerer, tokenizer, metrics, model, keepAliveSeconds: settings.keepAlive };
+  addGenerationRoutes(app, parts);
+  addResponseRoutes(app, parts, responses);
   app.addHook('onClose', () => pool.close());
 
   async function drain(hurry: AbortSignal): Promise<void> {
     draining = true;
-    if (!hurry.aborted) await Promise.race([untilIdle(), once(hurry, 'abort')]);
+    await responses.suspendResumable();
+    await open.finish(settings.stallTimeout, hurry);
     await app.close();
+    await responses.close();
     await engine.close();
   }
-  return { app, model, drain };
+  return { app, model, responses, drain };
 }
 
 /** Calls `openEngine` only once the settings are known to be good. */
@@ -113,11 +131,12 @@ export async function startServer(
   const { address, policy } = await checkAddress(settings);
   const engine = await openEngine();
   try {
-    const { app, model, drain } = assemble(engine, settings, policy, onWarning);
+    const { app, model, responses, drain } = await assemble(engine, settings, policy, onWarning);
     await app.listen({ host: address, port: settings.port }).catch(async (error: unknown) => {
       await app.close();
       cannotListen(error, settings);
     });
+    responses.resumeAll();
     const { port } = app.server.address() as AddressInfo;
     return { url: urlOf(settings.host, port), model, info: engine.info, drain };
   } catch (error) {

@@ -1,35 +1,54 @@
-// Takes a request's body to a thread that parses, checks, renders and tokenises it, so that HTTP never waits.
+// Takes a request's body to a thread that parses, checks, renders and tokenises it, so that HTTP never waits. Bodies
+// of different sizes go through different lanes, each with threads of its own, so that a small request passes a large one.
 import type { IncomingMessage } from 'node:http';
-import pLimit from 'p-limit';
+import pLimit, { type LimitFunction } from 'p-limit';
 import { Piscina } from 'piscina';
 import { builtModule } from '../../support/threads.js';
 import { ApiError, tooBusy } from '../api-error.js';
-import type { Preparation, PreparationTask, PreparedRequest, RequestRules, Route } from './prepared-request.js';
+import type { Job, JobResult } from './jobs.js';
+import type { RequestRules } from './prepared-request.js';
+import { serveMemories, type Memories } from './recall.js';
+import type { Preparation, PreparationTask } from './thread.js';
 
-// Bodies up to this size have a thread of their own. Even the worst such text is tokenised in a fraction of a second.
+// A chat turn is small. An agent's request, with its tools and its system prompt, is medium.
 const SMALL_BODY_BYTES = 16_384;
-const LARGE_THREADS = 2;
-// A tokenizer's memory never shrinks, so a thread that has seen a large body exits once it is idle.
-const LARGE_IDLE_MS = 5000;
+const MEDIUM_BODY_BYTES = 262_144;
+// A tokenizer's memory never shrinks, so a thread that has seen more than a small body exits once it is idle.
+const IDLE_MS = 5000;
 const MIN_HELD_BYTES = 256 * 2 ** 20;
 
-export class PreparationPool {
-  private readonly small: Piscina<PreparationTask, Preparation>;
-  private readonly large: Piscina<PreparationTask, Preparation>;
+interface Lane {
+  /** The limit on a body together with what it recalls of stored responses. */
+  readonly maxBytes: number;
+  readonly threads: Piscina<PreparationTask, Preparation>;
   // When an abort ends a thread, Piscina does not replace it for the tasks in its queue, so tasks wait here instead.
-  private readonly largeTurn = pLimit(LARGE_THREADS);
+  readonly turn: LimitFunction;
+}
+
+function openLane(maxBytes: number, minThreads: number, maxThreads: number): Lane {
+  const filename = builtModule('server/preparation/thread.js');
+  const threads = new Piscina<PreparationTask, Preparation>({ filename, minThreads, maxThreads, idleTimeout: IDLE_MS });
+  return { maxBytes, threads, turn: pLimit(maxThreads) };
+}
+
+function tooLarge(what: string, limit: number): ApiError {
+  const message = `${what} is larger than the limit of ${limit} bytes (--max-request-bytes).`;
+  return new ApiError({ status: 413, message, code: 'request_too_large' });
+}
+
+export class PreparationPool {
+  private readonly lanes: readonly Lane[];
   private heldBytes = 0;
 
   constructor(
     private readonly rules: RequestRules,
+    private readonly memories: Memories,
     private readonly maxRequestBytes: number,
   ) {
-    const filename = builtModule('server/preparation/thread.js');
-    this.small = new Piscina({ filename, minThreads: 1, maxThreads: 1 });
-    this.large = new Piscina({ filename, minThreads: 0, maxThreads: LARGE_THREADS, idleTimeout: LARGE_IDLE_MS });
+    this.lanes = [openLane(SMALL_BODY_BYTES, 1, 1), openLane(MEDIUM_BODY_BYTES, 0, 1), openLane(Infinity, 0, 2)];
   }
 
-  async prepare(route: Route, request: IncomingMessage, signal: AbortSignal): Promise<PreparedRequest> {
+  async prepare<Name extends Job>(job: Name, request: IncomingMessage, signal: AbortSignal): Promise<JobResult<Name>> {
     const chunks: Uint8Array<ArrayBuffer>[] = [];
     let bytes = 0;
     try {
@@ -41,7 +60,7 @@ export class PreparationPool {
         // A copy owns its memory, so it can be handed over. Joining the chunks here would stall the event loop.
         chunks.push(new Uint8Array(chunk));
       }
-      return await this.run({ route, chunks, rules: this.rules }, bytes > SMALL_BODY_BYTES, signal);
+      return (await this.run(job, chunks, bytes, signal)) as JobResult<Name>;
     } finally {
       this.heldBytes -= bytes;
       // A client that is still sending reads the refusal only once it has finished.
@@ -50,26 +69,42 @@ export class PreparationPool {
   }
 
   async close(): Promise<void> {
-    await Promise.all([this.small.destroy(), this.large.destroy()]);
+    await Promise.all(this.lanes.map(({ threads }) => threads.destroy()));
   }
 
   private checkRoom(bodyBytes: number): void {
-    if (bodyBytes > this.maxRequestBytes) {
-      const message = `The request body is larger than the limit of ${this.maxRequestBytes} bytes (--max-request-bytes).`;
-      throw new ApiError({ status: 413, message, code: 'request_too_large' });
-    }
+    if (bodyBytes > this.maxRequestBytes) throw tooLarge('The request body', this.maxRequestBytes);
     if (bodyBytes > SMALL_BODY_BYTES && this.heldBytes > Math.max(MIN_HELD_BYTES, 2 * this.maxRequestBytes)) {
       throw tooBusy('Too many large requests are being read.', 5);
     }
   }
 
-  /** Aborting a task ends its thread. That pays for a large body, but costs more than finishing a small one. */
-  private async run(task: PreparationTask, isLarge: boolean, signal: AbortSignal): Promise<PreparedRequest> {
-    const transferList = task.chunks.map((chunk) => chunk.buffer);
-    const result = isLarge
-      ? await this.largeTurn(() => this.large.run(task, { transferList, signal }))
-      : await this.small.run(task);
-    if ('refusal' in result) throw new ApiError(result.refusal);
-    return result;
+  private async run(job: Job, chunks: PreparationTask['chunks'], bytes: number, signal: AbortSignal): Promise<unknown> {
+    for (const lane of this.lanes.filter(({ maxBytes }) => bytes <= maxBytes)) {
+      const preparation = await lane.turn(() => this.runIn(lane, job, chunks, bytes, signal));
+      if ('result' in preparation) return preparation.result;
+      if ('refusal' in preparation) throw new ApiError(preparation.refusal);
+      chunks = preparation.tooHeavy;
+    }
+    throw tooLarge('The request, with the stored items that it refers to,', this.maxRequestBytes);
+  }
+
+  private async runIn(
+    lane: Lane,
+    job: Job,
+    chunks: PreparationTask['chunks'],
+    bytes: number,
+    signal: AbortSignal,
+  ): Promise<Preparation> {
+    const memories = serveMemories(this.memories, Math.min(lane.maxBytes, this.maxRequestBytes) - bytes);
+    const mayBeSlow = lane !== this.lanes[0];
+    const task = { job, chunks, rules: this.rules, memories: memories.port, mayBeSlow };
+    const transferList = [memories.port, ...chunks.map((chunk) => chunk.buffer)];
+    try {
+      // Aborting a task ends its thread. That pays for slow work, but costs more than finishing a small body.
+      return await lane.threads.run(task, { transferList, signal: mayBeSlow ? signal : undefined });
+    } finally {
+      memories.close();
+    }
   }
 }

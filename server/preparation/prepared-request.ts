@@ -1,9 +1,13 @@
-// Declares the task that goes to a preparation thread, and the prepared request that comes back.
+// Declares the rules by which a request is prepared, and the plain data that preparing it gives.
 import type { ReplyOptions } from '../../coordinator/reply.js';
-import type { Sampling } from '../../coordinator/types.js';
-import type { Refusal } from '../api-error.js';
+import type { GenerationRequest, Sampling } from '../../coordinator/types.js';
+import type { Effort } from '../../model/chat/conversation.js';
 
-export type Route = 'chat' | 'completion';
+/** The server's flags that stand in for fields which a request leaves out. */
+export interface RequestDefaults extends Pick<Sampling, 'temperature' | 'topP'> {
+  readonly reasoningEffort?: Effort;
+  readonly thinkingBudget?: number;
+}
 
 export interface RequestRules {
   readonly modelRoot: string;
@@ -12,27 +16,31 @@ export interface RequestRules {
   readonly vocabulary: number;
   readonly context: number;
   readonly maxTokens: number;
-}
-
-export interface PreparationTask {
-  readonly route: Route;
-  readonly chunks: readonly Uint8Array<ArrayBuffer>[];
-  readonly rules: RequestRules;
+  readonly defaults: RequestDefaults;
+  readonly restoreReasoning: boolean;
 }
 
 export interface PreparedPrompt {
   readonly ids: Uint32Array;
   readonly boundaries?: readonly number[];
-}
-
-export interface PreparedRequest {
-  readonly prompt: PreparedPrompt;
-  readonly generation: Sampling & { readonly maxNew: number; readonly logprobs?: number };
-  readonly reply: ReplyOptions;
-  readonly stream: boolean;
-  readonly includeUsage: boolean;
-  /** Equal for requests that must get the same answer; absent for sampled ones. */
+  readonly maxNew: number;
+  /** It is equal for prompts that must get the same answer, and absent when the answer is left to chance. */
   readonly memoKey?: string;
 }
 
-export type Preparation = PreparedRequest | { readonly refusal: Refusal };
+/** What the engine is asked for, whatever the API. Every sample of every prompt is one choice of the answer. */
+export interface Work {
+  readonly prompts: readonly PreparedPrompt[];
+  readonly samples: number;
+  readonly generation: Sampling & Pick<GenerationRequest, 'logprobs' | 'grammar' | 'thinkingBudget'>;
+  readonly reply: ReplyOptions;
+  /** With --restore-reasoning, it names the messages that are being answered. */
+  readonly historyKey?: string;
+}
+
+export interface PreparedRequest<Wire> {
+  readonly work: Work;
+  readonly stream: boolean;
+  /** What the request's API needs in order to spell the answer. */
+  readonly wire: Wire;
+}

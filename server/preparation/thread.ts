@@ -1,89 +1,51 @@
-// The entry point of a preparation thread, which turns a request's bytes into what the engine needs, or a refusal.
-import { createHash } from 'node:crypto';
+// The entry point of a preparation thread, which runs one job on a request's bytes and gives its result or a refusal.
+import type { MessagePort } from 'node:worker_threads';
+import { ChatRequestError } from '../../model/chat/index.js';
+import { GrammarRefusal } from '../../model/grammar/index.js';
 import { Tokenizer } from '../../model/tokenizer.js';
-import { ApiError, badField } from '../api-error.js';
+import { ApiError, type Refusal } from '../api-error.js';
 import { parseJsonBody } from '../json-body.js';
-import { checkModelId } from '../model-ids.js';
-import type {
-  Preparation,
-  PreparationTask,
-  PreparedRequest,
-  PreparedPrompt,
-  RequestRules,
-} from './prepared-request.js';
-import { PromptEncoder } from './prompts.js';
-import {
-  chatSchema,
-  checkFields,
-  completionSchema,
-  type ChatFields,
-  type CompletionFields,
-} from '../apis/openai/request-schema.js';
+import { JOBS, type Job } from './jobs.js';
+import type { RequestRules } from './prepared-request.js';
+import { recallThrough, TooMuchRecalled } from './recall.js';
 
-/** What the two routes spell differently. */
-interface RouteFields {
-  readonly prompt: PreparedPrompt;
-  readonly maxTokens?: number;
-  readonly logprobs?: number;
-  readonly reply: PreparedRequest['reply'];
+export interface PreparationTask {
+  readonly job: Job;
+  readonly chunks: readonly Uint8Array<ArrayBuffer>[];
+  readonly rules: RequestRules;
+  /** The port on which the main thread serves its memories. */
+  readonly memories: MessagePort;
+  /** Whether this thread may spend time on a grammar. */
+  readonly mayBeSlow: boolean;
 }
 
-let encoder: PromptEncoder | undefined;
-const encoderFor = (rules: RequestRules): PromptEncoder =>
-  (encoder ??= new PromptEncoder(Tokenizer.open(rules.modelRoot), rules));
+/** A task that proves too heavy for its thread hands its bytes back, to be run on another. */
+export type Preparation =
+  { readonly result: unknown } | { readonly refusal: Refusal } | { readonly tooHeavy: PreparationTask['chunks'] };
 
-function checkToolChoice({ tool_choice: choice, tools = [], messages }: ChatFields): void {
-  const names = [...tools, ...messages.flatMap((message) => message.tools ?? [])].map((tool) => tool.function.name);
-  if (choice === 'required' && names.length === 0) throw badField('tool_choice', 'no tools are given');
-  if (typeof choice === 'object' && !names.includes(choice.function.name)) {
-    throw badField('tool_choice', 'it names a function that is not among the tools');
+class TooSlow extends Error {}
+
+let tokenizer: Tokenizer | undefined;
+
+/** An error thrown across threads would lose its fields, so refusals are returned. */
+function refusalOf(error: unknown): Refusal {
+  if (error instanceof ApiError) return error.refusal;
+  if (!(error instanceof ChatRequestError || error instanceof GrammarRefusal)) throw error;
+  const code = error instanceof GrammarRefusal ? 'invalid_json_schema' : 'invalid_value';
+  return { status: 400, message: error.message, param: error.param ?? undefined, code };
+}
+
+export default async function prepare(task: PreparationTask): Promise<Preparation> {
+  const { job, chunks, rules, memories, mayBeSlow } = task;
+  function beforeSlowStep(): void {
+    if (!mayBeSlow) throw new TooSlow();
   }
-}
-
-function readChat(fields: ChatFields, rawJson: string, rules: RequestRules): RouteFields {
-  checkToolChoice(fields);
-  if (fields.top_logprobs && !fields.logprobs) throw badField('top_logprobs', 'it needs "logprobs": true');
-  const { thinking, ...prompt } = encoderFor(rules).chat(rawJson);
-  return {
-    prompt,
-    maxTokens: fields.max_completion_tokens ?? fields.max_tokens,
-    logprobs: fields.logprobs ? (fields.top_logprobs ?? 0) : undefined,
-    reply: { format: 'chat', thinking, singleToolCall: fields.parallel_tool_calls === false },
-  };
-}
-
-function readCompletion(fields: CompletionFields, rules: RequestRules): RouteFields {
-  const prompt = encoderFor(rules).completion(fields.prompt);
-  return { prompt, maxTokens: fields.max_tokens, logprobs: fields.logprobs, reply: { format: 'text' } };
-}
-
-function prepare({ route, chunks, rules }: PreparationTask): PreparedRequest {
-  const body = parseJsonBody(Buffer.concat(chunks));
-  const fields = route === 'chat' ? checkFields(chatSchema, body.fields) : checkFields(completionSchema, body.fields);
-  checkModelId(fields.model, rules.modelIds);
-  const read = 'messages' in fields ? readChat(fields, body.text, rules) : readCompletion(fields, rules);
-
-  const { prompt, logprobs, maxTokens = Infinity } = read;
-  const { temperature, top_p: topP, seed } = fields;
-  const maxNew = Math.min(maxTokens, rules.maxTokens, rules.context - prompt.ids.length);
-  const reply = { ...read.reply, stop: [fields.stop ?? []].flat() };
-  const hash = createHash('sha256').update(JSON.stringify([maxNew, logprobs, reply]));
-  return {
-    prompt,
-    generation: { maxNew, logprobs, temperature, topP, seed },
-    reply,
-    stream: fields.stream === true,
-    includeUsage: fields.stream_options?.include_usage === true,
-    memoKey: temperature ? undefined : hash.update(prompt.ids).digest('base64'),
-  };
-}
-
-export default function prepareOrRefuse(task: PreparationTask): Preparation {
   try {
-    return prepare(task);
+    tokenizer ??= Tokenizer.open(rules.modelRoot);
+    const context = { rules, tokenizer, recall: recallThrough(memories), beforeSlowStep };
+    return { result: await JOBS[job](parseJsonBody(Buffer.concat(chunks)), context) };
   } catch (error) {
-    // An error thrown across threads would lose its fields.
-    if (error instanceof ApiError) return { refusal: error.refusal };
-    throw error;
+    if (error instanceof TooSlow || error instanceof TooMuchRecalled) return { tooHeavy: chunks };
+    return { refusal: refusalOf(error) };
   }
 }
