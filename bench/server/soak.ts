@@ -39,7 +39,7 @@ function mixedRequest([kind, a, b, length]: readonly number[]): [string, object]
     ['completions', { prompt: `${x} + ${y} =`, max_tokens, stop: '.' }],
     ['completions', { prompt: [x, y, x], max_tokens, temperature: 1, top_p: 0.9 }],
     ['completions', { prompt: 'Once upon a time', max_tokens }],
-    ['chat/completions', { messages, n: 2 }],
+    ['chat/completions', { messages, max_tokens, n: 2, temperature: 1 }],
     ['completions', { prompt: 'far too long '.repeat(100 * x) }],
   ];
   return requests[Math.floor(kind * requests.length)];

@@ -7,12 +7,9 @@ import { collect, integerIn, numberIn } from '../common/arguments.js';
 import {
   addEngineFlags,
   engineOptions,
-  reasoningEffortOption,
-  temperatureOption,
-  thinkingBudgetOption,
-  topPOption,
   type EngineFlags,
 } from '../common/engine-flags.js';
+import { reasoningEffortOption, temperatureOption, thinkingBudgetOption, topPOption } from '../common/sampling-flags.js';
 import { warn } from '../common/terminal.js';
 
 interface CoordinateFlags extends EngineFlags, ServerSettings, Pick<EngineOptions, 'parallel' | 'stateDirGb'> {

@@ -1,7 +1,7 @@
 import { describe, expect, test } from '@jest/globals';
 import fc from 'fast-check';
 import { ChatRequestError, encodeChat, OutputParser, renderChat } from '../../model/chat/index.js';
-import { readJson } from '../../model/chat/json-reader.js';
+import { readJson, writeJson } from '../../model/chat/json-reader.js';
 import { sortedJson, spacedJson } from '../../model/chat/python-json.js';
 import { Tokenizer } from '../../model/tokenizer.js';
 import { K3_DATA, K3_MINI, readVectors, testWithK3Data } from '../helpers/product.js';
@@ -72,6 +72,17 @@ describe('rendering', () => {
     expect(endings).toEqual(['developer', 'user', 'system']);
   });
 
+  test.each([
+    [{ content: 'A' }, '<|open|>response<|sep|>A', false],
+    [{ reasoning_content: 'R' }, '<|open|>think<|sep|>R', true],
+    [{ reasoning_content: 'R', content: 'A' }, '<|open|>think<|sep|>R<|close|>think<|sep|><|open|>response<|sep|>A', false],
+    [{ content: '' }, '<|open|>think<|sep|>', true],
+  ])('a partial last message %j is continued, after the notes', (fields, ending, thinking) => {
+    const rendered = render({ messages: [{ role: 'assistant', partial: true, ...fields }], tool_choice: 'none' });
+    const [, turn] = rendered.segments.map(([text]) => text).join('').split('next message.<|close|>message<|sep|><|end_of_msg|>');
+    expect([turn, rendered.thinking]).toEqual([`<|open|>message role="assistant"<|sep|>${ending}`, thinking]);
+  });
+
   const deep = '['.repeat(100_000);
   test.each([
     [null, '{"messages":[],}'],
@@ -104,7 +115,7 @@ describe('JSON', () => {
   test('is read and written without changing its meaning', () => {
     fc.assert(
       fc.property(fc.json({ stringUnit: 'binary' }), (text) => {
-        for (const write of [sortedJson, spacedJson])
+        for (const write of [sortedJson, spacedJson, writeJson])
           expect(JSON.stringify(JSON.parse(write(readJson(text))), sortKeys)).toBe(
             JSON.stringify(JSON.parse(text), sortKeys),
           );
@@ -192,6 +203,13 @@ describe('parsing the output', () => {
       ),
       { seed: 7, numRuns: 500 },
     );
+  });
+
+  test('an answer inside the thought is the content too, unless there is content already', () => {
+    const contentOf = (thinking, text) => parse(mini, thinking, mini.encode(text, true)).content;
+    expect(contentOf(true, 'Four.<|close|>response<|sep|>')).toBe('Four.');
+    expect(contentOf(false, 'A<|open|>think<|sep|>B<|close|>response<|sep|>')).toBe('A');
+    expect(contentOf(true, 'Four.')).toBe('');
   });
 
   test('a header of 257 tokens is text', () => {

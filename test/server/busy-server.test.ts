@@ -1,5 +1,7 @@
 // Requests that meet: batching, the queue, keep-alives, clients that leave, faults and shutdown.
+import { once } from 'node:events';
 import { cpSync, readFileSync, writeFileSync } from 'node:fs';
+import { request } from 'node:http';
 import { join } from 'node:path';
 import { beforeAll, describe, expect, test } from '@jest/globals';
 import { isIdle } from '../../bench/server/process.js';
@@ -99,16 +101,16 @@ describe('behind a slow drive', () => {
 
   test('keep-alives go out on a timer, in prefill and in the queue, streamed or not', async () => {
     const leaving = new AbortController();
-    async function firstBytes(body, length) {
+    async function expectStart(body, pattern) {
       const reader = (await server.post('completions', body, leaving.signal)).body.getReader();
       let text = '';
-      while (text.length < length) text += Buffer.from((await reader.read()).value).toString();
-      return text.slice(0, length);
+      while (text.split('\n').length <= 40) text += Buffer.from((await reader.read()).value).toString();
+      expect(text).toMatch(pattern);
     }
-    const comments = ': keep-alive\n\n'.repeat(10);
-    expect(await firstBytes({ prompt: longPrompt(700), stream: true }, comments.length)).toBe(comments);
-    expect(await firstBytes({ ...FRANCE, stream: true }, comments.length)).toBe(comments);
-    expect(await firstBytes(FRANCE, 3)).toBe('\n\n\n');
+    const keepAlives = /^(: keep-alive\n\ndata: .*"text":"".*\n\n){10}/;
+    await expectStart({ prompt: longPrompt(700), stream: true }, keepAlives);
+    await expectStart({ ...FRANCE, stream: true }, keepAlives);
+    await expectStart(FRANCE, /^\n+$/);
     expect((await server.metrics())('queued_requests')).toBe(2);
     leaving.abort();
     await server.until(isIdle);
@@ -136,6 +138,20 @@ test('a second signal drops what is still running', async () => {
   await until(() => server.output.stderr.includes('second signal'));
   expect(await server.stop()).toMatchObject({ code: 0, stderr: expect.stringMatching(/drops them\n$/) });
   expect(await outcome).toBe('dropped');
+});
+
+test('SIGTERM cuts a client that has stopped reading, and one that stops halfway through its upload', async () => {
+  const server = await startServer(['--stall-timeout', '0.2']);
+  const open = (headers) => request(`${server.url}/v1/completions`, { method: 'POST', headers }).on('error', () => {});
+  // The memo repeats the one answer, which makes many more bytes than the sockets' buffers hold.
+  const body = { ...STORY, max_tokens: 40, logprobs: 20 };
+  await server.text(body);
+  const reader = open().end(JSON.stringify({ ...body, prompt: Array(8).fill(body.prompt), n: 128, stream: true }));
+  const uploader = open({ 'content-length': 100, expect: '100-continue' });
+  const [[response]] = await Promise.all([once(reader, 'response'), once(uploader, 'continue')]);
+  uploader.write('{"prompt"');
+  expect((await server.stop()).code).toBe(0);
+  await expect(collect(response)).rejects.toThrow(/aborted/);
 });
 
 test('big prompts are tokenised aside, and no longer than their clients stay', async () => {

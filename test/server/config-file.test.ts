@@ -63,6 +63,21 @@ test.each([
   expect(flagsFrom(content)).toMatchObject(expected);
 });
 
+test('the request defaults, the names and the access lists are settings too', () => {
+  const lines = ['temperature: 1.0', 'top_p: 0.95', 'reasoning-effort: None', 'thinking-budget: 0', 'restore-reasoning: on'];
+  const lists = ['model-name: k3', 'allow-hosts: [a, b]', 'allow-origin:\n  - http://localhost:3000'];
+  expect(flagsFrom(['version: 1', ...lines, ...lists].join('\n'))).toMatchObject({
+    temperature: 1,
+    topP: 0.95,
+    reasoningEffort: 'none',
+    thinkingBudget: 0,
+    restoreReasoning: true,
+    modelName: ['k3'],
+    allowHost: ['a', 'b'],
+    allowOrigin: ['http://localhost:3000'],
+  });
+});
+
 test('paths start at the file’s folder or the home, and URLs stay', () => {
   const { drive } = flagsFrom('drives:\n  - a,rate=7.1GB/s\n  - ~/b\n  - /c\n  - http://127.0.0.1:1/k3\n');
   expect(drive).toEqual([join(dirname(path), 'a,rate=7.1GB/s'), join(homedir(), 'b'), '/c', 'http://127.0.0.1:1/k3']);

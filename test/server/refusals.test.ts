@@ -31,17 +31,18 @@ describe('a 400 names the field, before any model work', () => {
         ],
       },
     ],
-    ['n', { n: 2 }],
-    ['tools[0].function.strict', { tools: [tool({ strict: true })] }],
+    ['n', { n: 129 }],
+    ['tools[0].function.strict', { tools: [tool({ strict: 'yes' })] }],
     ['tools[0].type', { tools: [{ type: 'custom', custom: {} }] }],
     [
-      'response_format.json_schema.strict',
-      { response_format: { type: 'json_schema', json_schema: { strict: true, schema: {} } } },
+      'response_format.json_schema.schema',
+      { response_format: { type: 'json_schema', json_schema: { schema: 5 } } },
     ],
     ['response_format.type', { response_format: { type: 'xml' } }],
-    ['frequency_penalty', { frequency_penalty: 0.5 }],
-    ['presence_penalty', { presence_penalty: -1 }],
-    ['logit_bias', { logit_bias: { 5: 1 } }],
+    ['frequency_penalty', { frequency_penalty: 2.5 }],
+    ['presence_penalty', { presence_penalty: -3 }],
+    ['logit_bias', { logit_bias: { 2048: 1 } }],
+    ['typical_p', { typical_p: 0.5 }],
     ['temprature', { temprature: 1 }],
     ['temperature', { temperature: 2.5 }],
     ['top_p', { top_p: '1' }],
@@ -71,7 +72,9 @@ describe('a 400 names the field, before any model work', () => {
     ['prompt', { prompt: '' }],
     ['prompt', { prompt: [] }],
     ['prompt', { prompt: undefined }],
-    ['prompt', { prompt: ['a', 'b'] }],
+    ['prompt', { prompt: ['a', 1] }],
+    ['prompt', { prompt: ['a', ''] }],
+    ['prompt', { prompt: Array(9).fill('a'), n: 128 }],
     ['prompt', { prompt: [1, 2048] }],
     ['prompt', { prompt: [-1] }],
     ['prompt', { prompt: Array(200).fill(1) }],
@@ -82,6 +85,11 @@ describe('a 400 names the field, before any model work', () => {
   ])('completion: %s (%#)', async (param, fields) => {
     await expect(server.text({ prompt: 'a', ...fields })).rejects.toMatchObject({ status: 400, param });
   });
+
+  test.each([
+    ['at most 16 stop strings', { stop: Array(17).fill('a') }],
+    ['raise the server’s --context', { prompt: Array(200).fill(1) }],
+  ])('the message says "%s"', (words, fields) => expect(server.text({ prompt: 'a', ...fields })).rejects.toThrow(words));
 
   test('a prompt that would take minutes to tokenise is refused by its size', async () => {
     const refusal = server.chat({ messages: [user('漢'.repeat(1_500_000))] });
@@ -232,6 +240,7 @@ test('with --api-key, everything but /healthz needs it', async () => {
 test.each([
   [/--api-key, or --allow-unauthenticated/, () => ['--host', '0.0.0.0']],
   [/API key must be/, () => ['--api-key', '']],
+  [/--allow-origin \*: give a scheme and a host/, () => ['--allow-origin', '*']],
   [/port is in use/, () => ['--port', new URL(server.url).port]],
 ])('it does not start: %s', async (cause, flags) => {
   const { code, stderr } = await deltafin(['serve', ...flags()]);
