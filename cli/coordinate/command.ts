@@ -4,12 +4,13 @@ import type { Command } from 'commander';
 import type { Server, ServerSettings } from '../../server/server.js';
 import type { EngineOptions } from '../../coordinator/types.js';
 import { collect, integerIn, numberIn } from '../common/arguments.js';
+import { addEngineFlags, engineOptions, type EngineFlags } from '../common/engine-flags.js';
 import {
-  addEngineFlags,
-  engineOptions,
-  type EngineFlags,
-} from '../common/engine-flags.js';
-import { reasoningEffortOption, temperatureOption, thinkingBudgetOption, topPOption } from '../common/sampling-flags.js';
+  reasoningEffortOption,
+  temperatureOption,
+  thinkingBudgetOption,
+  topPOption,
+} from '../common/sampling-flags.js';
 import { warn } from '../common/terminal.js';
 
 interface CoordinateFlags extends EngineFlags, ServerSettings, Pick<EngineOptions, 'parallel' | 'stateDirGb'> {

@@ -1,5 +1,6 @@
 // Defines the file in which a stored response outlives the process. It is JSON Lines that only grow: a header, a line
 // for each step, and a last line if the answer failed or was cancelled. A crash can therefore tear only the last line.
+import { isUint32Array } from 'node:util/types';
 import { z } from 'zod';
 import type { Step } from '../answers/steps.js';
 import type { Refusal } from '../api-error.js';
@@ -85,7 +86,7 @@ const failureFields = z.object({
 const entryFields = z.union([stepFields, failureFields]);
 
 function asJson(_: string, value: unknown): unknown {
-  if (value instanceof Uint32Array) return Array.from(value);
+  if (isUint32Array(value)) return Array.from(value);
   return value === -Infinity ? LOWEST_LOGPROB : value;
 }
 

@@ -75,11 +75,18 @@ describe('rendering', () => {
   test.each([
     [{ content: 'A' }, '<|open|>response<|sep|>A', false],
     [{ reasoning_content: 'R' }, '<|open|>think<|sep|>R', true],
-    [{ reasoning_content: 'R', content: 'A' }, '<|open|>think<|sep|>R<|close|>think<|sep|><|open|>response<|sep|>A', false],
+    [
+      { reasoning_content: 'R', content: 'A' },
+      '<|open|>think<|sep|>R<|close|>think<|sep|><|open|>response<|sep|>A',
+      false,
+    ],
     [{ content: '' }, '<|open|>think<|sep|>', true],
   ])('a partial last message %j is continued, after the notes', (fields, ending, thinking) => {
     const rendered = render({ messages: [{ role: 'assistant', partial: true, ...fields }], tool_choice: 'none' });
-    const [, turn] = rendered.segments.map(([text]) => text).join('').split('next message.<|close|>message<|sep|><|end_of_msg|>');
+    const [, turn] = rendered.segments
+      .map(([text]) => text)
+      .join('')
+      .split('next message.<|close|>message<|sep|><|end_of_msg|>');
     expect([turn, rendered.thinking]).toEqual([`<|open|>message role="assistant"<|sep|>${ending}`, thinking]);
   });
 

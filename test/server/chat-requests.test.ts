@@ -66,7 +66,10 @@ test('a loose schema that cannot be enforced is left to the prompt, and loose to
   await promptOf({ tools: [tool('f')] });
   expect(engine.last.grammar).toBeUndefined();
   const { error } = await chat({ response_format: { type: 'json_schema', json_schema: { schema, strict: true } } });
-  expect(error).toMatchObject({ param: 'response_format.json_schema.schema', message: expect.stringContaining('uniqueItems') });
+  expect(error).toMatchObject({
+    param: 'response_format.json_schema.schema',
+    message: expect.stringContaining('uniqueItems'),
+  });
 });
 
 test('a stop string does not cut enforced JSON', async () => {
@@ -174,7 +177,10 @@ describe('the server’s flags', () => {
   test('--allow-host and --allow-origin let in what they name, and nothing else', async () => {
     const get = (headers) => rawRequest(`${flagged.url}/v1/models`, { headers: { ...KEYED.headers, ...headers } });
     expect((await get({ host: 'host.docker.internal:8000' })).status).toBe(200);
-    expect(await get({ host: 'other.internal' })).toMatchObject({ status: 403, text: expect.stringContaining('--allow-host') });
+    expect(await get({ host: 'other.internal' })).toMatchObject({
+      status: 403,
+      text: expect.stringContaining('--allow-host'),
+    });
     const refused = await get({ origin: 'https://chat.test.elsewhere.test' });
     expect([refused.status, refused.headers['access-control-allow-origin']]).toEqual([403, undefined]);
 
@@ -186,7 +192,11 @@ describe('the server’s flags', () => {
     });
     const body = JSON.stringify({ messages: [user('Hi')], stream: true });
     for (const [status, key] of Object.entries({ 200: 'k', 401: 'wrong' })) {
-      const answer = await rawRequest(flagged.url + CHAT, { method: 'POST', body, headers: { origin, 'x-api-key': key } });
+      const answer = await rawRequest(flagged.url + CHAT, {
+        method: 'POST',
+        body,
+        headers: { origin, 'x-api-key': key },
+      });
       expect([answer.status, answer.headers['access-control-allow-origin']]).toEqual([Number(status), origin]);
     }
   });
@@ -227,18 +237,21 @@ describe('a request that is cut off and sent again', () => {
   }
   const request = (fields) => ({ messages: [user('Story')], reasoning_effort: 'none', stream: true, ...fields });
 
-  test.each([{}, { temperature: 1, seed: 3 }])('gets what was written at once, even in the queue (%j)', async (fields) => {
-    await cutOff(request(fields));
-    const held = own.engine.hold(0);
-    const blocker = own.post('/v1/completions', { prompt: 'a', temperature: 1 });
-    await held;
-    const events = eventsOf(own.post(CHAT, request(fields)));
-    const early = await readUntil(events, (_, read) => read.length === 1 + 5);
-    own.engine.release();
-    expect(textOf([...early, ...(await collect(events))])).toBe(STORY);
-    expect(own.engine.last.writtenIds).toHaveLength(5);
-    await blocker;
-  });
+  test.each([{}, { temperature: 1, seed: 3 }])(
+    'gets what was written at once, even in the queue (%j)',
+    async (fields) => {
+      await cutOff(request(fields));
+      const held = own.engine.hold(0);
+      const blocker = own.post('/v1/completions', { prompt: 'a', temperature: 1 });
+      await held;
+      const events = eventsOf(own.post(CHAT, request(fields)));
+      const early = await readUntil(events, (_, read) => read.length === 1 + 5);
+      own.engine.release();
+      expect(textOf([...early, ...(await collect(events))])).toBe(STORY);
+      expect(own.engine.last.writtenIds).toHaveLength(5);
+      await blocker;
+    },
+  );
 
   test('starts afresh when it is left to chance, or differs', async () => {
     for (const [first, second] of [

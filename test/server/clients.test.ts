@@ -39,11 +39,22 @@ const SECOND_TURN = '<think>THINK2 about it.\n</think><response>ANSWER2 done.</r
 
 /** What each client's prompt must hold. */
 const PROMPTS = {
-  'ai-sdk-compatible': ['<think>I should call get_weather.</think>', `${calledWith('get_weather', 'city', 'Lima')}sunny`],
+  'ai-sdk-compatible': [
+    '<think>I should call get_weather.</think>',
+    `${calledWith('get_weather', 'city', 'Lima')}sunny`,
+  ],
   'ai-sdk-openai': ['<message role="user">What is 2 + 3?</message><message role="assistant"><think>'],
   'anthropic-python': ['<message role="user">Hi</message><message role="assistant"><response>'],
-  'claude-code': [`${FIRST_THOUGHT}${calledWith('Read', 'file_path', 'project/a.txt')}1\thello`, SECOND_TURN, 'effort=high'],
-  codex: [FIRST_THOUGHT + calledWith('exec_command', 'cmd', 'cat a.txt'), SECOND_TURN, 'message_user__request_user_input'],
+  'claude-code': [
+    `${FIRST_THOUGHT}${calledWith('Read', 'file_path', 'project/a.txt')}1\thello`,
+    SECOND_TURN,
+    'effort=high',
+  ],
+  codex: [
+    FIRST_THOUGHT + calledWith('exec_command', 'cmd', 'cat a.txt'),
+    SECOND_TURN,
+    'message_user__request_user_input',
+  ],
   'continue-cli': [`<think></think><response></response>${calledWith('Read', 'filepath', 'a.txt')}Content of a.txt`],
   'kimi-code': [FIRST_THOUGHT + calledWith('Read', 'path', 'a.txt'), SECOND_TURN],
   'langchain-js': [SCHEMA_NOTE, '"required":["capital"]'],
@@ -76,11 +87,17 @@ test('lm-eval finds the end token and tokenises through the server', async () =>
   const options = { headers: HEADERS };
   const { eos_token } = await (await fetch(`${server.url}/tokenizer_info`, options)).json();
   const encode = (prompt) => server.json('/tokenize', { prompt, add_special_tokens: false }, options);
-  expect(await encode(eos_token)).toEqual({ tokens: [tokenizer.specialIds.get('[EOS]')], count: 1, max_model_len: 8192 });
+  expect(await encode(eos_token)).toEqual({
+    tokens: [tokenizer.specialIds.get('[EOS]')],
+    count: 1,
+    max_model_len: 8192,
+  });
   const text = '\uFEFF こんにちは, world\r\n';
   expect(await server.json('/detokenize', { tokens: (await encode(text)).tokens }, options)).toEqual({ prompt: text });
   expect((await server.json('/detokenize', { tokens: [2048] }, options)).error.param).toBe('tokens');
 
   await (await send('kimi-code')).text();
-  expect((await server.json('/tokenize', CLIENTS['kimi-code'].body, options)).tokens).toEqual(server.engine.last.promptIds);
+  expect((await server.json('/tokenize', CLIENTS['kimi-code'].body, options)).tokens).toEqual(
+    server.engine.last.promptIds,
+  );
 });

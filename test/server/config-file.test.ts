@@ -64,7 +64,13 @@ test.each([
 });
 
 test('the request defaults, the names and the access lists are settings too', () => {
-  const lines = ['temperature: 1.0', 'top_p: 0.95', 'reasoning-effort: None', 'thinking-budget: 0', 'restore-reasoning: on'];
+  const lines = [
+    'temperature: 1.0',
+    'top_p: 0.95',
+    'reasoning-effort: None',
+    'thinking-budget: 0',
+    'restore-reasoning: on',
+  ];
   const lists = ['model-name: k3', 'allow-hosts: [a, b]', 'allow-origin:\n  - http://localhost:3000'];
   expect(flagsFrom(['version: 1', ...lines, ...lists].join('\n'))).toMatchObject({
     temperature: 1,

@@ -22,7 +22,13 @@ const create = (fields) => client.messages.create({ ...BASE, ...fields });
 
 test('a stream adds up to the unstreamed message, and count_tokens to its input', async () => {
   engine.script = turn('Looking.', [call('read', { path: 'a' })]);
-  const request = { model: MODEL, messages: BASE.messages, system: 'Be brief.', thinking: THINKING, tools: [tool('read')] };
+  const request = {
+    model: MODEL,
+    messages: BASE.messages,
+    system: 'Be brief.',
+    thinking: THINKING,
+    tools: [tool('read')],
+  };
   const expected = {
     role: 'assistant',
     stop_reason: 'tool_use',
@@ -74,7 +80,11 @@ test('a last assistant message is continued', async () => {
 });
 
 test('hosted tools are left out, and a deferred tool is declared once a result refers to it', async () => {
-  const tools = [{ type: 'web_search_20250305', name: 'web_search' }, tool('find'), tool('late', { defer_loading: true })];
+  const tools = [
+    { type: 'web_search_20250305', name: 'web_search' },
+    tool('find'),
+    tool('late', { defer_loading: true }),
+  ];
   await create({ tools });
   expect(engine.prompt).not.toMatch(/web_search|late/);
   const result = { type: 'tool_result', tool_use_id: 'a', content: [{ type: 'tool_reference', tool_name: 'late' }] };
@@ -90,7 +100,10 @@ test('hosted tools are left out, and a deferred tool is declared once a result r
 
 test('a call’s input keeps its digits and order, and broken JSON is wrapped', async () => {
   const written = '{"b":12345678901234567890,"1":2}';
-  engine.script = turn('', [written, '{"a":'].map((text) => `<call tool="f"><json type="object">${text}</json></call>`));
+  engine.script = turn(
+    '',
+    [written, '{"a":'].map((text) => `<call tool="f"><json type="object">${text}</json></call>`),
+  );
   const text = await (await server.post('/v1/messages', BASE, KEYED)).text();
   expect(text).toContain(`"input":${written}`);
   expect(JSON.parse(text).content[1].input).toEqual({ INVALID_JSON: '{"a":' });

@@ -34,10 +34,7 @@ describe('a 400 names the field, before any model work', () => {
     ['n', { n: 129 }],
     ['tools[0].function.strict', { tools: [tool({ strict: 'yes' })] }],
     ['tools[0].type', { tools: [{ type: 'custom', custom: {} }] }],
-    [
-      'response_format.json_schema.schema',
-      { response_format: { type: 'json_schema', json_schema: { schema: 5 } } },
-    ],
+    ['response_format.json_schema.schema', { response_format: { type: 'json_schema', json_schema: { schema: 5 } } }],
     ['response_format.type', { response_format: { type: 'xml' } }],
     ['frequency_penalty', { frequency_penalty: 2.5 }],
     ['presence_penalty', { presence_penalty: -3 }],
@@ -89,7 +86,9 @@ describe('a 400 names the field, before any model work', () => {
   test.each([
     ['at most 16 stop strings', { stop: Array(17).fill('a') }],
     ['raise the server’s --context', { prompt: Array(200).fill(1) }],
-  ])('the message says "%s"', (words, fields) => expect(server.text({ prompt: 'a', ...fields })).rejects.toThrow(words));
+  ])('the message says "%s"', (words, fields) =>
+    expect(server.text({ prompt: 'a', ...fields })).rejects.toThrow(words),
+  );
 
   test('a prompt that would take minutes to tokenise is refused by its size', async () => {
     const refusal = server.chat({ messages: [user('漢'.repeat(1_500_000))] });

@@ -54,14 +54,22 @@ test('a stream’s events are in order, and add up to the unstreamed response', 
     usage: { input_tokens: engine.last.promptIds.length },
   };
   expect(await stream.finalResponse()).toMatchObject(expected);
-  expect(await responses.create(request)).toMatchObject({ ...expected, id: expect.stringMatching(/^resp_[\da-f]{48}$/) });
+  expect(await responses.create(request)).toMatchObject({
+    ...expected,
+    id: expect.stringMatching(/^resp_[\da-f]{48}$/),
+  });
   expect((await responses.inputTokens.count(request)).input_tokens).toBe(expected.usage.input_tokens);
 });
 
 test('an answer at the token limit is incomplete, and a partial item continues it', async () => {
   const cut = await responses.create({ input: 'Story', reasoning: { effort: 'none' }, max_output_tokens: 4 });
   expect(cut).toMatchObject({ status: 'incomplete', incomplete_details: { reason: 'max_output_tokens' } });
-  await responses.create({ input: [{ role: 'user', content: 'Story' }, { ...cut.output[0], partial: true }] });
+  await responses.create({
+    input: [
+      { role: 'user', content: 'Story' },
+      { ...cut.output[0], partial: true },
+    ],
+  });
   expect(engine.prompt.endsWith(`<message role="assistant"><response>${cut.output_text}`)).toBe(true);
 });
 
@@ -137,7 +145,10 @@ test.each([
 });
 
 test('a response is not kept with store: false, nor after it is deleted', async () => {
-  const [unstored, deleted] = [await responses.create({ input: 'a', store: false }), await responses.create({ input: 'a' })];
+  const [unstored, deleted] = [
+    await responses.create({ input: 'a', store: false }),
+    await responses.create({ input: 'a' }),
+  ];
   await responses.delete(deleted.id);
   for (const { id } of [unstored, deleted]) await expect(responses.retrieve(id)).rejects.toMatchObject({ status: 404 });
 });
@@ -147,7 +158,10 @@ describe('a background response', () => {
     const leaving = new AbortController();
     void engine.hold(5);
     const stream = eventsOf(server.post('/v1/responses', { ...BACKGROUND, stream: true }, { signal: leaving.signal }));
-    const seen = await readUntil(stream, (event, read) => event.type === 'keepalive' && read.filter(isDelta).length === 5);
+    const seen = await readUntil(
+      stream,
+      (event, read) => event.type === 'keepalive' && read.filter(isDelta).length === 5,
+    );
     leaving.abort();
     const { id } = seen[0].response;
     const sofar = seen.filter(isDelta).map(({ delta }) => delta);
@@ -168,7 +182,9 @@ describe('a background response', () => {
     const queued = await responses.create(BACKGROUND);
     expect(queued.status).toBe('queued');
     await expect(responses.create(BACKGROUND)).rejects.toMatchObject({ status: 429 });
-    await expect(responses.create({ input: 'a', previous_response_id: running.id })).rejects.toMatchObject({ status: 400 });
+    await expect(responses.create({ input: 'a', previous_response_id: running.id })).rejects.toMatchObject({
+      status: 400,
+    });
     expect(await responses.cancel(queued.id)).toMatchObject({ status: 'cancelled', output: [] });
 
     const reading = server.replay(running.id);
@@ -230,7 +246,8 @@ describe('with --state-dir', () => {
     const folder = scratchFolder();
     const bounded = await start(['--state-dir', folder, '--stored-responses', '2', '--stored-response-bytes', '20000']);
     const ids = [];
-    const kept = async () => (await Promise.allSettled(ids.map((id) => bounded.responses.retrieve(id)))).map(({ value }) => !!value);
+    const kept = async () =>
+      (await Promise.allSettled(ids.map((id) => bounded.responses.retrieve(id)))).map(({ value }) => !!value);
     for (const input of ['a', 'b', 'c']) ids.push((await bounded.responses.create({ input })).id);
     expect(await kept()).toEqual([false, true, true]);
     ids.push((await bounded.responses.create({ input: 'd', metadata: { pad: 'x'.repeat(30_000) } })).id);

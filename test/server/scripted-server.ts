@@ -13,7 +13,9 @@ export const tokenizer = Tokenizer.open(K3_MINI);
 /** Scripts and prompts are written with plain tags, such as `<call tool="f">…</call>`, and `<end>` ends a message. */
 const TAG = /<(\/?)((?:message|think|response|tools|call|argument|json)\b[^>]*)>/g;
 const withMarkers = (text) =>
-  text.replace(TAG, (_, slash, tag) => `<|${slash ? 'close' : 'open'}|>${tag}<|sep|>`).replace('<end>', '<|end_of_msg|>');
+  text
+    .replace(TAG, (_, slash, tag) => `<|${slash ? 'close' : 'open'}|>${tag}<|sep|>`)
+    .replace('<end>', '<|end_of_msg|>');
 const withTags = (text) =>
   text
     .replace(/<\|(open|close)\|>(.*?)<\|sep\|>/g, (_, kind, tag) => `<${kind === 'close' ? '/' : ''}${tag}>`)

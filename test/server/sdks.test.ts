@@ -44,7 +44,12 @@ const streamedLoop = (provider, providerOptions) => async (prompt, getWeather) =
 const TOOL_LOOPS = {
   'openai, chat': (question, getWeather) => {
     const tools = [{ type: 'function', function: { ...WEATHER.function, function: getWeather, parse: JSON.parse } }];
-    const runner = server.openai.chat.completions.runTools({ model: MODEL, stream: true, messages: [user(question)], tools });
+    const runner = server.openai.chat.completions.runTools({
+      model: MODEL,
+      stream: true,
+      messages: [user(question)],
+      tools,
+    });
     return runner.finalContent();
   },
   async 'openai, responses'(input, getWeather) {
@@ -58,8 +63,14 @@ const TOOL_LOOPS = {
   async anthropic(question, getWeather) {
     const tools = [{ name, description, input_schema: parameters }];
     const request = { model: MODEL, max_tokens: 200, thinking: { type: 'adaptive', display: 'omitted' }, tools };
-    const { content, usage } = await anthropic.messages.stream({ ...request, messages: [user(question)] }).finalMessage();
-    const result = { type: 'tool_result', tool_use_id: content.at(-1).id, content: await getWeather(content.at(-1).input) };
+    const { content, usage } = await anthropic.messages
+      .stream({ ...request, messages: [user(question)] })
+      .finalMessage();
+    const result = {
+      type: 'tool_result',
+      tool_use_id: content.at(-1).id,
+      content: await getWeather(content.at(-1).input),
+    };
     const messages = [user(question), { role: 'assistant', content }, user([result])];
     const second = await anthropic.messages.stream({ ...request, messages }).finalMessage();
     const firstTurn = usage.input_tokens + usage.cache_read_input_tokens + usage.output_tokens;
@@ -87,7 +98,10 @@ test.each(Object.keys(TOOL_LOOPS).map((client, index) => [client, CITIES[index]]
     // The result's message, the tags that open the answer, and the stop token, which the first turn never ran.
     const added = `<|end_of_msg|><|open|>message role="tool" tool="${name}" index="1"<|sep|>${RESULT}`;
     const opening = '<|close|>message<|sep|><|end_of_msg|><|open|>message role="assistant"<|sep|><|open|>think<|sep|>';
-    const tokenized = await fetch(`${server.url}/tokenize`, { method: 'POST', body: JSON.stringify({ prompt: added + opening }) });
+    const tokenized = await fetch(`${server.url}/tokenize`, {
+      method: 'POST',
+      body: JSON.stringify({ prompt: added + opening }),
+    });
     expect(Math.abs(prefilled - (await tokenized.json()).count)).toBeLessThanOrEqual(4);
   },
 );
@@ -96,7 +110,14 @@ describe('typed output', () => {
   const Capital = z.object({ capital: z.enum(['Lima', 'Oslo']), sure: z.boolean() });
   const messages = [user('What is the capital of Peru?')];
   const generated = (provider) => async () =>
-    (await generateText({ model: providers[provider], messages, output: Output.object({ schema: Capital }), maxOutputTokens: 200 })).output;
+    (
+      await generateText({
+        model: providers[provider],
+        messages,
+        output: Output.object({ schema: Capital }),
+        maxOutputTokens: 200,
+      })
+    ).output;
   test.each(
     Object.entries({
       async 'openai, chat'() {
@@ -134,7 +155,10 @@ describe('tool_choice holds', () => {
   ])('%s gives that call, with arguments that its strict schema allows', async (_, tools, tool_choice) => {
     const { finish_reason, message } = await ask(JAPAN, { tools, tool_choice, parallel_tool_calls: false });
     expect([finish_reason, message.tool_calls[0].function.name]).toEqual(['tool_calls', 'add']);
-    expect(JSON.parse(message.tool_calls[0].function.arguments)).toEqual({ a: expect.any(Number), b: expect.any(Number) });
+    expect(JSON.parse(message.tool_calls[0].function.arguments)).toEqual({
+      a: expect.any(Number),
+      b: expect.any(Number),
+    });
   });
 });
 
@@ -165,9 +189,13 @@ test('an answer that is cut off and asked for again has the same bits, and repea
   const cut = await server.until((metric) => metric('running_requests') === 0 && metric);
   expect(cut('requests_total{outcome="cancelled"}') - before('requests_total{outcome="cancelled"}')).toBe(1);
   const chunks = await collect(server.text({ ...request, stream: true }));
-  expect(chunks.flatMap((chunk) => chunk.choices[0].logprobs?.token_logprobs ?? [])).toEqual(choices[0].logprobs.token_logprobs);
+  expect(chunks.flatMap((chunk) => chunk.choices[0].logprobs?.token_logprobs ?? [])).toEqual(
+    choices[0].logprobs.token_logprobs,
+  );
   const after = await server.metrics();
-  expect(after('generated_tokens_total') - before('generated_tokens_total')).toBeLessThanOrEqual(usage.completion_tokens + 1);
+  expect(after('generated_tokens_total') - before('generated_tokens_total')).toBeLessThanOrEqual(
+    usage.completion_tokens + 1,
+  );
   expect(after('prefilled_tokens_total') - cut('prefilled_tokens_total')).toBeLessThanOrEqual(2);
 });
 
