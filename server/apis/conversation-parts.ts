@@ -39,19 +39,27 @@ export function checkedFormat({ schema, strict, param }: Schema): Schema {
 export const notText = (part: Fields): ChatRequestError =>
   part.error('type', `is ${part.requiredString('type').slice(0, 60)}, but only text is supported`);
 
-/** Adds to the assistant's turn at the end of `messages`, or starts one. APIs send a turn as several items or blocks. */
-export function addToTurn(messages: Message[], piece: Partial<AssistantMessage>): void {
-  const last = messages.at(-1);
-  const turn = last?.role === 'assistant' ? last : undefined;
-  if (turn) messages.pop();
-  messages.push({
-    role: 'assistant',
-    reasoning: (turn?.reasoning ?? '') + (piece.reasoning ?? ''),
-    // The model wrote its text as one stretch, and separate parts would be tokenised differently.
-    content: [textPart(textOf(turn?.content ?? []) + textOf(piece.content ?? []))],
-    calls: piece.calls ? (turn?.calls ?? []).concat(piece.calls) : (turn?.calls ?? []),
-    partial: piece.partial,
-  });
+/** APIs send one assistant turn as several items or messages. This joins each run of them into one message. */
+export function joinTurns(messages: readonly Message[]): Message[] {
+  const joined: Message[] = [];
+  let run: AssistantMessage[] = [];
+  for (const [at, message] of messages.entries()) {
+    if (message.role !== 'assistant') {
+      joined.push(message);
+      continue;
+    }
+    run.push(message);
+    if (messages.at(at + 1)?.role === 'assistant') continue;
+    joined.push({
+      ...message,
+      reasoning: run.map(({ reasoning }) => reasoning).join(''),
+      // The model wrote its text as one stretch, and separate parts would be tokenised differently.
+      content: [textPart(textOf(run.flatMap(({ content }) => content)))],
+      calls: run.flatMap(({ calls }) => calls),
+    });
+    run = [];
+  }
+  return joined;
 }
 
 /** The effort of a request that turns thinking on without naming one: the server's default, unless that is `none`. */

@@ -2,7 +2,7 @@
 import { readArguments, readContent } from '../../../model/chat/chat-request.js';
 import { textOf, textPart, type Message, type Part, type Tool } from '../../../model/chat/conversation.js';
 import type { Fields } from '../../../model/chat/request-fields.js';
-import { addToTurn, notText, toolName } from '../conversation-parts.js';
+import { joinTurns, notText, toolName } from '../conversation-parts.js';
 import { unsealReasoning } from '../sealed-reasoning.js';
 
 // Claude Code starts its system prompt with a line that changes with every request, and so would spoil prefix reuse.
@@ -54,10 +54,11 @@ function readUser(source: Fields, deferred: Map<string, Tool>): Message[] {
 }
 
 /** An assistant's message that ends the request is continued. */
-function addAssistant(messages: Message[], source: Fields, isLast: boolean): void {
+function readAssistant(source: Fields, isLast: boolean): Message {
   const blocks = (type: string): Fields[] => blocksOf(source).filter((block) => block.value('type') === type);
   const isText = (type: string): boolean => type !== 'thinking' && type !== 'tool_use' && !HOSTED_BLOCK.test(type);
-  addToTurn(messages, {
+  return {
+    role: 'assistant',
     reasoning: blocks('thinking')
       .map((block) => unsealReasoning(block.string('signature')) ?? block.string('thinking') ?? '')
       .join(''),
@@ -68,18 +69,14 @@ function addAssistant(messages: Message[], source: Fields, isLast: boolean): voi
       ...readArguments(block, 'input'),
     })),
     partial: isLast,
-  });
+  };
 }
 
 export function readHistory(request: Fields, deferred: Map<string, Tool>): Message[] {
-  const messages = readSystem(request, 'system');
-  const sources = request.objects('messages');
-  for (const source of sources) {
+  const messages = request.objects('messages').flatMap((source, at, all) => {
     const role = source.oneOf('role', ['user', 'assistant', 'system']);
-    if (role === 'assistant') addAssistant(messages, source, source === sources.at(-1));
-    else
-      for (const message of role === 'user' ? readUser(source, deferred) : readSystem(source, 'content'))
-        messages.push(message);
-  }
-  return messages;
+    if (role === 'assistant') return readAssistant(source, at === all.length - 1);
+    return role === 'user' ? readUser(source, deferred) : readSystem(source, 'content');
+  });
+  return joinTurns([...readSystem(request, 'system'), ...messages]);
 }

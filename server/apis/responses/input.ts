@@ -5,7 +5,7 @@ import { readJson, type Json } from '../../../model/chat/json-reader.js';
 import { Fields, readFields } from '../../../model/chat/request-fields.js';
 import { badField } from '../../api-error.js';
 import type { Recall } from '../../preparation/recall.js';
-import { addToTurn, notText } from '../conversation-parts.js';
+import { joinTurns, notText } from '../conversation-parts.js';
 import { unsealReasoning } from '../sealed-reasoning.js';
 import { shownName, type ResponsesTools } from './tools.js';
 
@@ -68,38 +68,41 @@ function readCall(item: Fields, isCustom: boolean): Call {
   return { id: item.string('call_id'), name: shownName(item), ...given };
 }
 
-function addMessage(messages: Message[], item: Fields): void {
+const EMPTY_TURN = { role: 'assistant', reasoning: '', content: [], calls: [] } as const;
+
+function readMessage(item: Fields): Message {
   const role = item.oneOf('role', ['user', 'assistant', 'system', 'developer']);
   const content = readContent(item, 'content', readPart);
-  if (role === 'assistant') addToTurn(messages, { content, partial: item.boolean('partial') });
-  else messages.push({ role: role === 'user' ? role : 'system', content });
+  if (role === 'assistant') return { ...EMPTY_TURN, content, partial: item.boolean('partial') };
+  return { role: role === 'user' ? role : 'system', content };
 }
 
-function addItem(messages: Message[], item: Fields, tools: ResponsesTools): void {
+function readItem(item: Fields, tools: ResponsesTools): Message[] {
   const type = typeOf(item);
-  if (type === 'message') {
-    addMessage(messages, item);
-  } else if (type === 'reasoning') {
-    addToTurn(messages, { reasoning: reasoningOf(item) });
-  } else if (type === 'function_call' || type === 'custom_tool_call') {
-    addToTurn(messages, { calls: [readCall(item, type === 'custom_tool_call')] });
-  } else if (type === 'function_call_output' || type === 'custom_tool_call_output') {
-    const content = readContent(item, 'output', readPart);
-    messages.push({ role: 'tool', callId: item.string('call_id'), content, param: item.pathOf('call_id') });
-  } else if (type === 'additional_tools') {
-    const more = tools.read(item);
-    if (more.length > 0) messages.push({ role: 'more-tools', tools: more });
-  } else if (!HOSTED_ITEM.test(type)) {
-    throw item.error('type', `is ${type.slice(0, 60)}, which is not supported`);
+  switch (type) {
+    case 'message':
+      return [readMessage(item)];
+    case 'reasoning':
+      return [{ ...EMPTY_TURN, reasoning: reasoningOf(item), partial: item.boolean('partial') }];
+    case 'function_call':
+    case 'custom_tool_call':
+      return [{ ...EMPTY_TURN, calls: [readCall(item, type === 'custom_tool_call')] }];
+    case 'function_call_output':
+    case 'custom_tool_call_output': {
+      const content = readContent(item, 'output', readPart);
+      return [{ role: 'tool', callId: item.string('call_id'), content, param: item.pathOf('call_id') }];
+    }
+    case 'additional_tools': {
+      const more = tools.read(item);
+      return more.length > 0 ? [{ role: 'more-tools', tools: more }] : [];
+    }
+    default:
+      if (HOSTED_ITEM.test(type)) return [];
+      throw item.error('type', `is ${type.slice(0, 60)}, which is not supported`);
   }
 }
 
-export function readInput(
-  instructions: string | undefined,
-  items: readonly Fields[],
-  tools: ResponsesTools,
-): Message[] {
-  const messages: Message[] = instructions ? [{ role: 'system', content: [textPart(instructions)] }] : [];
-  for (const item of items) addItem(messages, item, tools);
-  return messages;
+export function readInput(instructions: string | undefined, items: readonly Fields[], tools: ResponsesTools): Message[] {
+  const system: Message[] = instructions ? [{ role: 'system', content: [textPart(instructions)] }] : [];
+  return joinTurns([...system, ...items.flatMap((item) => readItem(item, tools))]);
 }
