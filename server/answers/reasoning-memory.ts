@@ -40,7 +40,8 @@ function keyAfter(key: string, message: Message): string {
 }
 
 function restored(message: AssistantMessage, { reasoning, content }: WrittenTurn): AssistantMessage {
-  const isEdited = !['', reasoning.trim()].includes(message.reasoning.trim());
+  // OpenAI's stream helpers keep only the last piece of the reasoning.
+  const isEdited = !reasoning.trim().endsWith(message.reasoning.trim());
   return isEdited ? message : { ...message, reasoning, content: [textPart(content)] };
 }
 

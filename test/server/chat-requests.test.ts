@@ -211,6 +211,7 @@ describe('the server’s flags', () => {
     const written = '<think> I should read.\n</think><response>Looking.\n</response>';
     expect(await promptOf(history(undefined), flagged)).toContain(written);
     expect(await promptOf(history('I should read.'), flagged)).toContain(written);
+    expect(await promptOf(history('.\n'), flagged)).toContain(written);
     expect(await promptOf(history('Edited.'), flagged)).toContain('<think>Edited.</think>');
     expect(await promptOf(history(undefined, 'Other'), flagged)).toContain('<think></think>');
 

@@ -42,15 +42,15 @@ const streamedLoop = (provider, providerOptions) => async (prompt, getWeather) =
 };
 
 const TOOL_LOOPS = {
-  'openai, chat': (question, getWeather) => {
-    const tools = [{ type: 'function', function: { ...WEATHER.function, function: getWeather, parse: JSON.parse } }];
-    const runner = server.openai.chat.completions.runTools({
-      model: MODEL,
-      stream: true,
-      messages: [user(question)],
-      tools,
-    });
-    return runner.finalContent();
+  async 'openai, chat'(question, getWeather) {
+    const request = { model: MODEL, tools: [WEATHER] };
+    const first = server.openai.chat.completions.stream({ ...request, messages: [user(question)] });
+    // The SDK does not know this field, and would keep only its last piece.
+    const reasoning_content = (await collect(first)).map(({ choices }) => choices[0].delta.reasoning_content).join('');
+    const message = { ...(await first.finalMessage()), reasoning_content };
+    const [{ id, function: called }] = message.tool_calls;
+    const result = { role: 'tool', tool_call_id: id, content: await getWeather(JSON.parse(called.arguments)) };
+    return server.openai.chat.completions.stream({ ...request, messages: [user(question), message, result] }).finalContent();
   },
   async 'openai, responses'(input, getWeather) {
     const request = { model: MODEL, tools: [{ type: 'function', ...WEATHER.function }] };
