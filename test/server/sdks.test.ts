@@ -50,7 +50,9 @@ const TOOL_LOOPS = {
     const message = { ...(await first.finalMessage()), reasoning_content };
     const [{ id, function: called }] = message.tool_calls;
     const result = { role: 'tool', tool_call_id: id, content: await getWeather(JSON.parse(called.arguments)) };
-    return server.openai.chat.completions.stream({ ...request, messages: [user(question), message, result] }).finalContent();
+    return server.openai.chat.completions
+      .stream({ ...request, messages: [user(question), message, result] })
+      .finalContent();
   },
   async 'openai, responses'(input, getWeather) {
     const request = { model: MODEL, tools: [{ type: 'function', ...WEATHER.function }] };

@@ -102,7 +102,11 @@ function readItem(item: Fields, tools: ResponsesTools): Message[] {
   }
 }
 
-export function readInput(instructions: string | undefined, items: readonly Fields[], tools: ResponsesTools): Message[] {
+export function readInput(
+  instructions: string | undefined,
+  items: readonly Fields[],
+  tools: ResponsesTools,
+): Message[] {
   const system: Message[] = instructions ? [{ role: 'system', content: [textPart(instructions)] }] : [];
   return joinTurns([...system, ...items.flatMap((item) => readItem(item, tools))]);
 }
