@@ -107,6 +107,7 @@ export async function assemble(surroundings: Surroundings): Promise<Assembly> {
     board,
     counters,
     uploads,
+    onWarning,
     heat: own(keepHeat(source.heatProfile, expertGeometry(config), onWarning)).heat,
     ramCacheSlots: plan.ramCacheSlots,
     prefetchSlots: options.prefetch === false ? 0 : Math.floor(PREFETCH_SHARE_OF_RING * plan.ringSlots),
@@ -134,11 +135,6 @@ export async function assemble(surroundings: Surroundings): Promise<Assembly> {
     onRoutes(step, layer, routes, live) {
       source.onRoutes?.(layer, routes);
       trace?.write(step, layer, routes, live);
-    },
-    onDamage() {
-      onWarning('an expert did not match its checksum; computing again, and checking reads on the CPU from now on');
-      supply.checkAllReads();
-      experts.cache.clear();
     },
     async reload() {
       await gpu.device.open(setup.choice);

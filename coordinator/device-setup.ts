@@ -10,7 +10,7 @@ import { findDrafters, type DraftSetup } from './drafting/index.js';
 import type { Gpu } from './gpu.js';
 import { hostMemory } from './memory/host-memory.js';
 import { planWarnings } from './memory/describe.js';
-import { planMemory, type MemoryPlan, type PlanInput } from './memory/plan.js';
+import { mostSequences, planMemory, type MemoryPlan, type PlanInput } from './memory/plan.js';
 import { copiesInPlace } from './memory/spine-holder.js';
 import type { ModelSource } from './model-source.js';
 import type { EngineOptions } from './types.js';
@@ -61,7 +61,7 @@ export async function setUpDevice(
   let { spine } = source;
   let planned = planWithDrafters(
     { ...machine, spine, options: openPackedSpine ? options : asGiven },
-    drafters ?? (await findDrafters(source, options, onWarning)),
+    drafters ?? (await findDrafters(source, { ...options, parallel: mostSequences({ device, options }) }, onWarning)),
   );
   if (planned.plan.packsSpine && openPackedSpine) {
     // The first plan had to estimate the packed sizes.
@@ -93,9 +93,8 @@ export async function loadSpine(
   let loaded = 0;
   const report = (more: number): void => onProgress?.(Math.min(total, (loaded += more)), total);
   gpu.on('loaded', report);
-  const { context, chunkRows, standingWorkspaceBytes } = plan;
-  await gpu.device
-    .load(config, spine, plan.tiers, { context, chunkRows, workspaceBytes: standingWorkspaceBytes })
-    .finally(() => gpu.off('loaded', report));
+  const { context, chunkRows, residentSequences, journalRows } = plan;
+  const limits = { context, chunkRows, residentSequences, journalRows, workspaceBytes: plan.standingWorkspaceBytes };
+  await gpu.device.load(config, spine, plan.tiers, limits).finally(() => gpu.off('loaded', report));
   onProgress?.(total, total);
 }

@@ -14,7 +14,7 @@ import type { Drafting } from './drafting/index.js';
 import type { ExpertFeed } from './experts/expert-feed.js';
 import type { RowRange } from './experts/heat.js';
 import type { Gpu } from './gpu.js';
-import { DamagedPass, LayerSchedule, type PassPart } from './layer-schedule.js';
+import { LayerSchedule, type PassPart } from './layer-schedule.js';
 import type { DeviceMemory } from './memory/device-memory.js';
 import type { StateStore } from './saved-state/store.js';
 
@@ -29,8 +29,6 @@ export interface PipelineParts {
   readonly counters: EngineCounters;
   readonly events: EventEmitter<EngineEvents>;
   readonly onRoutes: (step: number, layer: number, routes: Routes, live: readonly RowRange[]) => void;
-  /** Sees to it that no damaged expert reaches the device again. */
-  readonly onDamage: () => void;
   /** Opens the device again and loads everything onto it. */
   readonly reload: () => Promise<Drafting | undefined>;
 }
@@ -45,7 +43,6 @@ export class Pipeline {
   problem: string | undefined;
   /** How far the pass in progress has come, from 0 to 1. */
   passFraction = 0;
-  private passRows = 1;
   /** For each open sequence, the positions that it has or is about to have. */
   private readonly lengths = new Map<number, number>();
 
@@ -57,7 +54,7 @@ export class Pipeline {
   async openSequence(id: number, length: number, sampler: SamplerOrder, from?: Snapshot): Promise<void> {
     if (!this.isLoaded) await this.reload();
     this.lengths.set(id, length);
-    await this.fitMemory();
+    await this.parts.memory.makeRoom([...this.lengths.values()]);
     await this.parts.gpu.k3.openSequence(id, sampler, from);
   }
 
@@ -104,20 +101,14 @@ export class Pipeline {
     );
     try {
       for (const { order, length } of passParts) this.lengths.set(order.sequence, length);
-      this.passRows = sum(passParts.map(({ order }) => order.ids.length));
-      await this.fitMemory();
+      await this.parts.memory.fit(sum(passParts.map(({ order }) => order.ids.length)), [...this.lengths.values()]);
       return await schedule.run();
     } catch (error) {
       await schedule.abandon().catch(() => (this.isLoaded = false));
-      if (error instanceof DamagedPass) this.parts.onDamage();
       throw error;
     } finally {
       this.passFraction = 0;
     }
-  }
-
-  private fitMemory(): Promise<void> {
-    return this.parts.memory.fit(this.passRows, [...this.lengths.values()]);
   }
 
   private async reload(): Promise<void> {

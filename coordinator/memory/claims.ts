@@ -7,8 +7,8 @@ import { stateBytes, stateShape } from '../../gpu-worker/models/k3/state-shape.j
 import { expertGeometry } from '../../model/expert-geometry.js';
 import type { Spine } from '../../model/types.js';
 import { MAX_SAVED_STATES } from '../saved-state/store.js';
-import { openBudgets, type Budgets } from './budget.js';
-import type { Demand } from './demand.js';
+import { openBudgets, type Budget, type Budgets } from './budget.js';
+import { Demand } from './demand.js';
 import type { PlanInput } from './plan-input.js';
 import { vramSlotsIn, type SharedRoom } from './residency.js';
 import { countThatFits, keepingCosts, layersByPriority, streamingBufferBytes, type LayerSize } from './spine-fit.js';
@@ -23,6 +23,8 @@ const DEVICE_SCRATCH_BYTES = 1 * GB;
 const SHARE = { ring: 0.05, savedStates: 0.1, demand: 0.1 };
 /** Up to `beforeSpine` slots outrank the spine, since with fewer the drives would stand idle. */
 const RING_SLOTS = { least: 8, beforeSpine: 64, most: 256 };
+/** With this many, all slots outrank the spine: the drives go on reading into them while the link carries states. */
+const MANY_SEQUENCES = 32;
 /** One saved state of this length outranks the spine too, since it spares a long conversation whole sweeps. */
 const FIRST_SAVED_POSITIONS = 65_536;
 
@@ -30,6 +32,7 @@ const clamp = (value: number, least: number, most: number): number =>
   Math.min(most, Math.max(least, Math.floor(value)));
 
 export interface Claims extends Budgets {
+  readonly demand: Demand;
   /** Slab slots for reads, beside those of the RAM cache. */
   readonly ringSlots: number;
   readonly savedStateBytes: number;
@@ -79,75 +82,87 @@ class GrowingClaims {
   }
 }
 
-/** Keeps as many layers on the device as fit. `leastDemand` must be there to be had by evicting them. */
-function takeDeviceLayers(input: PlanInput, { compute }: Budgets, layers: readonly LayerSize[], leastDemand: number) {
+/** Entry n is the memory that the first n layers take on the device. */
+const deviceCosts = ({ device }: PlanInput, layers: readonly LayerSize[]): number[] =>
   // On an integrated GPU a streamed stage passes through a host buffer and a device buffer in the same memory.
-  const allCosts = keepingCosts(layers, (rest) => (input.device.integrated ? 2 : 1) * streamingBufferBytes(rest));
-  compute.require(Math.min(...allCosts) + leastDemand);
-  const costs = allCosts.slice(0, countThatFits(allCosts, compute.left) + 1);
+  keepingCosts(layers, (rest) => (device.integrated ? 2 : 1) * streamingBufferBytes(rest));
+
+/** Keeps as many layers as fit, and returns the costs up to theirs. Evicting them must be able to free `leastDemand`. */
+function takeLayers(budget: Budget, allCosts: readonly number[], leastDemand: number): number[] {
+  budget.require(Math.min(...allCosts) + leastDemand);
+  const costs = allCosts.slice(0, countThatFits(allCosts, budget.left) + 1);
+  budget.take('spine', costs[costs.length - 1]);
+  return costs;
+}
+
+/** Takes the layers' room on the device and in the RAM beside it. `stillNeeded` is RAM that no eviction can free. */
+function takeSpine(input: PlanInput, { ram, compute }: Budgets, layers: readonly LayerSize[], demand: Demand) {
+  const [room, leastDemand] = [compute.left, demand.least(compute.total)];
+  const costs = takeLayers(compute, deviceCosts(input, layers), leastDemand);
+  const idleCount = costs.length - 1;
   // Streaming a dense layer takes larger buffers, in RAM too, so those are evicted only if nothing else will do.
   const withDense = Math.min(...costs.slice(input.config.denseLayers));
-  const leastCost = withDense + leastDemand <= compute.left ? withDense : Math.min(...costs);
-  compute.take('spine', costs[costs.length - 1]);
-  return { costs, leastCost };
-}
-
-/** Beside a discrete GPU, keeps the next layers in RAM, with buffers that `evictable` layers can stream through too. */
-function takeRamLayers({ ram }: Budgets, spilled: readonly LayerSize[], evictable: readonly LayerSize[]): number {
-  const costs = keepingCosts(spilled, (rest) => streamingBufferBytes([...rest, ...evictable]));
-  ram.require(Math.min(...costs));
-  const count = countThatFits(costs, ram.left);
-  ram.take('spine', costs[count]);
-  return count;
-}
-
-export function takeClaims(input: PlanInput, spine: Spine, demand: Demand): Claims {
-  const { config, device, slotBytes, options } = input;
-  const geometry = expertGeometry(config);
-  const layouts = layerLayouts(config, spine);
-  const [layers, core] = [layersByPriority(layouts), coreBytes(layouts, spine)];
-  const budgets = openBudgets(input);
-  const { ram, compute } = budgets;
-  const growing = new GrowingClaims(input, budgets);
-  takeEssentials(input, demand, budgets, core);
-  growing.growWithin(ram.total, RING_SLOTS.beforeSpine, 1, Math.min(demand.mostContext, FIRST_SAVED_POSITIONS));
-
-  const roomsForLayers = [compute.left, compute.left + (compute === ram ? 0 : ram.left)];
-  const leastDemand = demand.ofPool(demand.leastContext, demand.leastContext);
-  const { costs, leastCost } = takeDeviceLayers(input, budgets, layers, leastDemand);
-  const idleCount = costs.length - 1;
-  const evictableBytes = costs[idleCount] - leastCost;
-  let layersInRam = 0;
-  if (compute !== ram) {
-    const mostDemand = demand.ofPool(demand.parallel * demand.mostContext, demand.mostContext) + demand.ofMostRows();
-    const leastCount = countThatFits(costs, Math.max(leastCost, costs[idleCount] + compute.left - mostDemand));
-    layersInRam = takeRamLayers(budgets, layers.slice(idleCount), layers.slice(leastCount, idleCount));
+  const leastCost = withDense + leastDemand <= room ? withDense : Math.min(...costs);
+  if (compute === ram) {
+    return { costs, leastCost, ramCosts: [0], stillNeeded: Math.max(0, leastDemand - (costs[idleCount] - leastCost)) };
   }
 
-  const stillNeeded = compute === ram ? Math.max(0, leastDemand - evictableBytes) : 0;
-  growing.growWithin(ram.left - stillNeeded, RING_SLOTS.most, MAX_SAVED_STATES, demand.mostContext);
+  // The streaming buffers in RAM must also fit any layer that the device may have to evict.
+  const mostDemand = demand.ofPool(demand.parallel * demand.mostContext, demand.mostContext) + demand.ofMostRows();
+  const evictable = layers.slice(countThatFits(costs, Math.max(leastCost, room - mostDemand)), idleCount);
+  const allRamCosts = keepingCosts(layers.slice(idleCount), (rest) => streamingBufferBytes([...rest, ...evictable]));
+  const pagedBytes = demand.inRam(demand.parallel);
+  const ramCosts = takeLayers(ram, allRamCosts, pagedBytes);
+  const evictableInRam = ramCosts[ramCosts.length - 1] - Math.min(...ramCosts);
+  return { costs, leastCost, ramCosts, stillNeeded: Math.max(0, pagedBytes - evictableInRam) };
+}
 
+/** How many experts each cache holds when the engine is idle, and the most that the device's may grow to. */
+function cacheSlots({ config, device, slotBytes, options }: PlanInput, { ram, compute }: Budgets, stillNeeded: number) {
+  const geometry = expertGeometry(config);
   const experts = geometry.layers * geometry.expertsPerLayer;
   const cacheBytes = (options.cacheGb ?? Infinity) * GB;
   const vramSlotBytes = deviceSlotBytes(geometry);
   const mostVramSlots = device.sharesHostMemory ? 0 : Math.min(experts, vramSlotsIn(cacheBytes, vramSlotBytes));
   const vramSlots = Math.min(mostVramSlots, vramSlotsIn(compute.left, vramSlotBytes));
-  // The slabs are fixed for the engine's life, so a RAM cache cannot give room back to a device that works in RAM.
-  const keptFree = device.sharesHostMemory ? Math.max(stillNeeded, SHARE.demand * ram.left) : 0;
+  // The slabs are fixed for the engine's life, so the RAM cache cannot give room back later.
+  const keptFree = Math.max(stillNeeded, device.sharesHostMemory ? SHARE.demand * ram.left : 0);
   const forRamCache = Math.min(cacheBytes - vramSlots * geometry.expertBytes, ram.left - keptFree);
   const ramCacheSlots = device.integrated ? 0 : clamp(forRamCache / slotBytes, 0, experts - vramSlots);
-  ram.take('expert_cache', ramCacheSlots * slotBytes);
+  return { vramSlots, vramSlotBytes, mostVramSlots, ramCacheSlots };
+}
 
-  const bytes = costs[idleCount] + compute.left;
+export function takeClaims(input: PlanInput, spine: Spine): Claims {
+  const { config, device, slotBytes } = input;
+  const layouts = layerLayouts(config, spine);
+  const [layers, core] = [layersByPriority(layouts), coreBytes(layouts, spine)];
+  const budgets = openBudgets(input);
+  const { ram, compute } = budgets;
+  const growing = new GrowingClaims(input, budgets);
+  let demand = new Demand(input);
+  takeEssentials(input, demand, budgets, core);
+  const firstSlots = demand.parallel >= MANY_SEQUENCES ? RING_SLOTS.most : RING_SLOTS.beforeSpine;
+  growing.growWithin(ram.total, firstSlots, 1, Math.min(demand.mostContext, FIRST_SAVED_POSITIONS));
+
+  const roomsForLayers = [compute.left, compute.left + (compute === ram ? 0 : ram.left)];
+  const buffers = streamingBufferBytes(layers);
+  if (compute !== ram) demand = demand.pagedWithin(compute.left - buffers, ram.left - buffers, compute.total);
+  const { costs, leastCost, ramCosts, stillNeeded } = takeSpine(input, budgets, layers, demand);
+  growing.growWithin(ram.left - stillNeeded, RING_SLOTS.most, MAX_SAVED_STATES, demand.mostContext);
+
+  const { vramSlots, vramSlotBytes, mostVramSlots, ramCacheSlots } = cacheSlots(input, budgets, stillNeeded);
+  ram.take('expert_cache', ramCacheSlots * slotBytes);
+  const bytes = costs[costs.length - 1] + compute.left;
+  const ramBytes = ramCosts[ramCosts.length - 1] + ram.left;
   compute.take('expert_cache', vramSlots * vramSlotBytes);
+  if (compute !== ram) ram.take('sequences', stillNeeded);
   return {
-    ...budgets,
+    ...{ ...budgets, demand, roomsForLayers },
     ringSlots: growing.ringSlots,
     savedStateBytes: growing.savedStateBytes,
     reclaimableBytes: bytes - leastCost,
-    roomsForLayers,
     room: {
-      ...{ bytes, layers, costs, layersInRam, mostVramSlots, ramCacheSlots },
+      ...{ bytes, layers, costs, ramBytes, ramCosts, mostVramSlots, ramCacheSlots },
       uploads: !device.sharesHostMemory,
       coreBytes: core,
       deviceSlotBytes: vramSlotBytes,

@@ -1,18 +1,23 @@
-// The device memory that open sequences and a pass take, and the limits on both that a given room allows.
+// The memory that open sequences and a pass take, and the limits on both that a given room allows.
 import { MAX_SPECULATIVE_ROWS, workspaceBytes } from '../../gpu-worker/models/k3/footprint.js';
-import { cacheCapacity, kdaInputFloats, stateBytes, stateShape } from '../../gpu-worker/models/k3/state-shape.js';
+import { cacheCapacity } from '../../gpu-worker/models/k3/state-shape.js';
 import { UserError } from '../../support/errors.js';
 import { sum } from '../../support/units.js';
 import type { PlanInput } from './plan-input.js';
+import { sequenceSizes, type SequenceSizes } from './sequence-sizes.js';
 
 /** Room for `least` positions is always held, so that short conversations never move the cache or a layer. */
 const DEFAULT_CONTEXT = { least: 4096, most: 262_144, step: 1024 };
 const MAX_PASS_ROWS = 65_536;
 /** Of the device's budget: the most that a default context takes, and what a full pool still leaves for a pass. */
 const SHARE = { context: 0.25, pass: 0.05 };
+/** For each sequence, the pool has `least` positions in a plan for throughput. States are paged to give it `wanted`. */
+const POSITIONS_EACH = { least: 1024, wanted: 2048 };
+/** States are also paged to give one request this much context, if its share of the device allows. */
+const WANTED_CONTEXT = 65_536;
 
 /** The largest count from `least` to `most` that `fits`, or else `least`. */
-function largestFitting(least: number, most: number, fits: (count: number) => boolean): number {
+export function largestFitting(least: number, most: number, fits: (count: number) => boolean): number {
   if (least >= most) return least;
   const middle = Math.ceil((least + most) / 2);
   return fits(middle) ? largestFitting(middle, most, fits) : largestFitting(least, middle - 1, fits);
@@ -29,6 +34,7 @@ export interface Limits {
 
 export class Demand {
   readonly parallel: number;
+  readonly sizes: SequenceSizes;
   readonly chunkRows: number;
   /** The workspace of any decoding pass, which is held at all times. */
   readonly standingWorkspaceBytes: number;
@@ -39,28 +45,55 @@ export class Demand {
   readonly mostContext: number;
   private readonly outputRows: number;
   private readonly leastRows: number;
-  private readonly positionBytes: number;
-  /** A sequence's recurrent state, and the journal of its speculative rows. */
-  private readonly sequenceBytes: number;
+  private readonly leastPool: number;
 
-  constructor(private readonly input: PlanInput) {
-    const { config, device, drafts, options } = input;
+  /** Sequences beyond the first `residentSequences` have their recurrent state paged. */
+  constructor(
+    private readonly input: PlanInput,
+    readonly residentSequences = input.options.parallel ?? 1,
+  ) {
+    const { config, device, options } = input;
     if (options.context !== undefined && options.context > config.maxPositions) {
       throw new UserError(`--context ${options.context} is past the model’s ${config.maxPositions} positions`);
     }
-    const shape = stateShape(config, drafts.drafterCacheWidths);
-    const journalBytes = drafts.maxWidth && 4 * (drafts.maxWidth + 1) * shape.kdaLayers * kdaInputFloats(config);
+    this.sizes = sequenceSizes(input);
     this.parallel = options.parallel ?? 1;
     // A CPU gains nothing from wider chunks, which would only outgrow its caches.
     this.chunkRows = device.freeBytes > 0 ? 1024 : 256;
-    this.outputRows = this.parallel * (drafts.maxWidth + 1);
+    this.outputRows = this.parallel * this.sizes.journalRows;
     this.leastRows = Math.max(MAX_SPECULATIVE_ROWS, this.outputRows);
-    this.positionBytes = stateBytes(shape, 1) - stateBytes(shape, 0);
-    this.sequenceBytes = stateBytes(shape, 0) + journalBytes;
     this.leastContext = options.context ?? Math.min(config.maxPositions, DEFAULT_CONTEXT.least);
     this.mostContext = options.context ?? Math.min(config.maxPositions, DEFAULT_CONTEXT.most);
+    const leastEach = options.throughput ? Math.min(POSITIONS_EACH.least, this.leastContext) : 0;
+    this.leastPool = Math.max(this.leastContext, this.parallel * leastEach);
     this.standingWorkspaceBytes = this.workspace(this.leastRows);
-    this.standingSequenceBytes = this.sequenceBytes + this.positionBytes * this.standingPositions;
+    this.standingSequenceBytes = this.sizes.residentBytes + this.sizes.positionBytes * this.standingPositions;
+  }
+
+  /**
+   * The same demand, with as many sequences paged as it takes to leave the pool a useful size in `deviceRoom`, as far as
+   * `ramRoom` has room for them. `total` is the device's whole budget.
+   */
+  pagedWithin(deviceRoom: number, ramRoom: number, total: number): Demand {
+    const { input, parallel, mostContext, sizes } = this;
+    const context = Math.min(mostContext, WANTED_CONTEXT, (SHARE.context * total) / sizes.positionBytes);
+    const pool = Math.max(this.leastPool, context, parallel * Math.min(mostContext, POSITIONS_EACH.wanted));
+    const excess = this.ofPool(pool, mostContext) + this.passReserve(total) - deviceRoom;
+    const wanted = Math.ceil(excess / Math.max(1, sizes.residentBytes - sizes.recordBytes));
+    const paged = Math.min(wanted, Math.floor(ramRoom / sizes.pagedBytes), parallel - 1);
+    return paged > 0 && sizes.residentBytes > sizes.recordBytes ? new Demand(input, parallel - paged) : this;
+  }
+
+  /** The room beyond the standing one that the device must be able to give up, of a budget of `total`. */
+  least(total: number): number {
+    return (
+      this.ofPool(this.leastPool, this.leastContext) + (this.input.options.throughput ? this.passReserve(total) : 0)
+    );
+  }
+
+  /** The RAM that the paged ones among this many open sequences take. */
+  inRam(sequences: number): number {
+    return this.pagedAmong(sequences) * this.sizes.pagedBytes;
   }
 
   /** What sequences of these lengths take beyond the standing room. */
@@ -96,16 +129,25 @@ export class Demand {
 
   /** `room` is all that the cache and the spine can give up, on a device whose whole budget is `total`. */
   limitsWithin(room: number, total: number): Limits {
-    const { parallel, leastContext, mostContext } = this;
-    const forPool = room - Math.min(SHARE.pass * total, this.ofMostRows());
+    const { parallel, leastContext, mostContext, leastPool } = this;
+    const forPool = room - this.passReserve(total);
+    const fits = (pool: number, context: number): boolean => this.ofPool(Math.max(pool, leastPool), context) <= forPool;
     const affordable = largestFitting(
       leastContext,
       mostContext,
-      (context) => context * this.positionBytes <= SHARE.context * total && this.ofPool(context, context) <= forPool,
+      (context) => context * this.sizes.positionBytes <= SHARE.context * total && fits(context, context),
     );
     const context = affordable === mostContext ? affordable : affordable - (affordable % DEFAULT_CONTEXT.step);
-    const contextPool = largestFitting(context, parallel * context, (pool) => this.ofPool(pool, context) <= forPool);
+    const contextPool = largestFitting(Math.max(context, leastPool), parallel * context, (pool) => fits(pool, context));
     return { context, contextPool, passRows: this.widestPass(room - this.ofPool(contextPool, context), contextPool) };
+  }
+
+  private pagedAmong(sequences: number): number {
+    return Math.max(0, sequences - this.residentSequences);
+  }
+
+  private passReserve(total: number): number {
+    return Math.min(SHARE.pass * total, this.ofMostRows());
   }
 
   private get standingPositions(): number {
@@ -114,7 +156,9 @@ export class Demand {
 
   private beyondStanding(sequences: number, positions: number): number {
     const morePositions = Math.max(0, positions - this.standingPositions);
-    return Math.max(0, sequences - 1) * this.sequenceBytes + morePositions * this.positionBytes;
+    const paged = this.pagedAmong(sequences);
+    const { residentBytes, recordBytes, positionBytes } = this.sizes;
+    return Math.max(0, sequences - paged - 1) * residentBytes + paged * recordBytes + morePositions * positionBytes;
   }
 
   private workspace(rows: number): number {

@@ -18,8 +18,9 @@ export function describePlan(plan: MemoryPlan, device: string, spine: 'bf16' | '
     return layers === 0 ? [] : `${layers} ${tier === 'disk' ? 'streamed from disk' : `in ${tier.toUpperCase()}`}`;
   });
   const format = spine === 'int8' ? 'int8 spine (not weight-exact)' : `${plan.packsSpine ? 'packed ' : ''}BF16 spine`;
+  const paging = `; ${plan.residentSequences} of ${plan.parallel} sequences in VRAM, the rest paged`;
   return [
-    `${device}; ${format}, layers: ${places.join(', ')}; context ${plan.context}`,
+    `${device}; ${format}, layers: ${places.join(', ')}; context ${plan.context}${plan.pagesState ? paging : ''}`,
     ...plan.budgets.map(
       ({ tier, total, uses }) =>
         `${tier.toUpperCase()} budget ${formatBytes(total)}: ${uses.map(describeUse).join(', ')}`,

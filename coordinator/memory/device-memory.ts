@@ -26,12 +26,18 @@ export class DeviceMemory {
   async fit(passRows: number, lengths: readonly number[]): Promise<void> {
     const { tiers, vramCacheSlots, spine } = this.plan.residency(passRows, lengths);
     if (vramCacheSlots < this.vramCacheSlots) await this.resizeCache(vramCacheSlots);
-    if (this.mustMoveLayers(tiers, spine, passRows, lengths)) {
-      this.tiers = undefined;
-      await this.gpu.device.placeLayers(tiers);
-      [this.tiers, this.spine] = [tiers, spine];
-    }
+    if (this.evicts(tiers) || this.bringsBack(tiers, passRows, lengths)) await this.placeLayers(tiers);
+    if (this.tiers?.every((tier, layer) => tier === tiers[layer])) this.spine = spine;
     if (vramCacheSlots > this.vramCacheSlots) await this.resizeCache(vramCacheSlots);
+  }
+
+  /** Makes room for open sequences of these lengths, but brings nothing back, since more may be about to open. */
+  async makeRoom(lengths: readonly number[]): Promise<void> {
+    const { tiers, vramCacheSlots } = this.plan.residency(1, lengths);
+    if (vramCacheSlots < this.vramCacheSlots) await this.resizeCache(vramCacheSlots);
+    const now = this.tiers;
+    if (this.evicts(tiers))
+      await this.placeLayers(tiers.map((tier, layer) => (now?.[layer] === 'disk' ? 'disk' : tier)));
   }
 
   /** The device is being opened and loaded again, with an empty cache. */
@@ -40,18 +46,24 @@ export class DeviceMemory {
     ({ tiers: this.tiers, spine: this.spine } = this.plan.residency(1, []));
   }
 
+  /** Also true when the layers' places are not known. */
+  private evicts(tiers: readonly Tier[]): boolean {
+    return this.tiers?.some((now, layer) => now !== 'disk' && tiers[layer] === 'disk') ?? true;
+  }
+
   /** Lengths go up and down with speculative rows, so a layer returns only if the next of those would leave it there. */
-  private mustMoveLayers(
-    tiers: readonly Tier[],
-    { readBytes }: SpineTraffic,
-    passRows: number,
-    lengths: readonly number[],
-  ): boolean {
-    const now = this.tiers;
-    if (!now || readBytes > this.spine.readBytes) return true;
-    if (tiers.every((tier, layer) => tier === now[layer])) return false;
+  private bringsBack(tiers: readonly Tier[], passRows: number, lengths: readonly number[]): boolean {
+    const returns = (wanted: readonly Tier[]): boolean =>
+      wanted.some((tier, layer) => tier !== 'disk' && this.tiers?.[layer] === 'disk');
+    if (!returns(tiers)) return false;
     const longer = lengths.map((length) => length + MAX_SPECULATIVE_ROWS);
-    return this.plan.residency(passRows, longer).spine.readBytes < this.spine.readBytes;
+    return returns(this.plan.residency(passRows, longer).tiers);
+  }
+
+  private async placeLayers(tiers: readonly Tier[]): Promise<void> {
+    this.tiers = undefined;
+    await this.gpu.device.placeLayers(tiers);
+    this.tiers = tiers;
   }
 
   private async resizeCache(slots: number): Promise<void> {

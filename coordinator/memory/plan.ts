@@ -7,7 +7,7 @@ import { UserError } from '../../support/errors.js';
 import type { MemoryUse } from '../status.js';
 import type { Budget } from './budget.js';
 import { takeClaims } from './claims.js';
-import { Demand, type Limits } from './demand.js';
+import { largestFitting, type Limits } from './demand.js';
 import type { PlanInput } from './plan-input.js';
 import { residencyIn, type Residency } from './residency.js';
 import { keptBytes } from './spine-fit.js';
@@ -19,6 +19,11 @@ export interface MemoryPlan extends Limits {
   /** Where each layer is while one short conversation is decoded. */
   readonly tiers: readonly Tier[];
   readonly parallel: number;
+  /** Open sequences beyond this many have their recurrent state in RAM, and paged through the device. */
+  readonly residentSequences: number;
+  readonly pagesState: boolean;
+  /** The most speculative rows of one sequence in a pass. */
+  readonly journalRows: number;
   readonly chunkRows: number;
   readonly standingWorkspaceBytes: number;
   /** Slab slots for reads, beside those of the RAM cache. */
@@ -36,17 +41,24 @@ export interface MemoryPlan extends Limits {
   readonly uses: readonly MemoryUse[];
 }
 
-function planWith(input: PlanInput, spine: Spine): MemoryPlan {
-  const demand = new Demand(input);
-  const { ram, compute, room, reclaimableBytes, roomsForLayers, ringSlots, savedStateBytes } = takeClaims(
-    input,
-    spine,
-    demand,
-  );
+/** Beyond these, a further sequence adds little: a GPU's sweep reads nearly every expert, and a CPU is bound by compute. */
+const MOST_SEQUENCES = { gpu: 512, cpu: 64 };
+
+/** The number of sequences that is asked for, or the most that a plan for throughput may pick. */
+export const mostSequences = ({ device, options }: Pick<PlanInput, 'device' | 'options'>): number =>
+  options.parallel ?? (options.throughput ? MOST_SEQUENCES[device.freeBytes > 0 ? 'gpu' : 'cpu'] : 1);
+
+function planAsGiven(input: PlanInput, spine: Spine): MemoryPlan {
+  const { ram, compute, demand, room, reclaimableBytes, roomsForLayers, ...claims } = takeClaims(input, spine);
+  const { ringSlots, savedStateBytes } = claims;
   const limits = demand.limitsWithin(reclaimableBytes, compute.total);
   const ofSequences = (lengths: readonly number[]): number => demand.ofSequences(lengths, limits.context);
   const residency = (rows: number, lengths: readonly number[] = []): Residency =>
-    residencyIn(room, Math.min(reclaimableBytes, demand.ofPass(rows) + ofSequences(lengths)));
+    residencyIn(
+      room,
+      Math.min(reclaimableBytes, demand.ofPass(rows) + ofSequences(lengths)),
+      demand.inRam(lengths.length),
+    );
 
   const packsSpine = isPacked(spine);
   const layerBytes = keptBytes(room.layers);
@@ -57,6 +69,9 @@ function planWith(input: PlanInput, spine: Spine): MemoryPlan {
   return {
     ...{ ...limits, packsSpine, tiers, ringSlots, savedStateBytes, residency, budgets },
     parallel: demand.parallel,
+    residentSequences: demand.residentSequences,
+    pagesState: demand.residentSequences < demand.parallel,
+    journalRows: demand.sizes.journalRows,
     chunkRows: demand.chunkRows,
     standingWorkspaceBytes: demand.standingWorkspaceBytes,
     ramCacheSlots: room.ramCacheSlots,
@@ -67,12 +82,33 @@ function planWith(input: PlanInput, spine: Spine): MemoryPlan {
   };
 }
 
+/** Undefined if the memory is too small. */
+function ifItFits(makePlan: () => MemoryPlan): MemoryPlan | undefined {
+  try {
+    return makePlan();
+  } catch (error) {
+    if (error instanceof UserError) return undefined;
+    throw error;
+  }
+}
+
+/** A plan for throughput has as many sequences as fit, unless their number is given. */
+function planWith(input: PlanInput, spine: Spine): MemoryPlan {
+  const { options } = input;
+  if (!options.throughput || options.parallel !== undefined) return planAsGiven(input, spine);
+  const planFor = (parallel: number): MemoryPlan => planAsGiven({ ...input, options: { ...options, parallel } }, spine);
+  return planFor(
+    largestFitting(1, mostSequences(input), (parallel) => ifItFits(() => planFor(parallel)) !== undefined),
+  );
+}
+
 /**
  * Packing pays wherever layers would be streamed. It also pays on a GPU whose expert cache would grow. A CPU that holds
  * the whole spine is left alone, since decoding it would slow the products.
  */
-function paysToPack({ device }: PlanInput, raw: MemoryPlan, packed: MemoryPlan): boolean {
-  const [before, after] = [raw.residency(1, []), packed.residency(1, [])];
+function paysToPack({ device, options }: PlanInput, raw: MemoryPlan, packed: MemoryPlan): boolean {
+  const lengths = options.throughput ? new Array<number>(raw.parallel).fill(0) : [];
+  const [before, after] = [raw.residency(1, lengths), packed.residency(1, lengths)];
   if (before.spine.uploadedBytes + before.spine.readBytes > 0) return true;
   if (device.freeBytes === 0) return false;
   const cacheOnDevice = device.sharesHostMemory ? 'ramCacheSlots' : 'vramCacheSlots';
@@ -87,11 +123,6 @@ export function planMemory(input: PlanInput): MemoryPlan {
   if (choice === 'off' || isPacked(spine)) return planWith(input, spine);
   const packed = planWith(input, withEstimatedPacking(spine));
   if (choice === 'on') return packed;
-  try {
-    const raw = planWith(input, spine);
-    return paysToPack(input, raw, packed) ? packed : raw;
-  } catch (error) {
-    if (error instanceof UserError) return packed;
-    throw error;
-  }
+  const raw = ifItFits(() => planWith(input, spine));
+  return !raw || paysToPack(input, raw, packed) ? packed : raw;
 }

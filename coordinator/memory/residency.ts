@@ -1,5 +1,6 @@
-// What lies where at one moment. Nothing is set aside for long contexts or wide passes: they take their room from the
-// device's expert cache first, and then from the spine's layers, which stream from the drives until it is free again.
+// What lies where at one moment. Nothing is set aside for long contexts, wide passes or many sequences. They take their
+// room from the device's expert cache first, and then from the spine's layers, which stream from the drives until the
+// room is free again.
 import { SLOTS_PER_BUFFER } from '../../gpu-worker/experts/device-experts.js';
 import type { Tier } from '../../gpu-worker/weights/stage-stream.js';
 import { countThatFits, keptBytes, streamedBytes, type LayerSize } from './spine-fit.js';
@@ -29,8 +30,9 @@ export interface SharedRoom {
   readonly layers: readonly LayerSize[];
   /** Entry n is the memory that n layers on the device take. It ends at the number that are there when idle. */
   readonly costs: readonly number[];
-  /** How many of the layers after those stay in RAM beside a discrete GPU. */
-  readonly layersInRam: number;
+  /** The same two for the RAM beside a discrete GPU, which the layers after those share with paged sequences. */
+  readonly ramBytes: number;
+  readonly ramCosts: readonly number[];
   readonly coreBytes: number;
   readonly deviceSlotBytes: number;
   readonly mostVramSlots: number;
@@ -41,13 +43,14 @@ export interface SharedRoom {
 export const vramSlotsIn = (bytes: number, deviceSlotBytes: number): number =>
   SLOTS_PER_BUFFER * Math.max(0, Math.floor(bytes / deviceSlotBytes / SLOTS_PER_BUFFER));
 
-/** When sequences and the pass take `demand` bytes of the room. */
-export function residencyIn(room: SharedRoom, demand: number): Residency {
+/** When sequences and the pass take `demand` bytes of the device's room, and `ramDemand` of the RAM beside it. */
+export function residencyIn(room: SharedRoom, demand: number, ramDemand: number): Residency {
   const { layers, costs, uploads } = room;
   const [count, idleCount] = [countThatFits(costs, room.bytes - demand), costs.length - 1];
+  const layersInRam = countThatFits(room.ramCosts, room.ramBytes - ramDemand);
   const onDevice = layers.slice(0, count);
-  const inRam = layers.slice(idleCount, idleCount + room.layersInRam);
-  const onDisk = [...layers.slice(count, idleCount), ...layers.slice(idleCount + room.layersInRam)];
+  const inRam = layers.slice(idleCount, idleCount + layersInRam);
+  const onDisk = [...layers.slice(count, idleCount), ...layers.slice(idleCount + layersInRam)];
 
   const tiers = layers.map((): Tier => 'disk');
   for (const { layer } of onDevice) tiers[layer] = uploads ? 'vram' : 'ram';

@@ -108,11 +108,15 @@ export class StageStream {
     }
   }
 
-  /** Starts to load the first streamed stage from `layer` on, or else the first of the next pass. */
-  prefetchFrom(layer: number): void {
+  /**
+   * Starts to load the first streamed stage from `layer` on, or else the first of the next pass. With `isNeededNow`, the
+   * stage of `layer` itself is read ahead of that layer's experts, which cannot run without it.
+   */
+  prefetchFrom(layer: number, isNeededNow = false): void {
     const next = nextOf(this.streamed, layer);
     if (next === undefined) return;
     this.link.poll();
+    if (isNeededNow && next === layer && !this.kept[layer]) this.disk?.need(layer);
     this.admit(next).catch(() => undefined); // `acquire` reports a failure of this load.
     this.readAhead(next);
   }

@@ -4,11 +4,10 @@
 import { randomBytes } from 'node:crypto';
 import { open, readdir, rename, rm, stat, type FileHandle } from 'node:fs/promises';
 import { join } from 'node:path';
-import writeFileAtomic from 'write-file-atomic';
 import { ALIGNMENT } from '../../drive-workers/holder.js';
 import type { RangeReader } from '../../drive-workers/sources/range-reader.js';
 import { matchesChecksums, withScratch } from '../../gpu-worker/weights/matrix-packer.js';
-import { syncDurably } from '../../support/durable.js';
+import { replaceFile, syncDurably } from '../../support/durable.js';
 import { UserError } from '../../support/errors.js';
 import { mkdirWithParents } from '../../support/files.js';
 import { roundUp } from '../../support/units.js';
@@ -38,7 +37,7 @@ export function isSoundData(reader: RangeReader, file: string, { matrices }: Gro
 
 export async function writeIndex(folder: string, group: string, index: GroupIndex): Promise<void> {
   mkdirWithParents(folder);
-  await writeFileAtomic(join(folder, indexFileName(group)), encodeIndex(index));
+  await replaceFile(join(folder, indexFileName(group)), encodeIndex(index));
 }
 
 export class GroupWriter {

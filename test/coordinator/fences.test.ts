@@ -6,10 +6,14 @@ import { afterAll, describe, expect, test } from '@jest/globals';
 import { blockChecksums } from '../../bench/drives/aliased-experts.js';
 import { allocateAligned } from '../../drive-workers/slabs/aligned-memory.js';
 import { RangeReader } from '../../drive-workers/sources/range-reader.js';
-import { Stream } from '../../gpu-worker/backend/backend.js';
+import { Arena } from '../../gpu-worker/backend/arena.js';
+import { Elementwise, Stream } from '../../gpu-worker/backend/backend.js';
+import { drain } from '../../gpu-worker/backend/device.js';
 import { matrix } from '../../gpu-worker/backend/tensor.js';
 import { ExpertRunner } from '../../gpu-worker/experts/expert-runner.js';
 import { LandingBoard } from '../../gpu-worker/experts/landing-board.js';
+import { PagedState } from '../../gpu-worker/models/k3/paged-state.js';
+import { StatePager } from '../../gpu-worker/models/k3/state-pager.js';
 import { K3Session } from '../../gpu-worker/session.js';
 import { WeightLoader } from '../../gpu-worker/weights/loader.js';
 import { MatrixReader } from '../../gpu-worker/weights/matrix-reader.js';
@@ -137,6 +141,23 @@ const abandonPass = (stream) => async (backend) => {
   expect(items()).toEqual([0]);
 };
 
+/** Three layers of a paged state go through the device, which doubles each. The arena then goes to other work. */
+const pageState = (computesOn) => (backend) => {
+  const state = new PagedState(backend, { kdaLayers: 3, kdaFloats: 64, inputFloats: 4, journalRows: 1 });
+  const layers = upTo(3).map(
+    (layer) => new Float32Array(state.host.memory.buffer, state.hostMemory(layer).byteOffset, 1),
+  );
+  for (const [layer, values] of layers.entries()) values[0] = layer + 1;
+  const arena = new Arena(backend, 4096);
+  const double = (memory) => backend.elementwise(Elementwise.add, memory, memory, memory, 1, 1);
+  const pager = new StatePager(backend, arena, [{ state, advances: true, journalRows: 0 }], () => {});
+  for (const layer of upTo(3)) pager.visit(layer, () => double(state.memory()));
+  backend.fill(state.onDevice, 0);
+  if (computesOn) drain(backend);
+  StatePager.settle(backend, arena, state, () => {});
+  expect(layers.map(([value]) => value)).toEqual([2, 4, 6]);
+};
+
 const SHARED = { sharesHostMemory: true };
 const SCENARIOS = [
   ['matrices are loaded through staging buffers', loadMatrices],
@@ -147,6 +168,8 @@ const SCENARIOS = [
   ['layers in shared memory are evicted', streamStages('ram', 'ram', 'ram', 'ram'), SHARED],
   ['experts go round the upload ring', runExperts],
   ['experts are read in their slab slots', runExperts, SHARED],
+  ['a paged state is read in RAM after its pass', pageState(false)],
+  ['other work follows a paged state’s pass', pageState(true)],
   ['a layer’s last expert is damaged', findDamage],
   ['a pass is abandoned during an upload', abandonPass(Stream.transfer)],
   ['a pass is abandoned during compute', abandonPass(Stream.compute), SHARED],

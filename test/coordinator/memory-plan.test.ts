@@ -9,8 +9,9 @@ import { planForMachine } from '../../coordinator/memory/machines.js';
 import { NO_DRAFTS, planMemory } from '../../coordinator/memory/plan.js';
 import { deviceSlotBytes } from '../../gpu-worker/experts/device-experts.js';
 import { workspaceBytes } from '../../gpu-worker/models/k3/footprint.js';
+import { recordBytes } from '../../gpu-worker/models/k3/paged-state.js';
 import { layerLayouts, stageGroups } from '../../gpu-worker/models/k3/spine-layout.js';
-import { cacheCapacity, stateBytes, stateShape } from '../../gpu-worker/models/k3/state-shape.js';
+import { cacheCapacity, kdaInputFloats, stateBytes, stateShape } from '../../gpu-worker/models/k3/state-shape.js';
 import { weightBufferBytes } from '../../gpu-worker/weights/buffers.js';
 import { parseConfig } from '../../model/config.js';
 import { expertGeometry } from '../../model/expert-geometry.js';
@@ -144,6 +145,26 @@ describe('the plan for the real K3', () => {
     expect(off.vramCacheSlots(1) + off.ramCacheSlots).toBe(0);
   });
 
+  test('for throughput, a 32 GB card pages over 192 sequences, in the room of the spine and the cache', () => {
+    const plan = planK3(gpu(32), 128, { throughput: true }, { ...NO_DRAFTS, maxWidth: 1 });
+    const [full, drained] = [plan.parallel, 2].map((count) => plan.residency(count, Array(count).fill(512)));
+    expect(plan.parallel).toBeGreaterThanOrEqual(192);
+    expect(plan.contextPool).toBeGreaterThanOrEqual(1024 * plan.parallel);
+    expect([plan.pagesState, plan.packsSpine, countIn(full.tiers, 'ram')]).toEqual([true, true, 0]);
+    expect(plan.ramCacheSlots * geometry.expertBytes).toBeLessThan(1 * GB);
+    expect(drained.spine.readBytes).toBe(0);
+    const drafted = planK3(gpu(32), 128, { throughput: true }, { ...NO_DRAFTS, maxWidth: 7 });
+    expect(drafted.parallel / plan.parallel).toBeGreaterThan(0.8);
+  });
+
+  test('an H200 takes 256 sequences and more, and a few sequences or a CPU page nothing', () => {
+    expect(planK3(gpu(149), 128, { throughput: true }).parallel).toBeGreaterThanOrEqual(256);
+    expect(planK3(gpu(149), 128, { parallel: 256 }).pagesState).toBe(true);
+    expect(planK3(gpu(24), 64, SERVER, DSPARK).pagesState).toBe(false);
+    expect(planK3(cpu, 128, { throughput: true })).toMatchObject({ parallel: 64, pagesState: false });
+    expect(() => planK3(gpu(24), 64, { parallel: 400 })).toThrow(/needs about .* lower --context or --parallel/);
+  });
+
   test('a machine that is only described gets the plan that it would make itself', () => {
     const described = planForMachine(config, { kind: 'cuda', ramBytes: 64 * GB, vramBytes: 24 * GB });
     expect(described.residency(1, [])).toEqual(planK3(gpu(24), 64).residency(1, []));
@@ -162,7 +183,12 @@ describe('the plan for the real K3', () => {
         const buffer = Math.max(0, ...sizes.filter((_, layer) => tiers[layer] !== home));
         return sum(sizes.filter((_, layer) => tiers[layer] === home)) + (device.integrated ? 2 : 1) * buffer;
       });
-      const sequences = lengths.map((length) => stateBytes(shape, cacheCapacity(length, plan.context)));
+      const record = recordBytes({ ...shape, inputFloats: kdaInputFloats(config), journalRows: plan.journalRows });
+      const sequences = lengths.map(
+        (length, at) =>
+          stateBytes(shape, cacheCapacity(length, plan.context)) +
+          (at < plan.residentSequences ? 0 : record - stateBytes(shape, 0)),
+      );
       const pass = workspaceBytes(config, { rows, chunkRows: plan.chunkRows, outputRows: plan.parallel });
       return sum([...stages, ...sequences, pass, vramCacheSlots * deviceSlotBytes(geometry)]);
     }
@@ -171,11 +197,11 @@ describe('the plan for the real K3', () => {
       device: fc.oneof(fc.constantFrom(cpu, spark), fc.integer({ min: 16, max: 200 }).map(gpu)),
       options: fc.record({
         ramGb: fc.oneof(fc.integer({ min: 1, max: 130 }), fc.integer({ min: 1, max: 2000 })),
-        parallel: fc.integer({ min: 1, max: 4 }),
+        parallel: fc.integer({ min: 1, max: 12 }),
         reuseState: fc.boolean(),
         packSpine: fc.constantFrom('auto', 'off'),
       }),
-      fractions: fc.array(fc.integer({ min: 1, max: 100 }), { minLength: 4, maxLength: 4 }),
+      fractions: fc.array(fc.integer({ min: 1, max: 100 }), { minLength: 12, maxLength: 12 }),
     });
     const holds = ({ device, options, fractions }) => {
       let plan;

@@ -4,7 +4,6 @@ import type { Tensor } from '../../backend/backend.js';
 import { matrix, sliceCols, sliceRows, splitHeads } from '../../backend/tensor.js';
 import type { Layer } from './layer.js';
 import type { Run } from './rows.js';
-import type { SequenceState } from './sequence-state.js';
 import { kdaInputFloats } from './state-shape.js';
 import { CONV_TAPS, type StageMatrices } from './weights.js';
 
@@ -75,11 +74,11 @@ export function deltaAttention(layer: Layer, weight: StageMatrices, x: Tensor, r
   return out;
 }
 
-/** Advances the layer's recurrent state over the next `rows` speculative rows of the last pass. */
-export function replayJournal(layer: Layer, state: SequenceState, rows: number): void {
-  const { ops, config, stateIndex } = layer;
+/** Advances the recurrent state `memory` over rows of a journal. */
+export function replayJournal(layer: Layer, memory: Tensor, inputs: Tensor): void {
+  const { ops, config } = layer;
   ops.arena.scoped(() => {
-    const unused = ops.arena.take(rows, config.kda.heads * config.kda.headSize);
-    recur(layer, unused, state.journalOf(stateIndex, rows), state.kdaMemory(stateIndex));
+    const unused = ops.arena.take(inputs.rows, config.kda.heads * config.kda.headSize);
+    recur(layer, unused, inputs, memory);
   });
 }

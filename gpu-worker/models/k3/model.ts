@@ -9,15 +9,21 @@ import type { HiddenStateDrafter } from './hidden-state-drafter.js';
 import { workspaceBytes } from './footprint.js';
 import { replayJournal } from './kda.js';
 import type { Layer } from './layer.js';
+import { PagedState, recordBytes } from './paged-state.js';
 import { Pass } from './pass.js';
 import { segmentsOf, type SegmentOrder } from './rows.js';
-import { SequenceState } from './sequence-state.js';
+import { SequenceState, type Paging } from './sequence-state.js';
+import { StatePager, type Replay, type Visit } from './state-pager.js';
 import { kdaInputFloats, stateShape, type StateShape } from './state-shape.js';
 import type { K3Weights } from './weights.js';
 
 export interface ModelLimits {
   readonly context: number;
   readonly chunkRows: number;
+  /** Open sequences beyond this many are paged. */
+  readonly residentSequences: number;
+  /** The most speculative rows of a paged sequence in a pass. */
+  readonly journalRows: number;
   /** The arena that is held at all times. A wider pass has a larger one only while it runs. */
   readonly workspaceBytes: number;
 }
@@ -40,7 +46,8 @@ export class K3Model {
   }
 
   openSequence(id: number, pool: PagePool): SequenceState {
-    const state = new SequenceState(this.backend, this.stateShape(), this.limits.context, pool);
+    const paging = this.sequences.size < this.limits.residentSequences ? undefined : this.newPaging();
+    const state = new SequenceState(this.backend, this.stateShape(), this.limits.context, pool, paging);
     this.sequences.set(id, state);
     return state;
   }
@@ -51,9 +58,12 @@ export class K3Model {
     return state;
   }
 
+  /** A paged sequence takes the place of a resident one that closes, as the memory plan counts on. */
   closeSequence(id: number): void {
-    this.sequences.get(id)?.free();
+    const closing = this.sequences.get(id);
     this.sequences.delete(id);
+    closing?.free();
+    if (closing && !closing.paged) [...this.sequences.values()].findLast(({ paged }) => paged)?.stopPaging();
   }
 
   beginPass(orders: readonly SegmentOrder[]): Pass {
@@ -69,15 +79,24 @@ export class K3Model {
     });
     const { chunkRows } = this.limits;
     const outputRows = sum(orders.map(({ drafts }) => drafts + 1));
-    const ops = this.workspace(workspaceBytes(config, { rows, chunkRows, outputRows }));
-    return new Pass({ ops, config, weights, drafter, chunkRows, layers: this.layers(ops) }, segments);
+    const visits = orders.flatMap(({ sequence, ids, isSpeculative }): Visit[] => {
+      const state = this.sequence(sequence).paged;
+      return state ? [{ state, advances: !isSpeculative, journalRows: isSpeculative ? ids.length : 0 }] : [];
+    });
+    const pagerBytes = sum(visits.map(({ state }) => recordBytes(state.shape)));
+    const ops = this.workspace(workspaceBytes(config, { rows, chunkRows, outputRows }) + pagerBytes);
+    const pager = visits.length > 0 ? new StatePager(this.backend, ops.arena, visits, this.replayer(ops)) : undefined;
+    return new Pass({ ops, config, weights, drafter, chunkRows, pager, layers: this.layers(ops) }, segments);
   }
 
   /** Makes the next `rows` speculative rows of the last pass part of the sequence's state. No expert is read again. */
   commit(id: number, rows: number): void {
     const state = this.sequence(id);
-    for (const [index, layer] of this.layers(this.workspace()).entries()) {
-      if (this.config.attention[index] === 'kda') replayJournal(layer, state, rows);
+    if (state.paged) state.paged.accept(rows);
+    else {
+      for (const [index, layer] of this.kdaLayers(this.workspace()).entries()) {
+        replayJournal(layer, state.kdaMemory(index), state.journalOf(index, rows));
+      }
     }
     state.length += rows;
   }
@@ -92,6 +111,26 @@ export class K3Model {
     }
     this.ops.arena.reset();
     return this.ops;
+  }
+
+  private newPaging(): Paging {
+    const { backend, config, limits } = this;
+    const record = { ...this.stateShape(), inputFloats: kdaInputFloats(config), journalRows: limits.journalRows };
+    const state = new PagedState(backend, record);
+    const settle = (): void => {
+      const ops = this.workspace();
+      StatePager.settle(backend, ops.arena, state, this.replayer(ops));
+    };
+    return { state, settle };
+  }
+
+  private replayer(ops: Operations): Replay {
+    const layers = this.kdaLayers(ops);
+    return (kdaIndex, memory, inputs) => replayJournal(layers[kdaIndex], memory, inputs);
+  }
+
+  private kdaLayers(ops: Operations): Layer[] {
+    return this.layers(ops).filter((_, index) => this.config.attention[index] === 'kda');
   }
 
   private layers(ops: Operations): Layer[] {

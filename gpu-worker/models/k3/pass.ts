@@ -15,6 +15,7 @@ import type { Layer } from './layer.js';
 import { latentAttention } from './mla.js';
 import { divideRows, type Chunk, type Segment } from './rows.js';
 import type { Stage } from './spine-layout.js';
+import type { StatePager } from './state-pager.js';
 import type { K3Weights, StageMatrices } from './weights.js';
 
 /** Per row, the chosen experts, best first, and their shares. A dropped segment's rows hold nothing of meaning. */
@@ -30,6 +31,8 @@ export interface PassSetting {
   readonly layers: readonly Layer[];
   readonly drafter: HiddenStateDrafter | undefined;
   readonly chunkRows: number;
+  /** Present if any sequence of the pass is paged. */
+  readonly pager: StatePager | undefined;
 }
 
 const rowsOf = (tensor: Tensor, { firstRow, rows }: Chunk): Tensor => sliceRows(tensor, firstRow, rows);
@@ -129,13 +132,13 @@ export class Pass {
   }
 
   /**
-   * Records the calls from layer `index`'s last expert to the next layer's routes; backend/recorder.ts says why. Saving a
-   * state and streaming weights cannot be recorded, so a layer that does either runs as usual.
+   * Records the calls from layer `index`'s last expert to the next layer's routes; backend/recorder.ts says why. Saving or
+   * paging a state and streaming weights cannot be recorded, so a layer that does so runs as usual.
    */
   recordWhatFollows(index: number): void {
     if (this.recorder.hasRecording || this.segments.some(({ snapshots }) => snapshots.length > 0)) return;
     const weight = this.setting.weights.resident(index + 1, 'attention');
-    if (!weight) return;
+    if (!weight || this.setting.pager) return;
     this.recorder.record(() => {
       this.sumExperts(index);
       this.attend(index + 1, weight);
@@ -179,6 +182,13 @@ export class Pass {
   }
 
   private attend(index: number, weight: StageMatrices): void {
+    const { pager, layers } = this.setting;
+    const work = (): void => this.attendInChunks(index, weight);
+    if (pager && this.config.attention[index] === 'kda') pager.visit(layers[index].stateIndex, work);
+    else work();
+  }
+
+  private attendInChunks(index: number, weight: StageMatrices): void {
     const { ops, config } = this;
     const layer = this.setting.layers[index];
     const attention = config.attention[index] === 'kda' ? deltaAttention : latentAttention;

@@ -1,7 +1,8 @@
-// What the device remembers of one sequence, and copying it to and from a saved state.
+// What the device remembers of one sequence, resident or paged, and copying it to and from a saved state.
 import { sum } from '../../../support/units.js';
-import type { Backend, Tensor } from '../../backend/backend.js';
+import { Stream, type Backend, type Tensor } from '../../backend/backend.js';
 import { pagedViews, type PagePool } from './paged-memory.js';
+import { recordBytes, type PagedState } from './paged-state.js';
 import { byteLength, matrix, sliceRows } from '../../backend/tensor.js';
 import { cacheCapacity, stateBytes, type StateShape } from './state-shape.js';
 
@@ -11,11 +12,20 @@ export interface Snapshot {
   readonly pages: readonly number[];
 }
 
+/** A card hands out memory in pieces of 2 MB, so caches up to this size in all share one buffer. */
+const JOINT_CACHE_BYTES = 512 << 20;
+
+/** A recurrent state that lies in RAM, and how to bring it up to date there. */
+export interface Paging {
+  readonly state: PagedState;
+  settle(): void;
+}
+
 export class SequenceState {
   /** The positions that are committed. Cache entries beyond it mean nothing. */
   length = 0;
-  /** [kdaLayers, 1, kdaFloats] */
-  private readonly kda: Tensor;
+  /** [kdaLayers, 1, kdaFloats], unless the state is paged. */
+  private kda: Tensor | undefined;
   private readonly caches: Tensor[] = [];
   private journal: Tensor | undefined;
   /** The position of the journal's first row. */
@@ -26,13 +36,32 @@ export class SequenceState {
     private readonly shape: StateShape,
     private readonly context: number,
     private readonly pool: PagePool,
+    private paging?: Paging,
   ) {
-    this.kda = this.allocate(Math.max(1, shape.kdaLayers), shape.kdaFloats);
-    backend.fill(this.kda, 0);
+    if (!paging) backend.fill(this.residentKda(), 0);
   }
 
+  get paged(): PagedState | undefined {
+    return this.paging?.state;
+  }
+
+  /** For a paged state, `index` must be the layer that is on the device. */
   kdaMemory(index: number): Tensor {
-    return sliceRows(this.kda, index, 1);
+    return this.paged?.memory() ?? sliceRows(this.residentKda(), index, 1);
+  }
+
+  /** Moves a paged state onto the device for good. Call it between passes, once the accepted rows are committed. */
+  stopPaging(): void {
+    const { paging, backend } = this;
+    if (!paging) return;
+    paging.settle();
+    const { host, shape } = paging.state;
+    for (let index = 0; index < shape.kdaLayers; index++) {
+      const { buffer, offset } = sliceRows(this.residentKda(), index, 1);
+      backend.copyBytes(Stream.compute, buffer, offset, host.handle, index * recordBytes(shape), 4 * shape.kdaFloats);
+    }
+    this.paging = undefined;
+    host.free();
   }
 
   /** The first `positions` entries of a cache. */
@@ -45,21 +74,27 @@ export class SequenceState {
     return this.caches.slice(-count).map((cache) => sliceRows(cache, 0, positions));
   }
 
-  /** Makes room in the caches, one at a time, so that growing needs little more than the result. */
+  /** Makes room in the caches. Large ones grow one at a time, so that growing needs little more than the result. */
   reserve(positions: number): void {
+    const { backend, caches, shape } = this;
+    if (caches.length === shape.cacheWidths.length && caches.every(({ rows }) => rows >= positions)) return;
     const capacity = cacheCapacity(positions, this.context);
-    for (const [index, width] of this.shape.cacheWidths.entries()) {
-      const old = this.caches.at(index);
-      if (old && old.rows >= positions) continue;
-      this.caches[index] = this.allocate(capacity, width);
+    const sizes = shape.cacheWidths.map((width) => 4 * capacity * width);
+    const isJoint = !backend.info().sharesHostMemory && sum(sizes) <= JOINT_CACHE_BYTES;
+    const joint = isJoint ? backend.allocate(sum(sizes)) : undefined;
+    for (const [index, width] of shape.cacheWidths.entries()) {
+      const old = caches.at(index);
+      const offset = sum(sizes.slice(0, index));
+      caches[index] = joint === undefined ? this.allocate(capacity, width) : matrix(joint, offset, capacity, width);
       if (!old) continue;
-      if (this.length > 0) this.backend.copy(this.cache(index, this.length), sliceRows(old, 0, this.length));
-      this.backend.free(old.buffer);
+      if (this.length > 0) backend.copy(this.cache(index, this.length), sliceRows(old, 0, this.length));
+      if (!caches.some(({ buffer }) => buffer === old.buffer)) backend.free(old.buffer);
     }
   }
 
   /** Makes room for the KDA inputs of `rows` speculative rows, which are kept until the accepted ones are known. */
   openJournal(rows: number, inputFloats: number): void {
+    if (this.paged) return;
     this.journalStart = this.length;
     const needed = rows * Math.max(1, this.shape.kdaLayers);
     if (this.journal && this.journal.rows >= needed) return;
@@ -70,6 +105,7 @@ export class SequenceState {
 
   /** The journal of one KDA layer, from the first row that is not committed yet. */
   journalOf(kdaIndex: number, rows: number): Tensor {
+    if (this.paged) return this.paged.journal(0, rows);
     if (!this.journal) throw new Error('there are no speculative rows');
     const layerStart = (kdaIndex * this.journal.rows) / this.shape.kdaLayers;
     return sliceRows(this.journal, layerStart + this.length - this.journalStart, rows);
@@ -85,19 +121,38 @@ export class SequenceState {
   }
 
   save(snapshot: Snapshot): void {
-    for (let index = 0; index < this.shape.kdaLayers; index++) this.saveKda(index, snapshot);
+    this.paging?.settle();
+    if (this.paged) for (const [saved, held] of this.pagedKdaViews(this.paged, snapshot)) saved.set(held);
+    else for (let index = 0; index < this.shape.kdaLayers; index++) this.saveKda(index, snapshot);
     this.saveCaches(snapshot);
   }
 
   restore(snapshot: Snapshot): void {
     this.reserve(snapshot.length);
-    this.transfer('write', sliceRows(this.kda, 0, this.shape.kdaLayers), snapshot.pages, 0);
+    if (this.paged) for (const [saved, held] of this.pagedKdaViews(this.paged, snapshot)) held.set(saved);
+    else this.transfer('write', sliceRows(this.residentKda(), 0, this.shape.kdaLayers), snapshot.pages, 0);
     this.transferCaches('write', snapshot);
     this.length = snapshot.length;
   }
 
   free(): void {
-    for (const tensor of [this.kda, ...this.caches, this.journal]) if (tensor) this.backend.free(tensor.buffer);
+    const buffers = [this.kda, ...this.caches, this.journal].flatMap((tensor) => tensor?.buffer ?? []);
+    for (const buffer of new Set(buffers)) this.backend.free(buffer);
+    this.paged?.host.free();
+  }
+
+  private residentKda(): Tensor {
+    return (this.kda ??= this.allocate(Math.max(1, this.shape.kdaLayers), this.shape.kdaFloats));
+  }
+
+  /** Pairs each piece of a saved state's KDA part with the same bytes of a paged state. */
+  private *pagedKdaViews(paged: PagedState, { pages }: Snapshot): Generator<[saved: Uint8Array, held: Uint8Array]> {
+    for (let index = 0; index < this.shape.kdaLayers; index++) {
+      const held = paged.hostMemory(index);
+      for (const [saved, distance] of pagedViews(this.pool, pages, index * held.length, held.length)) {
+        yield [saved, held.subarray(distance, distance + saved.length)];
+      }
+    }
   }
 
   private allocate(rows: number, cols: number): Tensor {

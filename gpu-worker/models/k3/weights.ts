@@ -171,7 +171,7 @@ export class K3Weights {
   /** Call this only when all work of the previous stage is queued, since its streaming buffer is then refilled. */
   async acquire(layer: number, stage: Stage): Promise<StageMatrices> {
     const acquiring = this.streams[stage].acquire(layer);
-    if (stage === 'attention') this.streams.mlp.prefetchFrom(layer);
+    if (stage === 'attention') this.streams.mlp.prefetchFrom(layer, true);
     else this.streams.attention.prefetchFrom(layer + 1);
     return this.matrices(layer, stage, await acquiring);
   }
