@@ -15,6 +15,7 @@ import { isSoundData } from '../../setup/spine/group-writer.js';
 import { openPackedSpine } from '../../setup/spine/packed-copy.js';
 import { checkSpineShare, layOutSpine } from '../../setup/spine/shares.js';
 import { findSpineCopies, shareFolderIn } from '../../setup/spine/spine-copies.js';
+import { disk } from '../../support/durable.js';
 import { packageRoot } from '../../support/package-root.js';
 import { sum } from '../../support/units.js';
 import { copyModel } from '../helpers/engine.js';
@@ -136,6 +137,25 @@ describe('the packed copy', () => {
     const { spine, folder, warnings } = await open();
     expect([folder, warnings]).toEqual([undefined, [expect.stringContaining('cannot keep a packed copy')]]);
     expect(await expectReleasedValues(spine)).toEqual([]);
+  });
+
+  test.each([1, 3, 40])('is finished by a later start if the drive fills up at write %i', async (fullAt) => {
+    const { write } = disk;
+    let writes = 0;
+    disk.write = (...args) => (++writes < fullAt ? write(...args) : Promise.reject(new Error('no space left')));
+    const { spine, warnings } = await open().finally(() => (disk.write = write));
+    expect(warnings).toEqual([expect.stringMatching(/cannot keep a packed copy.*no space left/)]);
+    expect(await expectReleasedValues(spine)).toEqual([]);
+    const later = await open();
+    expect(packedOf(later.spine).filter(({ packed }) => !packed.file)).toEqual([]);
+    expect(readdirSync(later.folder)).toHaveLength(2 * 8);
+  });
+
+  test('does not keep what fails to read back', async () => {
+    const { write } = disk;
+    disk.write = (file, [bytes], at) => write(file, [bytes.length > 60_000 ? bytes.toReversed() : bytes], at);
+    const { folder, warnings } = await open().finally(() => (disk.write = write));
+    expect([folder, warnings]).toEqual([undefined, [expect.stringContaining('did not read back the same')]]);
   });
 
   test('version 1 still opens, and no change to its index passes', async () => {
