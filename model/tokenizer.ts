@@ -1,9 +1,8 @@
 // K3's tokenizer: N ranks from tiktoken.model, then 256 special ids. Nothing is prepended or normalised.
-import { createRequire } from 'node:module';
 import { join } from 'node:path';
-import type * as tiktoken from 'tiktoken/lite';
 import { UserError } from '../support/errors.js';
 import { metadataFolder } from './layout.js';
+import { PieceEncoder } from './piece-encoder.js';
 import { Marker, readSpecialSpellings, readStopIds, TOKENIZER_CONFIG_FILE } from './stop-ids.js';
 import { readTextFile } from '../support/text-file.js';
 import { textSlices } from './text-slices.js';
@@ -13,22 +12,6 @@ export { readStopIds } from './stop-ids.js';
 export const RANK_FILE = 'tiktoken.model';
 export const SPECIAL_TOKENS = 256;
 const MAX_RANK_FILE_BYTES = 64 << 20;
-
-const UPPER = String.raw`[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]`;
-const LOWER = String.raw`[\p{Ll}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]`;
-const LEAD = String.raw`[^\r\n\p{L}\p{N}]?`;
-const CONTRACTION = "(?i:'s|'t|'re|'ve|'m|'ll|'d)?";
-/** Splits text into the pieces that are merged separately, in the syntax of Rust's regex engines. */
-const SPLIT_PATTERN = [
-  String.raw`[\p{Han}]+`,
-  `${LEAD}${UPPER}*${LOWER}+${CONTRACTION}`,
-  `${LEAD}${UPPER}+${LOWER}*${CONTRACTION}`,
-  String.raw`\p{N}{1,3}`,
-  String.raw` ?[^\s\p{L}\p{N}]+[\r\n]*`,
-  String.raw`\s*[\r\n]+`,
-  String.raw`\s+(?!\S)`,
-  String.raw`\s+`,
-].join('|');
 
 export interface StreamDecoder {
   /** The text that this token completes. An unfinished character is held back. */
@@ -65,7 +48,9 @@ export class Tokenizer {
   readonly specialIds: ReadonlyMap<string, number>;
   readonly #ranks: readonly string[];
   readonly #spellings: readonly string[];
-  #encoder: tiktoken.Tiktoken | undefined;
+  /** Built at the first `encode`: it costs 80 MB, and a thread that only decodes never needs it. */
+  #encoder: PieceEncoder | undefined;
+  readonly #anySpelling: RegExp;
 
   static open(root: string): Tokenizer {
     return new Tokenizer(metadataFolder(root));
@@ -86,6 +71,8 @@ export class Tokenizer {
           'download both again',
       );
     }
+    const escaped = this.#spellings.map((spelling) => spelling.replace(/[$()*+.?[\\\]^{|}]/g, '\\$&'));
+    this.#anySpelling = new RegExp(`(${escaped.join('|')})`);
     this.size = first + SPECIAL_TOKENS;
     this.stopIds = readStopIds(folder);
   }
@@ -96,11 +83,15 @@ export class Tokenizer {
 
   /** Without `allowSpecial`, a special token's spelling is ordinary text. May stop early once past `limit` ids. */
   encode(text: string, allowSpecial: boolean, limit = Infinity): number[] {
-    const encoder = (this.#encoder ??= this.#buildEncoder());
+    const encoder = (this.#encoder ??= new PieceEncoder(this.#ranks));
     const ids: number[] = [];
     for (const slice of textSlices(text)) {
       const clean = slice.toWellFormed();
-      for (const id of allowSpecial ? encoder.encode(clean, 'all') : encoder.encode_ordinary(clean)) ids.push(id);
+      for (const part of allowSpecial ? clean.split(this.#anySpelling) : [clean]) {
+        const special = allowSpecial ? this.specialIds.get(part) : undefined;
+        if (special !== undefined) ids.push(special);
+        else if (part !== '') encoder.encode(part, ids);
+      }
       if (ids.length > limit) break;
     }
     return ids;
@@ -121,12 +112,5 @@ export class Tokenizer {
   streamDecoder(): StreamDecoder {
     const decoder = new TextDecoder('utf-8', { ignoreBOM: true });
     return { push: (id) => decoder.decode(this.tokenBytes(id), { stream: true }), flush: () => decoder.decode() };
-  }
-
-  /** The encoder is built at the first `encode`: it costs 80 MB, and a thread that only decodes never needs it. */
-  #buildEncoder(): tiktoken.Tiktoken {
-    const { Tiktoken } = createRequire(import.meta.url)('tiktoken/lite') as typeof tiktoken;
-    const rankFile = this.#ranks.map((token, id) => `${token} ${id}`).join('\n');
-    return new Tiktoken(rankFile, Object.fromEntries(this.specialIds), SPLIT_PATTERN);
   }
 }

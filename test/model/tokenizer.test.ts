@@ -1,11 +1,23 @@
 import { createHash } from 'node:crypto';
 import { cpSync, readFileSync, writeFileSync } from 'node:fs';
+import { createRequire } from 'node:module';
 import { join } from 'node:path';
-import { describe, expect, test } from '@jest/globals';
+import { describe, expect, jest, test } from '@jest/globals';
 import fc from 'fast-check';
 import { textSlices } from '../../model/text-slices.js';
 import { readStopIds, Tokenizer } from '../../model/tokenizer.js';
 import { deltafin, K3_DATA, K3_MINI, readVectors, scratchFolder, testWithK3Data } from '../helpers/product.js';
+
+const { Tiktoken } = createRequire(import.meta.url)('tiktoken/lite');
+/** As Moonshot's tokenizer has it. */
+const SPLIT_PATTERN = String.raw`[\p{Han}]+
+[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]*[\p{Ll}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]+(?i:'s|'t|'re|'ve|'m|'ll|'d)?
+[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]+[\p{Ll}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]*(?i:'s|'t|'re|'ve|'m|'ll|'d)?
+\p{N}{1,3}
+ ?[^\s\p{L}\p{N}]+[\r\n]*
+\s*[\r\n]+
+\s+(?!\S)
+\s+`.replaceAll('\n', '|');
 
 const mini = Tokenizer.open(K3_MINI);
 const anyText = fc.string({
@@ -68,6 +80,56 @@ test('long text is cut by code points, within runs and at blocks', () => {
   expect(lengths(`a ${'😀'.repeat(50_001)}`)).toEqual([25_002, 25_000, 1]);
   expect(lengths(`${'\x1c\x85'.repeat(12_501)}a`)).toEqual([25_000, 3]);
   expect(lengths('ab '.repeat(130_000) + 'c'.repeat(36_000))).toEqual([400_000, 25_000, 1000]);
+});
+
+const RUN_UNITS = [
+  'l',
+  'L',
+  'ab',
+  'é',
+  '漢',
+  '々',
+  '!',
+  ' ',
+  '\n',
+  '\t ',
+  '\x85',
+  '\u0301',
+  '😀',
+  '\u0295',
+  '\u{323b0}',
+  '\u{10940}',
+  "'s",
+  '7',
+  '\\]^-',
+];
+
+test('long pieces get the ids that tiktoken’s own merge gives them', () => {
+  const ranks = readFileSync(join(K3_DATA || K3_MINI, 'tiktoken.model'), 'utf8');
+  const [reference, tokenizer] = [new Tiktoken(ranks, {}, SPLIT_PATTERN), Tokenizer.open(K3_DATA || K3_MINI)];
+  const run = fc
+    .tuple(fc.constantFrom(...RUN_UNITS), fc.constantFrom(1, 2, 3, 130, 257, 300))
+    .map(([unit, count]) => unit.repeat(count));
+  const word = fc.string({ unit: fc.constantFrom(...'etaoinshl'), minLength: 260, maxLength: 400 });
+  fc.assert(
+    fc.property(fc.array(fc.oneof({ weight: 5, arbitrary: run }, word), { maxLength: 8 }), (runs) => {
+      const text = runs.join('');
+      expect(tokenizer.encode(text, false).join()).toBe(reference.encode_ordinary(text).join());
+    }),
+    { seed: 3, numRuns: 300 },
+  );
+});
+
+test('tiktoken is never given a long piece, on which its time is quadratic', () => {
+  const encode = jest.spyOn(Tiktoken.prototype, 'encode_ordinary');
+  for (const unit of ['l', ' ', '漢', '=']) {
+    const text = `a ${unit.repeat(30_000)} b`;
+    expect(mini.decode(mini.encode(text, false))).toBe(text);
+  }
+  const longest = Math.max(...encode.mock.calls.map(([text]) => text.length));
+  encode.mockRestore();
+  expect(longest).toBeGreaterThan(0);
+  expect(longest).toBeLessThan(300);
 });
 
 test('encoding stops soon after a limit', () => {
