@@ -1,4 +1,5 @@
-// A loopback stand-in for the Hugging Face hub: two origins, signed URLs that expire, paging and rate limits.
+// A loopback stand-in for the Hugging Face hub: two origins, paging, rate limits, and signed URLs that expire and that
+// are bound to the Range which they were resolved with.
 import { createHash } from 'node:crypto';
 import { once } from 'node:events';
 import { createReadStream, readdirSync, statSync } from 'node:fs';
@@ -15,7 +16,10 @@ export interface HubBehaviour {
   quota?: number;
   /** A signed URL answers this many requests, then 403. */
   signedUses?: number;
+  /** Makes every repository gated. Without it they are public, and any token is refused as stale. */
   token?: string;
+  /** HEAD gets 405, as on some mirrors. */
+  refusesHead?: boolean;
   ignoresRange?: boolean;
   /** Entries to add to every listing. */
   extraEntries?: readonly object[];
@@ -62,7 +66,7 @@ export class EmulatedHub {
   readonly requests: LoggedRequest[] = [];
   private readonly hub = this.serverFor('hub');
   private readonly cdn = this.serverFor('cdn');
-  private readonly signed: { readonly file: HostedFile; uses: number }[] = [];
+  private readonly signed: { readonly file: HostedFile; readonly range?: string; uses: number }[] = [];
   private window = { end: 0, used: 0 };
 
   private constructor(
@@ -97,6 +101,8 @@ export class EmulatedHub {
       if (origin === 'hub') return this.answer(url, request, response);
       const grant = this.signed.at(Number(url.searchParams.get('Signature')));
       if (!grant || ++grant.uses > (this.behaviour.signedUses ?? Infinity)) return response.writeHead(403).end();
+      if (grant.range && grant.range !== headers.range)
+        return response.writeHead(403).end('Auth failed: invalid range');
       return this.send(grant.file, request, response.setHeader('etag', `"${'e'.repeat(64)}"`));
     });
   }
@@ -115,6 +121,8 @@ export class EmulatedHub {
     const [, isCachePath, repo, kind, revision, name] = route.exec(url.pathname) ?? [];
     const files = this.repos.get(repo);
     const { token, extraEntries = [] } = this.behaviour;
+    if (this.behaviour.refusesHead && request.method === 'HEAD') return response.writeHead(405).end();
+    if (!token && request.headers.authorization) return response.writeHead(401).end();
     if (!files) return refuse(response, 404, 'RepoNotFound');
     if (token && request.headers.authorization !== `Bearer ${token}`) return refuse(response, 401, 'GatedRepo');
     if (!/^(main|[\da-f]{40})$/.test(revision)) return refuse(response, 404, 'RevisionNotFound');
@@ -125,7 +133,8 @@ export class EmulatedHub {
     response.setHeader('x-repo-commit', revision === 'main' ? EMULATED_COMMIT : revision);
     if (isCachePath) return this.send(file, request, response.setHeader('etag', `W/"${file.hash}"`));
     if (!file.isLarge) return response.writeHead(307, { location: `/api/resolve-cache${url.pathname}` }).end();
-    const location = `${originOf(this.cdn)}/${file.hash}?Signature=${this.signed.push({ file, uses: 0 }) - 1}`;
+    const signature = this.signed.push({ file, range: request.headers.range, uses: 0 }) - 1;
+    const location = `${originOf(this.cdn)}/${file.hash}?Signature=${signature}`;
     return response.writeHead(302, { location, 'x-linked-size': file.size, 'x-linked-etag': `"${file.hash}"` }).end();
   }
 

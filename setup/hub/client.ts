@@ -2,17 +2,20 @@
 import { existsSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { Agent, EnvHttpProxyAgent, fetch, type Dispatcher, type Response } from 'undici';
+import { getProxyForUrl } from 'proxy-from-env';
+import { Agent, fetch, ProxyAgent, type Dispatcher, type Response } from 'undici';
 import { UserError } from '../../support/errors.js';
 import { readTextFile } from '../../support/text-file.js';
 import { hubHome } from './cache.js';
+import { DEFAULT_DEADLINE_MS, TimedBody } from './deadline.js';
 import type { Repository } from '../install/manifest.js';
 
 const DEFAULT_ENDPOINT = 'https://huggingface.co';
 const MAX_REDIRECTS = 10;
 const MAX_RATE_LIMITED_TRIES = 20;
 const MAX_PAUSE_SECONDS = 600;
-const TIMEOUTS = { headersTimeout: 30_000, bodyTimeout: 30_000 };
+/** The URL that was kept, and a fresh one. */
+const SIGNED_URL_TRIES = 2;
 const REDIRECTS = [301, 302, 303, 307, 308];
 /** What a signed URL answers once it has expired. */
 const EXPIRED = [400, 401, 403, 404, 410];
@@ -37,11 +40,23 @@ export function fileUrl(endpoint: string, { repo, revision }: Repository, name: 
   return `${endpoint}/${repo}/resolve/${encodeURIComponent(revision)}/${name}`;
 }
 
-function readToken(): string | undefined {
+interface Token {
+  readonly text: string;
+  /** HF_TOKEN, or the path of a file. */
+  readonly source: string;
+}
+
+function readToken(): Token | undefined {
   const file = process.env.HF_TOKEN_PATH || join(hubHome(), 'token');
-  const token = process.env.HF_TOKEN?.trim() || (existsSync(file) ? readTextFile(file, 4096).trim() : '');
+  const given = process.env.HF_TOKEN?.trim();
+  const token = given || (existsSync(file) ? readTextFile(file, 4096).trim() : '');
   if (/[^\x21-\x7e]/.test(token)) throw new UserError(`the token in HF_TOKEN or ${file} has a character no token has`);
-  return token || undefined;
+  return token ? { text: token, source: given ? 'HF_TOKEN' : file } : undefined;
+}
+
+function redirectOf({ status, headers, url }: Response): URL | undefined {
+  const location = REDIRECTS.includes(status) && headers.get('location');
+  return location ? new URL(location, url) : undefined;
 }
 
 /** How long the rate-limit headers ask us to wait before the next request. */
@@ -60,16 +75,17 @@ export const discard = (response: Response): Promise<void> | undefined =>
 export class HubClient {
   /** The only origin that gets the token. `endpoint` may come from a model's folder, which anyone can have written. */
   private readonly tokenOrigin = new URL(hubEndpoint()).origin;
-  private readonly token = readToken();
-  private readonly direct = new Agent(TIMEOUTS);
-  private proxied?: Dispatcher;
+  private token = readToken();
+  /** By proxy address; the empty one is for direct connections. */
+  private readonly dispatchers = new Map<string, Dispatcher>();
   private readonly pausedUntil = new Map<string, number>();
-  private readonly resolvedUrls = new Map<string, string>();
-  private readonly resolving = new Map<string, Promise<unknown>>();
+  private readonly resolvedUrls = new Map<string, Promise<string | undefined>>();
 
+  /** `deadlineMs` is how long a response's headers may take, and each further PROGRESS_BYTES of its body. */
   constructor(
     readonly endpoint: string,
     readonly onWarning: (message: string) => void,
+    private readonly deadlineMs = DEFAULT_DEADLINE_MS,
   ) {}
 
   /** Follows redirects. A HEAD request stops at the hub's own answer, since only that one describes the file. */
@@ -77,10 +93,8 @@ export class HubClient {
     let current = new URL(url);
     for (let hop = 0; hop <= MAX_REDIRECTS; hop++) {
       const response = await this.send(current, request);
-      const location = REDIRECTS.includes(response.status) && response.headers.get('location');
-      if (!location) return response;
-      const next = new URL(location, current);
-      if (request.method === 'HEAD' && response.headers.has('x-linked-size')) return response;
+      const next = redirectOf(response);
+      if (!next || (request.method === 'HEAD' && response.headers.has('x-linked-size'))) return response;
       await discard(response);
       current = next;
     }
@@ -88,63 +102,89 @@ export class HubClient {
   }
 
   /** Reuses the signed URL that the hub redirects to until it expires, since only the hub's answers are rate-limited. */
-  async getFile(url: string, request: HubRequest): Promise<Response> {
-    for (;;) {
-      while (this.resolving.has(url)) await this.resolving.get(url);
-      const resolved = this.resolvedUrls.get(url);
-      if (resolved === undefined) return this.resolve(url, request);
-      const response = await this.follow(resolved, request).catch((error: unknown) => {
-        this.forget(url, resolved);
-        throw error;
-      });
-      if (resolved === url || !EXPIRED.includes(response.status)) return response;
-      await discard(response);
-      this.forget(url, resolved);
+  async getRange(url: string, request: HubRequest): Promise<Response> {
+    for (let tries = 0; tries < SIGNED_URL_TRIES; tries++) {
+      const resolving = this.resolvedUrls.get(url) ?? this.resolve(url, request.signal);
+      this.resolvedUrls.set(url, resolving);
+      let isUsable = false;
+      try {
+        const resolved = await resolving;
+        if (resolved === undefined) break;
+        const response = await this.follow(resolved, request);
+        isUsable = resolved === url || !EXPIRED.includes(response.status);
+        if (isUsable) return response;
+        await discard(response);
+      } finally {
+        if (!isUsable && this.resolvedUrls.get(url) === resolving) this.resolvedUrls.delete(url);
+      }
     }
+    // The server refuses HEAD, or signs for one method only. Asked directly, it serves the range or says why not.
+    return this.follow(url, request);
+  }
+
+  bodyOf(response: Response): TimedBody {
+    return new TimedBody(response, this.deadlineMs);
   }
 
   async close(): Promise<void> {
-    await Promise.all([this.direct.destroy(), this.proxied?.destroy()]);
+    await Promise.all([...this.dispatchers.values()].map((dispatcher) => dispatcher.destroy()));
   }
 
-  private forget(url: string, resolved: string): void {
-    if (this.resolvedUrls.get(url) === resolved) this.resolvedUrls.delete(url);
-  }
-
-  private async resolve(url: string, request: HubRequest): Promise<Response> {
-    const pending = this.follow(url, request)
-      .then((response) => {
-        if (response.ok) this.resolvedUrls.set(url, response.url);
-        return response;
-      })
-      .finally(() => this.resolving.delete(url));
-    this.resolving.set(url, Promise.allSettled([pending]));
-    return pending;
+  /** Asks without Range, since the hub binds a signed URL to the range that it was asked with, and refuses any other. */
+  private async resolve(url: string, signal?: AbortSignal): Promise<string | undefined> {
+    const response = await this.follow(url, { method: 'HEAD', signal });
+    return redirectOf(response)?.href ?? (response.ok ? response.url : undefined);
   }
 
   private dispatcherFor(url: URL): Dispatcher {
-    if (url.protocol !== 'https:' || !(process.env.https_proxy || process.env.HTTPS_PROXY)) return this.direct;
-    return (this.proxied ??= new EnvHttpProxyAgent(TIMEOUTS));
+    const usesProxy = url.protocol === 'https:' && Boolean(process.env.https_proxy || process.env.HTTPS_PROXY);
+    const proxy = usesProxy ? getProxyForUrl(url.href) : '';
+    if (proxy && !/^https?:/.test(proxy)) throw new UserError('HTTPS_PROXY must be an http or https address');
+    const dispatcher = this.dispatchers.get(proxy) ?? (proxy ? new ProxyAgent(proxy) : new Agent());
+    this.dispatchers.set(proxy, dispatcher);
+    return dispatcher;
   }
 
-  private async send(url: URL, { method, headers, signal }: HubRequest): Promise<Response> {
+  /** The hub refuses a stale token even for a public repository, which it would serve with none. */
+  private async send(url: URL, request: HubRequest): Promise<Response> {
+    const token = url.origin === this.tokenOrigin ? this.token : undefined;
+    const response = await this.sendWithinQuota(url, request, token);
+    if (!token || response.status !== 401) return response;
+    await discard(response);
+    const anonymous = await this.sendWithinQuota(url, request);
+    if (this.token && anonymous.status < 400) {
+      this.token = undefined;
+      this.onWarning(`${url.host} refused the token in ${token.source}; going on without it`);
+    }
+    return anonymous;
+  }
+
+  private async sendWithinQuota(url: URL, request: HubRequest, token?: Token): Promise<Response> {
     if (!/^https?:$/.test(url.protocol)) throw new UserError(`the server sent deltafin to a ${url.protocol} address`);
     const quota = `${url.origin} ${url.pathname.includes('/api/models/') ? 'api' : 'files'}`;
-    const authorization = this.token && url.origin === this.tokenOrigin && { authorization: `Bearer ${this.token}` };
     for (let tries = 1; ; tries++) {
       const wait = (this.pausedUntil.get(quota) ?? 0) - Date.now();
-      if (wait > 0) await sleep(wait, undefined, { signal });
-      const response = await fetch(url, {
-        method,
-        headers: { ...headers, ...authorization, 'accept-encoding': 'identity' },
-        // Each request adds a listener to its signal, and a download makes a hundred thousand.
-        signal: signal && AbortSignal.any([signal]),
-        redirect: 'manual',
-        dispatcher: this.dispatcherFor(url),
-      });
+      if (wait > 0) await sleep(wait, undefined, { signal: request.signal });
+      const response = await this.sendOnce(url, request, token);
       this.pause(quota, url, pauseSeconds(response));
       if (response.status !== 429 || tries === MAX_RATE_LIMITED_TRIES) return response;
       await discard(response);
+    }
+  }
+
+  private async sendOnce(url: URL, { method, headers, signal }: HubRequest, token?: Token): Promise<Response> {
+    const late = new AbortController();
+    const timer = setTimeout(() => late.abort(new Error(`no answer in ${this.deadlineMs / 1000} s`)), this.deadlineMs);
+    try {
+      return await fetch(url, {
+        method,
+        headers: { ...headers, ...(token && { authorization: `Bearer ${token.text}` }), 'accept-encoding': 'identity' },
+        signal: AbortSignal.any(signal ? [signal, late.signal] : [late.signal]),
+        redirect: 'manual',
+        dispatcher: this.dispatcherFor(url),
+      });
+    } finally {
+      clearTimeout(timer);
     }
   }
 

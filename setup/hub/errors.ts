@@ -7,7 +7,7 @@ const CAUSES: Readonly<Partial<Record<string, string>>> = {
   RepoNotFound: 'there is no such repository, or it is private; check --repo and HF_TOKEN',
   RevisionNotFound: 'there is no such revision; check --revision',
   EntryNotFound: 'the repository has no such file',
-  GatedRepo: 'the repository is gated; accept its terms on the hub and set HF_TOKEN',
+  GatedRepo: 'the repository is gated; accept its terms on the hub and set HF_TOKEN to a valid token',
   401: 'the server wants a valid token; set HF_TOKEN',
   403: 'the server refuses access; check HF_TOKEN',
   404: 'the server has no such file; check --repo, --revision and HF_ENDPOINT',

@@ -22,8 +22,8 @@ export interface Listing extends Repository {
 export function fetchText(hub: HubClient, repository: Repository, name: string, maxBytes: number): Promise<string> {
   const url = fileUrl(hub.endpoint, repository, name);
   return withRetries(url, RETRY_POLICY, async () => {
-    const response = await hub.getFile(url, {});
-    if (response.ok && response.body) return decodeText(await readStream(response.body, url, maxBytes));
+    const response = await hub.follow(url);
+    if (response.ok) return decodeText(await readStream(hub.bodyOf(response), url, maxBytes));
     await discard(response);
     throw responseError(url, response);
   });
@@ -59,9 +59,9 @@ function describeFile(hub: HubClient, repository: Repository, name: string, isOp
 async function listTree(hub: HubClient, { repo, revision }: Repository, wants: (name: string) => boolean) {
   const fetchPage = async (url: string): Promise<Response> => {
     const response = await hub.follow(url, { headers: { accept: 'application/json' } });
-    if (response.ok && response.body) {
+    if (response.ok) {
       const link = response.headers.get('link') ?? '';
-      return new Response(await readStream(response.body, url, MAX_PAGE_BYTES), { headers: { link } });
+      return new Response(await readStream(hub.bodyOf(response), url, MAX_PAGE_BYTES), { headers: { link } });
     }
     await discard(response);
     throw response.status === 404 && !response.headers.has('x-error-code')

@@ -3,28 +3,26 @@ import pLimit from 'p-limit';
 import type { Response } from 'undici';
 import { UserError } from '../../support/errors.js';
 import { discard, type HubClient } from './client.js';
+import { PROGRESS_BYTES, type TimedBody } from './deadline.js';
 import { responseError, withRetries, type RetryPolicy } from './errors.js';
 
 /** Reads a response's body, and keeps the offset in the file that it has reached. */
 class Cursor {
-  private readonly reader: ReadableStreamDefaultReader<Uint8Array> | undefined;
   private unread: Uint8Array = new Uint8Array();
 
   constructor(
-    response: Response,
+    private readonly body: TimedBody,
     public position: number,
-  ) {
-    this.reader = response.body?.getReader();
-  }
+  ) {}
 
   /** Skips to `offset` and fills `target`. After a fault, `position` says how much arrived. */
   async copy(offset: number, target: Uint8Array): Promise<void> {
     const end = offset + target.length;
     while (this.position < end) {
       if (this.unread.length === 0) {
-        const next = await this.reader?.read();
-        if (!next || next.done) throw new Error('the connection ended early');
-        this.unread = next.value;
+        const next = await this.body.read();
+        if (!next) throw new Error('the connection ended early');
+        this.unread = next;
       }
       const isSkipping = this.position < offset;
       const taken = this.unread.subarray(0, (isSkipping ? offset : end) - this.position);
@@ -36,11 +34,11 @@ class Cursor {
 
   /** Reading the body's end, unlike cancelling it, leaves the connection open for the next request. */
   async finish(): Promise<void> {
-    await this.reader?.read().catch(() => undefined);
+    await this.body.read().catch(() => undefined);
   }
 
   async close(): Promise<void> {
-    await this.reader?.cancel().catch(() => undefined);
+    await this.body.close();
   }
 }
 
@@ -79,33 +77,38 @@ export class RemoteFile {
     return cursor;
   }
 
-  /** The count of retries starts again whenever bytes arrive. */
+  /** The count of retries starts again with each PROGRESS_BYTES that arrive, so a trickle uses the retries up. */
   private async fill(offset: number, target: Uint8Array): Promise<void> {
     for (let done = 0; done < target.length;) {
-      done += await withRetries(this.url, this.retryPolicy, () => this.readSome(offset + done, target.subarray(done)));
+      const enough = Math.min(target.length, done + PROGRESS_BYTES);
+      await withRetries(this.url, this.retryPolicy, async () => {
+        const { bytes, fault } = await this.readSome(offset + done, target.subarray(done));
+        done += bytes;
+        if (done < enough) throw fault;
+      });
     }
   }
 
-  private async readSome(offset: number, target: Uint8Array): Promise<number> {
+  /** `fault` says why fewer bytes arrived than `target` holds. */
+  private async readSome(offset: number, target: Uint8Array): Promise<{ bytes: number; fault?: unknown }> {
     let cursor = this.takeWholeFile();
     if (cursor && cursor.position > offset) await cursor.close();
     let isPartial = false;
     if (!cursor || cursor.position > offset) [cursor, isPartial] = await this.open(offset, target.length);
     try {
       await cursor.copy(offset, target);
-    } catch (error) {
-      if (cursor.position <= offset) throw error;
-      return cursor.position - offset;
+    } catch (fault) {
+      return { bytes: Math.max(0, cursor.position - offset), fault };
     }
     if (isPartial) await cursor.finish();
     if (isPartial || this.honoursRanges) await cursor.close();
     else this.wholeFile = cursor;
-    return target.length;
+    return { bytes: target.length };
   }
 
   private async open(offset: number, length: number): Promise<[cursor: Cursor, isPartial: boolean]> {
     const headers = { range: `bytes=${offset}-${offset + length - 1}` };
-    const response = await this.hub.getFile(this.url, { headers, signal: this.retryPolicy.signal });
+    const response = await this.hub.getRange(this.url, { headers, signal: this.retryPolicy.signal });
     const fault = this.faultOf(response, offset);
     if (fault) {
       await discard(response);
@@ -113,7 +116,7 @@ export class RemoteFile {
     }
     const isPartial = response.status === 206;
     this.honoursRanges ||= isPartial;
-    return [new Cursor(response, isPartial ? offset : 0), isPartial];
+    return [new Cursor(this.hub.bodyOf(response), isPartial ? offset : 0), isPartial];
   }
 
   private faultOf(response: Response, offset: number): Error | undefined {

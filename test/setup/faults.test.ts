@@ -4,8 +4,15 @@ import { join } from 'node:path';
 import { expect, test } from '@jest/globals';
 import { encodeSafetensorsHeader } from '../../model/safetensors.js';
 import { K3_MINI, scratchFolder, testIf } from '../helpers/product.js';
-import { expectOneLine, expectVectors, SHARD_BYTES, SHARDS, startHub, succeeded } from '../helpers/setup.js';
-import { quickUserOf } from './hub-user.js';
+import {
+  expectOneLine,
+  expectVectors,
+  inProcessUserOf,
+  SHARD_BYTES,
+  SHARDS,
+  startHub,
+  succeeded,
+} from '../helpers/setup.js';
 
 const statuses = (hub) => hub.requests.map(({ response }) => response.statusCode);
 const verifiedIn = ({ root }) => JSON.parse(readFileSync(join(root, 'deltafin-install.json'), 'utf8')).verified;
@@ -13,7 +20,7 @@ const verifiedIn = ({ root }) => JSON.parse(readFileSync(join(root, 'deltafin-in
 test('dropped connections and expired URLs are resumed', async () => {
   let runs = 0;
   const hub = await startHub({ signedUses: 3, onBytes: () => ++runs % 23 === 0 });
-  const user = quickUserOf(hub);
+  const user = inProcessUserOf(hub);
   await user.setup();
   expect(statuses(hub)).toContain(403);
   expect(verifiedIn(user)).toEqual(expect.arrayContaining(SHARDS));
@@ -22,7 +29,7 @@ test('dropped connections and expired URLs are resumed', async () => {
 
 test('it waits for the rate limit rather than run into it, and outlasts a 429', async () => {
   const hub = await startHub({ quota: 0 });
-  const user = quickUserOf(hub);
+  const user = inProcessUserOf(hub);
   const installed = user.setup('--workers', '1');
   while (!statuses(hub).includes(429)) await new Promise((resolve) => setTimeout(resolve, 10));
   hub.behaviour.quota = 12;
@@ -33,7 +40,7 @@ test('it waits for the rate limit rather than run into it, and outlasts a 429', 
 
 test('a server that ignores Range sends each shard once', async () => {
   const hub = await startHub({ ignoresRange: true });
-  const user = quickUserOf(hub);
+  const user = inProcessUserOf(hub);
   await user.setup(...user.drives);
   expect(hub.sent.bytes).toBe(SHARD_BYTES);
   await expectVectors(user);
@@ -41,7 +48,7 @@ test('a server that ignores Range sends each shard once', async () => {
 
 test('the token goes to the hub and nowhere else', async () => {
   const hub = await startHub({ token: 'hf_secret' });
-  const user = quickUserOf(hub);
+  const user = inProcessUserOf(hub);
   expectOneLine(await user.run(...user.setupArgs), /gated.*HF_TOKEN/);
   mkdirSync(user.env.HF_HOME);
   writeFileSync(join(user.env.HF_HOME, 'token'), '\ufeffhf_secret\r\n');
@@ -64,7 +71,7 @@ test('no path is taken from a listing or from a shard', async () => {
   const paths = ['../escaped', '../model-00001-of-000010.safetensors', 'sub/config.json'];
   const extraEntries = paths.map((path) => ({ type: 'file', path, size: 8, oid: 'a'.repeat(40) }));
   const hub = await startHub({ extraEntries }, { 'test/other': source });
-  const user = quickUserOf(hub);
+  const user = inProcessUserOf(hub);
   expectOneLine(await user.run(...user.setupArgs, '--repo', 'test/other', '--stream'), /no plain file name/);
   expect(existsSync(join(user.root, '../escaped'))).toBe(false);
   expect(hub.requests.filter(({ path }) => /escaped|sub\//.test(path))).toEqual([]);
@@ -79,7 +86,7 @@ test.each([
     const at = 2_000_000 - offset;
     if (name === SHARDS[1] && at >= 0 && at < bytes.length && faults-- > 0) bytes[at] ^= 1;
   };
-  const user = quickUserOf(await startHub({ onBytes }));
+  const user = inProcessUserOf(await startHub({ onBytes }));
   const failed = await user.run(...user.setupArgs, ...flagsOf(user));
   expect(failed).toMatchObject({ code: 1, stderr: expect.stringMatching(/model-00002.* did not match .* twice/) });
   expect(existsSync(join(user.root, SHARDS[1]))).toBe(false);
@@ -91,7 +98,7 @@ test.each([
 
 testIf(existsSync('/dev/full'), 'there is no /dev/full')('a full disk is one line, and loses nothing', async () => {
   const hub = await startHub();
-  const user = quickUserOf(hub);
+  const user = inProcessUserOf(hub);
   const part = join(user.root, `${SHARDS[5]}.part`);
   mkdirSync(user.root, { recursive: true });
   symlinkSync('/dev/full', part);
@@ -103,14 +110,14 @@ testIf(existsSync('/dev/full'), 'there is no /dev/full')('a full disk is one lin
 });
 
 test('a second setup in the same folder is refused', async () => {
-  const user = quickUserOf(await startHub());
+  const user = inProcessUserOf(await startHub());
   mkdirSync(user.root, { recursive: true });
   writeFileSync(join(user.root, '.deltafin-lock'), String(process.pid));
   expectOneLine(await user.start(...user.setupArgs).exited, /already writing there/);
 });
 
 test('setup --stream --full is refused in one line, before anything is written', async () => {
-  const user = quickUserOf(await startHub());
+  const user = inProcessUserOf(await startHub());
   expectOneLine(await user.start(...user.setupArgs, '--stream', '--full').exited, /cannot be used with/);
   expect(existsSync(user.root)).toBe(false);
 });
@@ -122,7 +129,7 @@ test.each([
   [['--drive', 'a,rate=1GB/s,capacity=1MB'], /room|lack/],
   [['--repo', 'moonshotai/Kimi-K3'], /as Kimi K3 was released/],
 ])('setup %j is refused in one line, before anything is written', async (flags, message) => {
-  const user = quickUserOf(await startHub({}, { 'moonshotai/Kimi-K3': K3_MINI }));
+  const user = inProcessUserOf(await startHub({}, { 'moonshotai/Kimi-K3': K3_MINI }));
   expectOneLine(await user.run(...user.setupArgs, ...flags), message);
   expect(existsSync(user.root)).toBe(false);
 });

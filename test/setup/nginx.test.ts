@@ -5,9 +5,8 @@ import { dirname, join } from 'node:path';
 import { expect } from '@jest/globals';
 import { until } from '../helpers/drives.js';
 import { K3_MINI, scratchFolder, testIf } from '../helpers/product.js';
-import { expectVectors, MINI_REPO, SHARDS } from '../helpers/setup.js';
+import { expectVectors, inProcessUserOf, MINI_REPO, SHARDS } from '../helpers/setup.js';
 import { nginx, serveWithNginx } from '../helpers/stock-servers.js';
-import { quickUserOf } from './hub-user.js';
 
 function mirror(isListed) {
   const folder = scratchFolder();
@@ -30,7 +29,7 @@ for (const [kind, isListed] of [
   ['stream', true],
 ]) {
   testIf(nginx, 'nginx is not installed')(`a killed ${kind} install from nginx resumes`, async () => {
-    const user = quickUserOf({ endpoint: await serveWithNginx(mirror(isListed)) });
+    const user = inProcessUserOf({ endpoint: await serveWithNginx(mirror(isListed)) });
     const flags = { full: ['--full'], stream: ['--stream'], 'multi-drive': user.drives }[kind];
     const { child, exited } = user.start(...user.setupArgs, ...flags, '--workers', '1');
     const signs = [SHARDS[2], `k3-meta/shard-headers/${SHARDS[2]}.header`].map((name) => join(user.root, name));

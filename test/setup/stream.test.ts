@@ -2,8 +2,7 @@
 import { existsSync, readdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from '@jest/globals';
-import { expectVectors, SHARD_BYTES, startHub, succeeded } from '../helpers/setup.js';
-import { quickUserOf } from './hub-user.js';
+import { expectVectors, inProcessUserOf, SHARD_BYTES, startHub, succeeded } from '../helpers/setup.js';
 
 const EXPERT_BYTES = 9792;
 const EXPERTS = 8 * 112;
@@ -13,7 +12,7 @@ const keptExperts = (root) => readdirSync(join(root, 'k3-experts')).filter((name
 
 test.each(['--full', '--drive'])('streaming keeps to its budget, and %s then refetches nothing', async (flag) => {
   const hub = await startHub({ signedUses: 20 });
-  const user = quickUserOf(hub);
+  const user = inProcessUserOf(hub);
   const trace = join(user.folder, 'trace.jsonl');
   await user.setup('--stream', '--keep-gb', '0');
   expect(hub.sent.bytes).toBe(SPINE_BYTES);
@@ -43,7 +42,7 @@ test.each(['--full', '--drive'])('streaming keeps to its budget, and %s then ref
 
 test('a streamed run without its hub fails in one line', async () => {
   const hub = await startHub();
-  const user = quickUserOf(hub);
+  const user = inProcessUserOf(hub);
   await user.setup('--stream');
   hub.behaviour.token = 'hf_needed';
   const { code, stderr } = await user.start('run', '--prompt', 'Hi', '--device', 'cpu').exited;
