@@ -63,14 +63,16 @@ export class KeptExperts {
     );
   }
 
-  async keep(layer: number, expert: number, pieces: readonly Uint8Array[]): Promise<void> {
+  /** Resolves to whether the expert was added. */
+  async keep(layer: number, expert: number, pieces: readonly Uint8Array[]): Promise<boolean> {
     const file = this.folder.fileOf(layer, expert);
-    if (this.room === 0 || this.folder.has(layer, expert) || this.arriving.has(file)) return;
+    if (this.room === 0 || this.folder.has(layer, expert) || this.arriving.has(file)) return false;
     this.arriving.add(file);
     try {
       mkdirWithParents(expertsFolder(this.root));
       await writeWhole(file, pieces, `${file}.deltafin-${process.pid}.part`);
       this.folder.add(layer, expert);
+      return true;
     } finally {
       this.arriving.delete(file);
     }

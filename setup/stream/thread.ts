@@ -1,21 +1,29 @@
 // The drive worker that reads from the hub in a streaming install: it fetches experts on demand, straight into slabs.
+import { BroadcastChannel } from 'node:worker_threads';
 import { DirectReader } from '../../drive-workers/sources/direct-reader.js';
 import { serveDrive, type DriveTask } from '../../drive-workers/serve-drive.js';
 import { HubClient } from '../hub/client.js';
 import { RemoteFile } from '../hub/remote-file.js';
 
-/** Each shard's address and size. */
-export type StreamSettings = ReadonlyMap<string, number>;
+export interface StreamSettings {
+  /** Each shard's size, by its URL. */
+  readonly shards: ReadonlyMap<string, number>;
+  /** The BroadcastChannel that takes this thread's warnings, and `null` when it ends. */
+  readonly warnings: string;
+}
 
-/** These retries last only a few seconds, since somebody is waiting for a token. */
+// Somebody is waiting for a token, so a hub that is down is given a few seconds, and one that stalls about a minute.
 const RETRIES = 5;
+const DEADLINE_MS = 10_000;
 
 export default async function streamThread(task: DriveTask): Promise<boolean> {
-  const hub = new HubClient(task.path, () => undefined);
+  const settings = task.settings as StreamSettings;
+  const warnings = new BroadcastChannel(settings.warnings);
+  const hub = new HubClient(task.path, (message) => warnings.postMessage(message), DEADLINE_MS);
   const stop = new AbortController();
   const retryPolicy = { retries: RETRIES, signal: stop.signal };
   const shards = new Map(
-    [...(task.settings as StreamSettings)].map(([url, bytes]) => [url, new RemoteFile(hub, url, bytes, retryPolicy)]),
+    [...settings.shards].map(([url, bytes]) => [url, new RemoteFile(hub, url, bytes, retryPolicy)]),
   );
   const checksummer = new DirectReader({ rate: task.limit });
   try {
@@ -34,5 +42,7 @@ export default async function streamThread(task: DriveTask): Promise<boolean> {
     });
   } finally {
     await hub.close();
+    warnings.postMessage(null);
+    warnings.close();
   }
 }

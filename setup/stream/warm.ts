@@ -15,6 +15,8 @@ import { hasUpstreamLayout } from '../install/layout.js';
 import { readManifest, type InstallManifest } from '../install/manifest.js';
 import { explainWriteFault } from '../../support/disk-space.js';
 import { KeptExperts, locateRemoteExperts } from './install.js';
+import { KeptShards, mendKeptShards } from './kept-shards.js';
+import { withInstallLock } from '../../support/lock.js';
 import { transfer, type Download } from '../hub/transfer.js';
 
 export interface RankedExpert {
@@ -81,13 +83,17 @@ export async function warm(plan: WarmPlan, count: number, options: WarmOptions):
     options.onWarning(`there is room to keep ${chosen.length} more experts; "setup --stream --keep-gb N" sets it`);
   }
   const located = await locateRemoteExperts(root, manifest, config);
+  await new KeptShards(root, config, manifest, located, kept.folder).forgetIncomplete();
   const wanted = chosen.map(({ layer, expert }) => located[expertIndex(geometry, layer, expert)]);
   const hub = new HubClient(hubEndpoint(manifest.endpoint), options.onWarning);
   const downloads = manifest.files.map((file): Download => {
     const missing = wanted
       .filter(({ shard }) => shard === file)
       .sort((a, b) => a.offset - b.offset)
-      .map((part) => ({ ...part, write: (bytes: Uint8Array) => kept.keep(part.layer, part.expert, [bytes]) }));
+      .map((part) => ({
+        ...part,
+        write: async (bytes: Uint8Array) => void (await kept.keep(part.layer, part.expert, [bytes])),
+      }));
     const begun = { missing, wantedBytes: missing.length * geometry.expertBytes, finish: () => Promise.resolve() };
     return { file, url: fileUrl(hub.endpoint, manifest, file.name), begin: () => Promise.resolve(begun) };
   });
@@ -95,6 +101,9 @@ export async function warm(plan: WarmPlan, count: number, options: WarmOptions):
   const onStored = (bytes: number): void => options.onProgress((done += bytes), chosen.length * geometry.expertBytes);
   try {
     await transfer(hub, downloads, { workers: options.workers, chunkBytes: geometry.expertBytes, onStored });
+    await withInstallLock(root, () =>
+      mendKeptShards(root, streamManifest(root), config, { hub, workers: options.workers }),
+    );
   } catch (error) {
     throw explainWriteFault(error, root);
   } finally {
