@@ -7,6 +7,8 @@ import type { Terminal } from './terminals.js';
 /** The engine's compile time grows with the square of the rules, and in step with the symbols. */
 const MAX_RULES = 8000;
 const MAX_SYMBOLS = 150_000;
+/** Each kind takes a pass over the vocabulary to compile, and those of one `anyOf` slow every mask together. */
+const MAX_STRING_KINDS = 64;
 /** A longer repetition is counted in blocks of this many. */
 const REPEAT_BLOCK = 128;
 
@@ -17,7 +19,8 @@ export type Choices = readonly (readonly Item[])[];
 interface Rule {
   readonly key: string;
   readonly define: () => Choices;
-  readonly automaton?: TransitionTable;
+  /** Present on the first rule of a constrained string. */
+  readonly string?: { readonly automaton?: TransitionTable };
   choices: Choices;
   /** Whether the rule matches any finite text. */
   isProductive: boolean;
@@ -28,11 +31,11 @@ export class Rules {
   readonly #numbers = new Map<string, number>();
   #symbols = 0;
 
-  /** The rule of this key. `define` runs once, and later. A rule that starts an automaton passes its table. */
-  rule(key: string, define: () => Choices, automaton?: TransitionTable): number {
+  /** The rule of this key. `define` runs once, and later. */
+  rule(key: string, define: () => Choices, string?: Rule['string']): number {
     let number = this.#numbers.get(key);
     if (number === undefined) {
-      number = this.#rules.push({ key, define, automaton, choices: [], isProductive: false }) - 1;
+      number = this.#rules.push({ key, define, string, choices: [], isProductive: false }) - 1;
       this.#numbers.set(key, number);
     }
     return number;
@@ -66,6 +69,12 @@ export class Rules {
     try {
       const root = start();
       for (let number = first; number < this.#rules.length; number++) this.#define(this.#rules[number], headroom);
+      if (this.#rules.filter(({ string }) => string).length > headroom * MAX_STRING_KINDS) {
+        throw new Unenforceable(
+          undefined,
+          `strings have more than the limit of ${MAX_STRING_KINDS} different patterns, formats and lengths`,
+        );
+      }
       this.#prune(this.#rules.slice(first));
       if (!this.#rules[root].isProductive)
         throw new Unenforceable(undefined, 'no value that can be written satisfies it');
@@ -89,8 +98,8 @@ export class Rules {
     };
     const ebnf = new EbnfWriter(`r${root}`);
     for (const number of reached) {
-      const { choices, automaton } = this.#rules[number];
-      if (automaton) automata.add(automaton);
+      const { choices, string } = this.#rules[number];
+      if (string?.automaton) automata.add(string.automaton);
       ebnf.add(
         `r${number}`,
         choices.map((items) => items.flatMap(atomsOf)),

@@ -68,7 +68,8 @@ export function textRule(
   const dfa = stringAutomaton(shape, excluded);
   if (!dfa) {
     if (spelling === 'raw' && min === 0 && max === Infinity) return rules.rule('any text', () => [[ANY_TEXT]]);
-    return rules.repeat(characterRule(rules, ANY_CHARACTER, spelling), min, max);
+    const character = characterRule(rules, ANY_CHARACTER, spelling);
+    return rules.rule(`text ${spelling} ${min} ${max}`, () => [[rules.repeat(character, min, max)]], {});
   }
   const automaton = numbered(dfa);
   const isFormat = shape.patterns.length === 0 && excluded.length === 0;
@@ -81,7 +82,9 @@ export function textRule(
     );
   }
   const key = JSON.stringify([shape, spelling, excluded]);
-  return rules.rule(key, () => automatonChoices(rules, key, automaton, length, spelling), automaton.table);
+  return rules.rule(key, () => automatonChoices(rules, key, automaton, length, spelling), {
+    automaton: automaton.table,
+  });
 }
 
 export function jsonStringChoices(rules: Rules, shape: StringShape, excluded: readonly string[] = []): Choices {

@@ -184,6 +184,7 @@ describe('a schema that cannot be enforced', () => {
     ['minimum', /does not allow/, { minimum: '1' }],
     ['type', /does not allow/, { type: 'text' }],
     ['anyOf', /limit of 1024/, { allOf: [choice, { ...choice }] }],
+    [undefined, /limit of 64 different/, { anyOf: Array.from({ length: 65 }, (_, maxLength) => ({ maxLength })) }],
     [undefined, /no value/, object({ again: { $ref: '#' } })],
     [undefined, /must be an object/, 7],
     [undefined, /nests deeper/, deep],

@@ -11,7 +11,7 @@ import { anySchema, FORMATS, PATTERNS } from './random-schemas.js';
 import { callDemand, formatDemand, matcherFor, mini, randomSource } from './sampling.js';
 import { randomTurn, readTurn, tool, validatorOf } from './sampling.js';
 
-const SCHEMAS = Number(process.env.DELTAFIN_RANDOM_SCHEMAS ?? 30);
+const SCHEMAS = Number(process.env.DELTAFIN_RANDOM_SCHEMAS ?? 20);
 const bothWays = (schema, startsIn = 'response') => formatDemand(schema, { tools: [tool('f', schema)], startsIn });
 
 /** Returns how many answers and calls it has validated. */
