@@ -41,6 +41,7 @@ export class BlockReader {
   /** The blocks that `check` finds, decoded. */
   async read(runs: readonly BlockRun[], wanted: BlockSet, recorded: readonly BlockRun[] = []): Promise<Blocks> {
     const blocks = new Map<number, Uint8Array>();
+    // A raw block lies in the source's shared memory, which the next read reuses.
     const keep = (block: number, bytes: Uint8Array): unknown =>
       blocks.set(block, bytes.buffer instanceof SharedArrayBuffer ? new Uint8Array(bytes) : bytes);
     await this.#scan(runs, wanted, recorded, keep);

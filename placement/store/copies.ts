@@ -35,6 +35,7 @@ function bestOf(holders: readonly Holder[]): Holder {
     verified: holders.every(({ verified }) => verified),
     aligned: holders.every(({ aligned }) => aligned),
     packed: holders.some(({ packed }) => packed),
+    refresh: async (layer) => void (await Promise.all(holders.map(async (holder) => holder.refresh?.(layer)))),
     locate: (layer, expert) =>
       holders
         .map((holder) => holder.locate(layer, expert))

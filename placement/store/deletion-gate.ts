@@ -1,6 +1,7 @@
 // The one gate for every deletion of stored blocks. A layer is rewritten, and a data file removed, only after the
 // copies that stay have been read from their drives in this run and have matched their checksums. Any doubt refuses.
 import type { Holder } from '../../drive-workers/holder.js';
+import { explainWriteFault } from '../../support/disk-space.js';
 import { UserError } from '../../support/errors.js';
 import { ALL_BLOCKS, unionOf, type BlockSet } from '../planner/block-set.js';
 import { plannedBlocks, type Plan } from '../planner/plan.js';
@@ -52,15 +53,17 @@ export class DeletionGate {
       return this.prove(layer, expert, losesUnknownBytes ? ALL_BLOCKS : atRisk, rewritten);
     });
 
-    const rewrites = changing.map(([drive, store]) =>
-      store.run(async () => {
-        const writer = store.layer(layer);
-        const keep = (expert: number): BlockSet => plannedBlocks(plan, drive, layer, expert);
-        const rewrite = { generation: writer.nextGeneration, encoding: encodingOf(plan), keep };
-        refuseIfRead(store.found.folder);
-        await writer.switchTo(await rewriteLayer(store.found, writer.index, rewrite, reader));
-      }),
-    );
+    const rewrites = changing.map(async ([drive, store]) => {
+      const [writer, { folder }] = [store.layer(layer), store.found];
+      const keep = (expert: number): BlockSet => plannedBlocks(plan, drive, layer, expert);
+      const rewrite = { generation: writer.nextGeneration, encoding: encodingOf(plan), keep };
+      refuseIfRead(folder);
+      // The rewrite runs beside the store's other writes, so a download goes on while a layer is packed.
+      const next = await rewriteLayer(store.found, writer.index, rewrite, reader).catch((error: unknown) => {
+        throw explainWriteFault(error, folder);
+      });
+      await store.run(() => writer.switchTo(next));
+    });
     await allEnded(rewrites);
     // An engine that started meanwhile may have read the old index, so its files wait for a later run.
     const unread = writers.filter(

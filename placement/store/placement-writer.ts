@@ -1,31 +1,24 @@
 // Writes all the stores of a plan from experts that may come in any order. Writing only ever adds: what the plan no
 // longer wants is dropped by `settle`, one layer at a time, through the deletion gate.
+import pLimit from 'p-limit';
 import type { Drive, Holder } from '../../drive-workers/holder.js';
 import { UserError } from '../../support/errors.js';
 import { sum } from '../../support/units.js';
 import { blocksOf, unionOf, type BlockSet } from '../planner/block-set.js';
 import { everyExpert, plannedBlocks, routedLayers, type Plan } from '../planner/plan.js';
-import { matchesChecksum, splitExpert, type Blocks, type Encoding } from './block-codec.js';
+import { matchesChecksum, splitExpert, type Blocks } from './block-codec.js';
 import { blocksOfRun, BlockReader } from './block-reader.js';
 import { BlockSources } from './block-sources.js';
-import { isSamePlace } from './copies.js';
 import { DeletionGate, type PlannedCopy } from './deletion-gate.js';
-import { encodingOf, holdsExcess, needsRewrite } from './layer-changes.js';
+import { needsRewrite } from './layer-changes.js';
+import { openStores, type Purpose } from './open-stores.js';
 import { findMounts, type Mount } from './open.js';
-import { refuseIfRead } from './readers.js';
 import { restoreManifests } from './restore-manifest.js';
-import { checkRoom } from './room-check.js';
-import { StoreWriter } from './store-writer.js';
-import { newManifest, storeFolderIn, type ExpectedModel } from './store.js';
+import type { StoreWriter } from './store-writer.js';
+import type { ExpectedModel } from './store.js';
 import { allEnded } from './tasks.js';
 
 export type OnProgress = (doneBytes: number, totalBytes: number) => void;
-
-/**
- * A `download` stores experts as released, so that their shards can be hashed, and packs a layer when it settles.
- * A `repair` restores blocks, and rewrites no layer.
- */
-export type Purpose = 'apply' | 'download' | 'repair';
 
 /** The drives besides the plan's stores that blocks can be read from. */
 export interface OtherDrives {
@@ -43,6 +36,8 @@ export class PlacementWriter {
   hasRoomForBoth = true;
   private readonly reader: BlockReader;
   private readonly settled = new Set<number>();
+  /** The drives have spare room for one layer only. */
+  private readonly oneLayerAtATime = pLimit(1);
   private others: OtherDrives = { drives: [], copies: new Map(), retired: [] };
 
   private constructor(
@@ -61,9 +56,11 @@ export class PlacementWriter {
   ): Promise<PlacementWriter> {
     const expected = { geometry: plan.geometry, ...model };
     await restoreManifests(plan, model);
-    const writer = new PlacementWriter(plan, await findMounts(plan, expected), purpose);
+    const mounts = await findMounts(plan, expected);
+    const writer = new PlacementWriter(plan, mounts, purpose);
     try {
-      await writer.openStores(expected);
+      const { reader, stores } = writer;
+      writer.hasRoomForBoth = await openStores({ plan, mounts, purpose, reader, stores }, expected);
       return writer;
     } catch (error) {
       await writer.close();
@@ -136,7 +133,7 @@ export class PlacementWriter {
     if (this.settled.has(layer)) return;
     const { plan, stores, reader, others } = this;
     const gate = new DeletionGate({ plan, stores, reader, ...others, sources: this.sources() });
-    await gate.pass(layer, this.rewrittenDrives(layer));
+    await this.oneLayerAtATime(() => gate.pass(layer, this.rewrittenDrives(layer)));
     this.settled.add(layer);
   }
 
@@ -180,59 +177,5 @@ export class PlacementWriter {
   private rewrittenDrives(layer: number): number[] {
     if (this.purpose === 'repair' || this.settled.has(layer)) return [];
     return [...this.stores].flatMap(([drive, store]) => (needsRewrite(this.plan, drive, store, layer) ? drive : []));
-  }
-
-  /** Everything that can refuse the plan comes before the first store is created. */
-  private async openStores(expected: ExpectedModel): Promise<void> {
-    const { plan, mounts, stores, reader } = this;
-    const layers = routedLayers(plan.geometry);
-    const packsLater = this.purpose === 'download' && encodingOf(plan) === 'packed';
-    const encoding: Encoding = packsLater ? 'raw' : encodingOf(plan);
-    const locations = mounts.map(({ location }) => location);
-    for (const [drive, { fault, store, location }] of mounts.entries()) {
-      if (fault !== undefined) throw new UserError(fault);
-      const twin = mounts
-        .slice(0, drive)
-        .find((other) => store && isSamePlace(other.store?.folder ?? '', store.folder));
-      if (twin) throw new UserError(`drives ${twin.location} and ${location} are one folder`);
-      if (store) stores.set(drive, await StoreWriter.open(store, false, encoding, reader));
-    }
-    const absent = [...plan.drives.keys()].filter((drive) => plan.drives[drive].kind === 'store' && !stores.has(drive));
-    this.refuseUnmounted(absent);
-    const rewritten = new Map(layers.map((layer) => [layer, this.rewrittenDrives(layer)]));
-    const isRewritten = (drive: number, layer: number): boolean =>
-      absent.includes(drive) ? packsLater : (rewritten.get(layer) ?? []).includes(drive);
-    for (const [drive, { found }] of stores) {
-      if (layers.some((layer) => isRewritten(drive, layer))) refuseIfRead(found.folder);
-    }
-    this.hasRoomForBoth = checkRoom({ plan, locations, stores, startsPacked: encoding === 'packed', isRewritten });
-
-    for (const drive of absent) {
-      const manifest = { ...newManifest(plan.drives[drive].id, expected), scale4: plan.scale4 };
-      stores.set(
-        drive,
-        await StoreWriter.open({ folder: storeFolderIn(locations[drive]), manifest }, true, encoding, reader),
-      );
-    }
-    const ids = [...stores.values()].map(({ found }) => found.manifest.id).sort();
-    for (const store of stores.values()) {
-      await store.update({ packed: store.hasPackedLayer || encodingOf(plan) === 'packed', peer_ids: ids });
-    }
-  }
-
-  /** A store made under an empty mount point would vanish at the next mount, with the blocks that had moved to it. */
-  private refuseUnmounted(absent: readonly number[]): void {
-    const { plan, stores } = this;
-    const knownIds = [...stores.values()].flatMap(({ found }) => found.manifest.peer_ids);
-    const unmounted = absent.find((drive) => plan.drives[drive].hadStore ?? knownIds.includes(plan.drives[drive].id));
-    if (unmounted === undefined) return;
-    const drops = routedLayers(plan.geometry).some((layer) =>
-      [...stores].some(([drive, store]) => holdsExcess(plan, drive, store, layer)),
-    );
-    if (!drops) return;
-    throw new UserError(
-      `drive ${this.mounts[unmounted].location} has lost its store, and the plan drops blocks from other drives; ` +
-        'mount it, or plan again if it is gone for good',
-    );
   }
 }

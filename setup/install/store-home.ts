@@ -22,6 +22,7 @@ export function storeHome(
   const stagedFile = (layer: number, expert: number): string => join(stagingFolder(root), `L${layer}-E${expert}.bin`);
   /** For each layer, the experts whose shard has been checked. */
   const checked = new Map<number, Set<number>>();
+  const settling: Promise<void>[] = [];
 
   function find(layer: number, expert: number): StoredExpert | undefined {
     const staged = stagedFile(layer, expert);
@@ -34,6 +35,8 @@ export function storeHome(
     find,
     findCopy: (layer, expert) => kept.find(layer, expert),
     async prepare(experts) {
+      // Layers that wait to be packed take their raw size, so the download may not run far ahead of the packing.
+      await settling.at(-2);
       for (const { layer, expert } of experts) await writer.completeFromStores(layer, expert);
     },
     async write(layer, expert, bytes) {
@@ -55,7 +58,9 @@ export function storeHome(
         }
         const ofLayer = (checked.get(layer) ?? new Set<number>()).add(expert);
         checked.set(layer, ofLayer);
-        if (ofLayer.size === geometry.expertsPerLayer) await writer.settle(layer);
+        if (ofLayer.size < geometry.expertsPerLayer) continue;
+        settling.push(writer.settle(layer));
+        await settling.at(-1);
       }
     },
   };

@@ -86,18 +86,18 @@ export class World {
   options = { checkpoint: this.checkpoint, onWarning: () => {} };
   mountPoint = (drive) => join(this.folder, `drive${drive}`);
 
-  /** Installs from a whole copy, which is then removed. */
+  /** A whole copy that counts for nothing, and that a command reads only when it is given as `--from`. */
+  backup = join(this.folder, 'backup');
+
   async install(layout) {
-    const source = join(this.folder, 'source');
-    for (const folder of [this.root, source, this.mountPoint(COPY)]) mkdirSync(folder);
+    for (const folder of [this.root, this.backup, this.mountPoint(COPY)]) mkdirSync(folder);
     for (const { layer, expert, bytes } of EXPERTS) {
-      for (const folder of expert === 0 ? [source, this.mountPoint(COPY)] : [source]) {
+      for (const folder of expert === 0 ? [this.backup, this.mountPoint(COPY)] : [this.backup]) {
         writeFileSync(join(folder, `L${layer}-E${expert}.bin`), bytes);
       }
     }
     await this.plan(layout);
-    await applyPlan(loadPlan(planPath(this.root)), { ...this.options, from: parseDriveSpecs([source]) });
-    rmSync(source, { recursive: true });
+    await applyPlan(loadPlan(planPath(this.root)), this.optionsOf({ hasBackup: true }));
     const release = { endpoint: 'http://127.0.0.1', repo: 'test/tiny', ref: 'main', revision: 'main' };
     const manifest = { version: 1, ...release, files: [], verified: [], layout: 'drives', installed: 'drives' };
     writeFileSync(join(this.root, 'deltafin-install.json'), JSON.stringify(manifest));
@@ -113,18 +113,23 @@ export class World {
     await savePlan(planPath(this.root), plan);
   }
 
-  apply() {
-    return applyToInstall(planPath(this.root), loadPlan(planPath(this.root)), this.options);
+  optionsOf({ hasBackup }) {
+    return { ...this.options, from: parseDriveSpecs(hasBackup ? [this.backup] : []) };
+  }
+
+  apply(flags) {
+    return applyToInstall(planPath(this.root), loadPlan(planPath(this.root)), this.optionsOf(flags));
   }
 
   /** Returns whether it found a fault. */
-  async verify({ repair, ofCurrent }) {
+  async verify({ repair, ofCurrent, ...flags }) {
     const file = ofCurrent ? currentPlanFile(this.root) : planPath(this.root);
     const plan = loadPlan(file);
     if (repair) await restoreManifests(plan, { identity: 'tiny' });
     const checks = await verifyPlan(plan, this.options);
     const isFound = checks.some((check, drive) => isFaulty(check) && plan.drives[drive].kind === 'store');
-    if (repair && isFound) await applyToInstall(file, plan, { ...this.options, damaged: repairable(plan, checks) });
+    if (repair && isFound)
+      await applyToInstall(file, plan, { ...this.optionsOf(flags), damaged: repairable(plan, checks) });
     return isFound;
   }
 

@@ -33,7 +33,7 @@ for (const name of Object.keys(real)) {
   };
 }
 
-const share = fc.constantFrom(0, 0, 0.25, 0.4, 0.55, 0.8, 1.1);
+const share = fc.constantFrom(0, 0, 0.25, 0.4, 0.55, 0.8, 1.1, 1.1);
 const encoding = fc.constantFrom('raw', 'scale4', 'packed', 'packed', 'kept');
 const layout = fc.record({
   shares: fc
@@ -43,13 +43,18 @@ const layout = fc.record({
   fresh: fc.boolean(),
   encoding,
 });
-const firstLayout = fc.record({ shares: fc.constantFrom([0.6, 0.6], [1.1, 1.1], [0.4, 0.4, 0.4], [1.1]), encoding });
+const firstLayout = fc.record({
+  shares: fc.constantFrom([0.6, 0.6], [1.1, 1.1], [0.8, 0.8, 0.8], [1.1, 1.1, 1.1], [1.1]),
+  encoding,
+});
 const fraction = fc.nat(9999).map((value) => value / 10_000);
+const oneIn = (count) => fc.nat(count - 1).map((roll) => roll === 0);
 const circumstances = {
   fault: fc.option(fc.record({ kind: fc.constantFrom('kill', 'kill', 'full'), when: fraction, torn: fraction }), {
     freq: 2,
   }),
-  isTight: fc.nat(2).map((roll) => roll === 0),
+  isTight: oneIn(3),
+  hasBackup: oneIn(3),
 };
 const stepOf = (weight, kind, fields) => ({ weight, arbitrary: fc.record({ kind: fc.constant(kind), ...fields }) });
 const step = fc.oneof(
@@ -92,7 +97,7 @@ async function endOf(command) {
   }
 }
 
-async function perform(world, { kind, layout, ofCurrent, fault: planned, isTight }) {
+async function perform(world, { kind, layout, ofCurrent, fault: planned, isTight, hasBackup }) {
   if (layout) {
     const end = await endOf(() => world.plan(layout));
     if (kind === 'plan' || end !== 'done') return `plan ${end}`;
@@ -103,7 +108,8 @@ async function perform(world, { kind, layout, ofCurrent, fault: planned, isTight
   };
   freeBytes = isTight ? 51 * 4 * GEOMETRY.blockBytes * 1.3 : Infinity;
   const name = kind.replace('plan and ', '');
-  const command = () => (name === 'apply' ? world.apply() : world.verify({ repair: name === 'repair', ofCurrent }));
+  const command = () =>
+    name === 'apply' ? world.apply({ hasBackup }) : world.verify({ repair: name === 'repair', ofCurrent, hasBackup });
   try {
     return `${name} ${await endOf(command)}`;
   } finally {

@@ -36,7 +36,7 @@ test('a packed install gives the same bits, and is checked and repaired without 
   await expectSameAnswer(user.root);
 });
 
-test('a raw install is left alone by auto, converted in place by a plan, and turned back', async () => {
+test('a raw install is left alone by auto, and converted in place either way, by a plan or by setup', async () => {
   const user = await driveUser();
   const [drives, folder] = [user.drives({ a: 1 }), user.drive('a')];
   const replan = (...flags) => user.placement('plan', ...drives, ...flags, '--out', user.planFile);
@@ -59,6 +59,8 @@ test('a raw install is left alone by auto, converted in place by a plan, and tur
   await user.setup('--pack-experts', 'off');
   expect([versionOf(folder), dataBytes(folder)]).toEqual([1, RAW_BYTES]);
   await succeeded(user.run('setup', '--check'));
+  await user.setup('--pack-experts', 'on');
+  expect([versionOf(folder), dataBytes(folder) < 0.9 * RAW_BYTES]).toEqual([2, true]);
   await expectSameAnswer(user.root);
 });
 
