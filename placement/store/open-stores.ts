@@ -78,6 +78,7 @@ export async function openStores(request: StoresToOpen, expected: ExpectedModel)
     stores.set(drive, await StoreWriter.open(created, true, encoding, reader));
   }
   const ids = [...stores.values()].map(({ found }) => found.manifest.id).sort();
-  for (const store of stores.values()) await store.update({ packed: packExperts || store.hasPackedLayer, peer_ids: ids });
+  for (const store of stores.values())
+    await store.update({ packed: packExperts || store.hasPackedLayer, peer_ids: ids });
   return hasRoomForBoth;
 }

@@ -68,7 +68,10 @@ class ReleaseFetch {
     if (stored) {
       const task = { file, ...stored, foldedHash: this.manifest.foldedHashes?.[file.name] };
       const { matches, foldedHash } = await this.hash(task).catch(this.unreadable);
-      if (!matches) return onWrong();
+      if (!matches) {
+        onWrong();
+        return;
+      }
       // Committing may pack the shard's experts, after which only this hash can check them.
       if (foldedHash !== undefined && foldedHash !== task.foldedHash) {
         this.manifest.foldedHashes = { ...this.manifest.foldedHashes, [file.name]: foldedHash };
