@@ -1,7 +1,8 @@
 // Lets a running engine and `apply` see each other. An engine leaves an empty marker file in each local store that it
 // reads, and no data file is removed from a store while such a marker is live.
 import { createHash, randomBytes } from 'node:crypto';
-import { readdirSync, rmSync, statSync, utimesSync, writeFileSync } from 'node:fs';
+import { readdirSync, rmSync, statSync, writeFileSync } from 'node:fs';
+import { utimes } from 'node:fs/promises';
 import { hostname } from 'node:os';
 import { join } from 'node:path';
 import { UserError } from '../../support/errors.js';
@@ -15,6 +16,8 @@ const STALE_MS = 4 * HEARTBEAT_MS;
 const thisHost = (): string => createHash('sha256').update(hostname()).digest('hex').slice(0, 8);
 
 const ownMarkers = new Set<string>();
+/** The markers whose last touch has not returned. Their drives may hang, and are not asked for more. */
+const touching = new Set<string>();
 let heartbeat: NodeJS.Timeout | undefined;
 
 /** A store may be read-only, full or unplugged, and none of that may stop a run. */
@@ -28,8 +31,22 @@ function tryEach(files: Iterable<string>, change: (file: string) => void): void 
   }
 }
 
-/** Marks this process as a reader of the stores in `folders`, until it exits or calls the function returned. */
-export function markAsReader(folders: readonly string[]): () => void {
+function touch(marker: string): void {
+  if (touching.has(marker)) return;
+  touching.add(marker);
+  const done = (): boolean => touching.delete(marker);
+  utimes(marker, new Date(), new Date()).then(done, done);
+}
+
+function remove(marker: string): void {
+  if (ownMarkers.delete(marker) && !touching.has(marker)) rmSync(marker);
+}
+
+/**
+ * Marks this process as a reader of the stores in `folders`, until it exits or calls the function returned. That leaves
+ * the markers under any `failedDrives` alone, since a call on such a drive may never return.
+ */
+export function markAsReader(folders: readonly string[]): (failedDrives?: readonly string[]) => void {
   const name = `.deltafin-reader-${process.pid}-${thisHost()}-${randomBytes(4).toString('hex')}`;
   const markers = folders.map((folder) => join(folder, name));
   tryEach(markers, (marker) => {
@@ -37,14 +54,14 @@ export function markAsReader(folders: readonly string[]): () => void {
     ownMarkers.add(marker);
   });
   if (!heartbeat && ownMarkers.size > 0) {
-    const touch = (marker: string): void => utimesSync(marker, new Date(), new Date());
     heartbeat = setInterval(() => tryEach(ownMarkers, touch), HEARTBEAT_MS).unref();
-    process.once('exit', () => tryEach(ownMarkers, rmSync));
+    process.once('exit', () => tryEach(ownMarkers, remove));
   }
-  return () =>
-    tryEach(markers, (marker) => {
-      if (ownMarkers.delete(marker)) rmSync(marker);
-    });
+  return (failedDrives = []) => {
+    for (const marker of markers)
+      if (failedDrives.some((path) => marker.startsWith(`${path}/`))) ownMarkers.delete(marker);
+    tryEach(markers, remove);
+  };
 }
 
 /** Names a live reader of the store, if it has one, and removes the markers of readers that were killed. */

@@ -117,7 +117,8 @@ export async function openExpertSources(options: ExpertSourceOptions): Promise<E
     async start(supplyOptions) {
       const supply = await sources.start(supplyOptions).catch(unmarkAndThrow);
       const close = supply.close.bind(supply);
-      return Object.assign(supply, { close: () => close().finally(unmark) });
+      const failedDrives = (): string[] => supply.drives().flatMap(({ path, healthy }) => (healthy ? [] : path));
+      return Object.assign(supply, { close: () => close().finally(() => unmark(failedDrives())) });
     },
   };
 }
