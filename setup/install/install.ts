@@ -7,6 +7,7 @@ import { METADATA_FOLDER } from '../../model/layout.js';
 import { savePlan } from '../../placement/planner/plan-file.js';
 import type { Plan } from '../../placement/planner/plan.js';
 import { PlacementWriter } from '../../placement/store/placement-writer.js';
+import { mendKeptShards } from '../stream/kept-shards.js';
 import { scatteredShards, wholeFiles, type Destination, type ExpertHome } from './destinations.js';
 import { installDrafters, type DrafterOptions } from './drafters.js';
 import { currentPlanFile } from './current-plan.js';
@@ -100,6 +101,7 @@ async function installModel(plan: SetupPlan, download: DownloadPlan, options: In
   await writeManifest(root, manifest);
   const home = manifest.layout === 'experts' ? folderHome(root, expertGeometry(config)) : undefined;
   await fetchModel(plan, download, manifest, options, home);
+  await mendKeptShards(root, manifest, config, { hub, workers: options.workers });
   await writeManifest(root, { ...manifest, installed: manifest.layout });
 }
 

@@ -47,7 +47,7 @@ async function listedDrives({ checkpoint, placement, drives = [], onWarning }: E
 }
 
 async function unlistedDrives({ checkpoint, onWarning }: ExpertSourceOptions): Promise<Drive[]> {
-  const streamed = hasShards(checkpoint) ? [] : await streamDrives(checkpoint);
+  const streamed = hasShards(checkpoint) ? [] : await streamDrives(checkpoint, onWarning);
   if (streamed.length === 0) return originalDrives(checkpoint, onWarning);
   return [...streamed, ...(await variableDrives(checkpoint, onWarning))];
 }
