@@ -14,3 +14,13 @@ export const formatRate = (bytesPerSecond: number): string => `${formatBytes(byt
 export const roundUp = (value: number, multiple: number): number => Math.ceil(value / multiple) * multiple;
 
 export const sum = (values: readonly number[]): number => values.reduce((total, value) => total + value, 0);
+
+/** For estimates, which more digits would make look exact. */
+export const twoDigits = (value: number): string =>
+  Number(value.toPrecision(2)).toLocaleString('en', { maximumFractionDigits: 6 });
+
+/** An estimated time. */
+export function formatDuration(seconds: number): string {
+  if (seconds < 120) return `${twoDigits(seconds)} s`;
+  return seconds < 7200 ? `${twoDigits(seconds / 60)} minutes` : `${twoDigits(seconds / 3600)} hours`;
+}
