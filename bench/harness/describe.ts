@@ -20,7 +20,7 @@ export const FIGURE_COLUMNS = ['Arm', 'Figure', 'Median', 'Range', 'Tokens/s', '
 const PRIVATE_FLAGS = ['model-root', 'placement', 'drive', 'draft-model', 'router-trace'];
 
 const RIG_NOTICE =
-  'The reference rig: synthetic weights at K3’s shapes, and emulated drives that move no bytes unless an arm says ' +
+  'synthetic weights at K3’s shapes, and emulated drives that move no expert’s bytes unless an arm says ' +
   'so. One run of each arm. These are not measurements of Kimi K3.';
 
 const counted = (count: number, noun: string): string => `${count} ${noun}${count === 1 ? '' : 's'}`;
@@ -43,9 +43,20 @@ export function figureRows(run: BenchRun): string[][] {
   });
 }
 
-export function runLines({ deltafin, started_at: startedAt, host, rig, checked, arms, failure }: BenchRun): string[] {
+export function runLines({
+  deltafin,
+  started_at: startedAt,
+  host,
+  rig,
+  machine = 'reference',
+  checked,
+  arms,
+  failure,
+}: BenchRun): string[] {
   const check = checked ? 'every answer was the expected one' : 'no expected answer was given';
-  const method = rig ? RIG_NOTICE : `${counted(arms[0].trials.length, 'cold run')} of each arm, interleaved; ${check}.`;
+  const method = rig
+    ? `The rig, as the ${machine} machine: ${RIG_NOTICE}`
+    : `${counted(arms[0].trials.length, 'cold run')} of each arm, interleaved; ${check}.`;
   return [
     `deltafin ${deltafin}, ${startedAt.slice(0, 10)}: ${host.cpu}, ${counted(host.cores, 'core')}, ` +
       `${formatBytes(host.ram_bytes)} of RAM, ${host.system}, Node ${host.node}`,
@@ -88,8 +99,21 @@ function useLine({ trials }: Arm): string {
   return `${peak}; in decode, ${percent(hits / needed)} of the experts were cached, and ${waits}`;
 }
 
+function predictedLines({ predicted }: Arm): string[] {
+  if (!predicted) return [];
+  const { tokens_per_second: speed, first_token_seconds: seconds } = predicted;
+  return [`predicted: ${threeDigits(speed)} tokens/s, and ${formatSeconds(seconds)} to the first token of 512`];
+}
+
 export function armLines(arm: Arm, run: BenchRun): string[] {
-  return [modelLine(arm, run), flagsLine(arm), ...arm.memory_plan, ceilingsLine(arm, run), useLine(arm)];
+  return [
+    modelLine(arm, run),
+    flagsLine(arm),
+    ...arm.memory_plan,
+    ceilingsLine(arm, run),
+    useLine(arm),
+    ...predictedLines(arm),
+  ];
 }
 
 /** Markdown that reads well on a terminal too. */

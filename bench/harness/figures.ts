@@ -21,10 +21,16 @@ export interface Figure {
 
 const median = (values: readonly number[]): number => spreadOf(values).median;
 
-function floorsOf(phase: Phase, { drives, spine_drive: spineDrive, memory, upload }: Ceilings): Floors {
+function floorsOf(phase: Phase, ceilings: Ceilings): Floors {
+  const { drives, spine_drive: spineDrive, memory, upload } = ceilings;
+  const { expert_read_bytes: expertBytes, spine_read_bytes: spineBytes, passes } = phase;
   const expertDrives = sum(drives.map((rate) => rate ?? 0)) || Infinity;
   return {
-    drives: Math.max(phase.expert_read_bytes / expertDrives, phase.spine_read_bytes / spineDrive),
+    // Loading, which has no passes, reads the spine from its own files.
+    drives:
+      ceilings.spine_on_drives && passes
+        ? (expertBytes + spineBytes) / expertDrives
+        : Math.max(expertBytes / expertDrives, spineBytes / spineDrive),
     memory: phase.memory_bytes / memory,
     uploads: phase.upload_bytes / (upload ?? Infinity),
   };

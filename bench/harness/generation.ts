@@ -3,7 +3,6 @@ import type { ModelSource } from '../../coordinator/model-source.js';
 import type { Engine, GenerationRequest } from '../../coordinator/types.js';
 import type { DriveRead } from '../../drive-workers/expert-supply.js';
 import { expertGeometry } from '../../model/expert-geometry.js';
-import { EMBEDDING } from '../../model/spine-tensors.js';
 import type { LayerReport } from '../../coordinator/status.js';
 import { sum } from '../../support/units.js';
 import type { Phase, Setting, Trial } from './record.js';
@@ -17,22 +16,17 @@ export interface TrialResult {
 /** Turns the engine's totals into phases, each of which starts where the last one ended. */
 class PhaseCounter {
   private readonly expertBytes: number;
-  private readonly spine: { readonly all: number; readonly disk: number; readonly vram: number };
   private readonly uploads: boolean;
   private readonly barriers: number[] = [];
+  private readBytes = 0;
   private before;
 
   constructor(
     private readonly engine: Engine,
-    { checkpoint, spine }: ModelSource,
+    { checkpoint }: ModelSource,
   ) {
-    const { memory } = engine.status();
-    const all = sum([...spine].map(([name, { bytes }]) => (name === EMBEDDING ? 0 : bytes)));
-    const placed = (where: string): number =>
-      Math.min(all, sum(memory.map(({ tier, use, bytes }) => (tier === where && use === 'spine' ? bytes : 0))));
     this.expertBytes = expertGeometry(checkpoint.config).expertBytes;
-    this.spine = { all, disk: placed('disk'), vram: placed('vram') };
-    this.uploads = memory.some(({ tier }) => tier === 'vram');
+    this.uploads = engine.status().memory.some(({ tier }) => tier === 'vram');
     this.before = this.totals(0);
   }
 
@@ -40,39 +34,43 @@ class PhaseCounter {
     this.barriers.push(barrierSeconds);
   }
 
+  noteRead({ bytes, failed }: DriveRead): void {
+    if (!failed) this.readBytes += bytes;
+  }
+
   load(seconds: number): Phase {
-    const { all, disk, vram } = this.spine;
-    const bytes = { expert_read_bytes: 0, spine_read_bytes: all - disk, memory_bytes: 0, upload_bytes: vram };
-    return { seconds, tokens: 0, ...bytes, cache_hits: 0, cache_misses: 0 };
+    const { bytes, readBytes, uploadedBytes } = this.engine.status().spine;
+    const moved = { spine_read_bytes: bytes - readBytes, upload_bytes: this.uploads ? bytes - uploadedBytes : 0 };
+    return { seconds, tokens: 0, expert_read_bytes: 0, memory_bytes: 0, ...moved, cache_hits: 0, cache_misses: 0 };
   }
 
   next(seconds: number, tokens: number, passes: number): Phase {
     const now = this.totals(passes);
-    const barriers = this.barriers.splice(0);
-    const { before, expertBytes, spine } = this;
+    const { before, expertBytes } = this;
+    const { spine } = this.engine.status();
     const since = (name: keyof typeof before): number => now[name] - before[name];
     const [hits, misses] = [since('vramHits') + since('ramHits'), since('cacheMisses')];
-    const uploaded = (since('ramHits') + misses) * expertBytes + since('passes') * (spine.all - spine.vram);
+    // A packed store, or one with recoded scales, reads less than an expert's size.
+    const storedBytes = Math.min(expertBytes, since('readBytes') / since('expertReads') || expertBytes);
+    const uploaded = (since('ramHits') + misses) * storedBytes + since('passes') * spine.uploadedBytes;
     this.before = now;
     return {
       seconds,
       tokens,
       passes: since('passes'),
       drafts: since('draftsProposed'),
-      // A store with recoded scales reads less than an expert's size.
-      expert_read_bytes: Math.min(misses * expertBytes, since('read')),
-      spine_read_bytes: since('passes') * spine.disk,
-      memory_bytes: (hits + misses) * expertBytes + since('passes') * spine.all,
-      upload_bytes: this.uploads ? uploaded : 0,
+      expert_read_bytes: Math.round(misses * storedBytes),
+      spine_read_bytes: since('passes') * spine.readBytes,
+      memory_bytes: (hits + misses) * expertBytes + since('passes') * spine.bytes,
+      upload_bytes: this.uploads ? Math.round(uploaded) : 0,
       cache_hits: hits,
       cache_misses: misses,
-      barrier_seconds: sum(barriers),
+      barrier_seconds: sum(this.barriers.splice(0)),
     };
   }
 
   private totals(passes: number) {
-    const { counters, drives } = this.engine.status();
-    return { ...counters, passes, read: sum(drives.map(({ bytes }) => bytes)) };
+    return { ...this.engine.status().counters, passes, readBytes: this.readBytes };
   }
 }
 
@@ -96,10 +94,14 @@ export async function timeGeneration(
 ): Promise<TrialResult> {
   const phases = new PhaseCounter(engine, source);
   const timeline = new Timeline(engine.status().drives.length, performance.now());
-  const onRead = (read: DriveRead): void => timeline.add(read);
+  const onRead = (read: DriveRead): void => {
+    timeline.add(read);
+    phases.noteRead(read);
+  };
   const onLayer = (report: LayerReport): void => phases.noteLayer(report);
   engine.events.on('read', onRead).on('layer', onLayer);
 
+  const load = phases.load(loadSeconds);
   const generation = engine.generate(request);
   const { stats } = generation;
   const ids: number[] = [];
@@ -116,7 +118,7 @@ export async function timeGeneration(
   const trial = {
     ids,
     text: '',
-    load: phases.load(loadSeconds),
+    load,
     prefill,
     decode: phases.next(stats.decodeSeconds, ids.length - 1, stats.passes),
     peak_ram_bytes: 1024 * process.resourceUsage().maxRSS,

@@ -63,6 +63,8 @@ const ceilings = z.object({
   spine_drive: rate,
   upload: rate.nullable(),
   drives: z.array(rate.nullable()),
+  /** Set when a streamed spine is read from those drives too, and not from `spine_drive`. */
+  spine_on_drives: z.boolean().optional(),
 });
 
 const arm = setting.extend({
@@ -71,6 +73,8 @@ const arm = setting.extend({
   flags: z.record(z.string(), z.union([z.string(), z.number(), z.array(z.string())])),
   monitoring: z.boolean(),
   ceilings,
+  /** On the rig: what `placement plan` would predict for the arm's machine, with a warm cache. */
+  predicted: z.object({ tokens_per_second: rate, first_token_seconds: rate }).optional(),
   trials: z.array(trial).min(1),
 });
 
@@ -84,6 +88,8 @@ const run = z.object({
   host: z.object({ system: z.string(), cpu: z.string(), cores: amount, ram_bytes: amount, node: z.string() }),
   /** Set when the weights were synthetic and the drives emulated. Each arm is then one scenario, run once. */
   rig: z.literal('reference').optional(),
+  /** The machine that the rig stood in for. */
+  machine: z.string().optional(),
   max_new: amount,
   /** Whether every answer was held to an expected one. */
   checked: z.boolean(),

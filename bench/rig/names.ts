@@ -1,4 +1,7 @@
-// The names of the rig's scenarios, apart from their code so that the command line loads quickly.
+// The names of the rig's machines and scenarios, apart from their code so that the command line loads quickly.
+
+export const MACHINE_NAMES = ['reference', 'workstation', 'enthusiast', 'desktop'] as const;
+export type MachineName = (typeof MACHINE_NAMES)[number];
 
 export const SCENARIO_NAMES = [
   'decode',
@@ -9,8 +12,10 @@ export const SCENARIO_NAMES = [
   'drafts',
   'replay',
   'synthetic-trace',
+  'packing',
+  'packing-uncached',
 ] as const;
 export type ScenarioName = (typeof SCENARIO_NAMES)[number];
 
 /** Those that need a recorded router trace. */
-export const REPLAYING: readonly ScenarioName[] = ['drafts', 'replay'];
+export const REPLAYING: readonly ScenarioName[] = ['drafts', 'replay', 'packing'];

@@ -4,20 +4,22 @@ import { writeFile } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { startEngine } from '../../coordinator/engine.js';
 import type { EngineOptions } from '../../coordinator/types.js';
-import type { PlannerDrive } from '../../placement/planner/planner.js';
-import { REFERENCE_DRIVES } from '../drives/reference-drives.js';
+import { describeHardware } from '../../setup/prediction/hardware.js';
+import { predict } from '../../setup/prediction/prediction.js';
 import { measureMachine } from '../harness/ceilings.js';
 import { timeGeneration } from '../harness/generation.js';
 import { emptyRun, saveRun, type Arm, type BenchRun, type Ceilings } from '../harness/record.js';
 import type { SyntheticShape } from '../synth/config.js';
-import { RigMachine } from './machine.js';
-import type { ScenarioName } from './names.js';
+import { limitedTo, type Machine } from './machines.js';
+import { RigModel } from './model.js';
+import type { MachineName, ScenarioName } from './names.js';
 import { SCENARIOS, type Rig } from './scenarios.js';
 
 export interface RigOrder {
   readonly shape: SyntheticShape;
-  /** Default: the reference drives. */
-  readonly drives?: readonly PlannerDrive[];
+  readonly machine: Machine;
+  readonly machineName?: MachineName;
+  readonly packsExperts: boolean;
   readonly scenarios: readonly ScenarioName[];
   readonly options: EngineOptions;
   /** The user's engine flags, by name. */
@@ -29,13 +31,16 @@ export interface RigOrder {
   readonly onArm: (arm: Arm) => void;
 }
 
-function flagsOf({ cacheGb, prefetch, vramGb, spine, context }: EngineOptions): Arm['flags'] {
+function flagsOf(options: EngineOptions, packsExperts: boolean): Arm['flags'] {
   const flags = {
-    'cache-gb': cacheGb,
-    prefetch: prefetch === false ? 'off' : undefined,
-    'vram-gb': vramGb,
-    spine,
-    context,
+    'cache-gb': options.cacheGb,
+    prefetch: options.prefetch === false ? 'off' : undefined,
+    'vram-gb': options.vramGb,
+    'ram-gb': options.ramGb,
+    spine: options.spine,
+    context: options.context,
+    'pack-spine': options.packSpine,
+    'pack-experts': packsExperts ? 'on' : 'off',
   };
   return Object.fromEntries(
     Object.entries(flags).filter((flag): flag is [string, string | number] => flag[1] !== undefined),
@@ -46,40 +51,44 @@ function flagsOf({ cacheGb, prefetch, vramGb, spine, context }: EngineOptions): 
 const resetPeakMemory = (): Promise<void> => writeFile('/proc/self/clear_refs', '5').catch(() => undefined);
 
 export async function runRigScenarios(order: RigOrder): Promise<BenchRun> {
-  const { shape, options, trace, maxTokens = Infinity } = order;
-  const run: BenchRun = { ...emptyRun(order.maxTokens ?? 0, false), rig: 'reference' };
-  const machine = await RigMachine.create(
-    shape,
-    order.drives ?? REFERENCE_DRIVES,
-    existsSync('/dev/shm') ? '/dev/shm' : tmpdir(),
-  );
+  const { shape, machine, trace, maxTokens = Infinity } = order;
+  const options = limitedTo(machine, order.options);
+  const run: BenchRun = { ...emptyRun(order.maxTokens ?? 0, false), rig: 'reference', machine: order.machineName };
+  const hardware = await describeHardware({ ...machine, device: options.device });
+  const model = await RigModel.create(shape, machine.drives, existsSync('/dev/shm') ? '/dev/shm' : tmpdir());
   let measured: Omit<Ceilings, 'drives'> | undefined;
 
-  const withEngine: Rig['withEngine'] = async ({ options: fixed, drives = 'timed', drafters }, use) => {
-    const source = { ...(await machine.source(fixed.spine ?? options.spine, drives)), drafters };
-    const ceilings = { ...(measured ??= await measureMachine(source, options)), drives: machine.ratesOf(drives) };
+  const withEngine: Rig['withEngine'] = async (setting, use) => {
+    const { drives = 'timed', packsExperts = order.packsExperts, drafters } = setting;
+    const engineOptions = { ...options, draft: 'off', ...setting.options } as const;
+    const source = { ...(await model.source(engineOptions.spine, drives, packsExperts)), drafters };
+    const driveRates = model.ratesOf(drives);
+    measured ??= await measureMachine(source, options);
+    const { speed } = predict({ config: model.config, hardware, driveRates, packsExperts, options: engineOptions });
+    const labels = {
+      flags: { ...order.flags, ...flagsOf(engineOptions, packsExperts) },
+      monitoring: false,
+      ceilings: { ...measured, drives: driveRates, spine_on_drives: true },
+      predicted: speed && {
+        tokens_per_second: speed.tokens_per_second,
+        first_token_seconds: speed.first_token_seconds,
+      },
+    };
+
     await resetPeakMemory();
     const startedAt = performance.now();
-    const engine = await startEngine(source, { ...options, draft: 'off', ...fixed });
+    const engine = await startEngine(source, engineOptions);
     const loadSeconds = (performance.now() - startedAt) / 1000;
-    machine.onRoutes = undefined;
+    model.onRoutes = undefined;
     await use(async ({ name, promptIds, passes, simulatesAcceptance }) => {
       const tokens = 1 + Math.min(passes, maxTokens);
       // With no limit of its own, the last pass is drafted like the others and no end state is saved.
       const request = { promptIds, signal: order.signal };
-      const { setting, trial } = await timeGeneration(engine, source, request, loadSeconds, tokens);
-      const { decode } = trial;
+      const timed = await timeGeneration(engine, source, request, loadSeconds, tokens);
+      const { prefill, decode } = timed.trial;
       if (simulatesAcceptance) decode.simulated_tokens = (decode.passes ?? 0) + (decode.drafts ?? 0);
-      const seconds = loadSeconds + trial.prefill.seconds + trial.decode.seconds;
-      const flags = { ...order.flags, ...flagsOf(fixed) };
-      const arm = {
-        ...setting,
-        name,
-        flags,
-        monitoring: false,
-        ceilings,
-        trials: [{ ...trial, process_seconds: seconds }],
-      };
+      const trial = { ...timed.trial, process_seconds: loadSeconds + prefill.seconds + decode.seconds };
+      const arm = { ...timed.setting, name, ...labels, trials: [trial] };
       run.arms.push(arm);
       await saveRun(order.file, run);
       order.onArm(arm);
@@ -87,10 +96,9 @@ export async function runRigScenarios(order: RigOrder): Promise<BenchRun> {
   };
 
   try {
-    for (const scenario of order.scenarios)
-      await SCENARIOS[scenario]({ machine, options, trace, maxTokens, withEngine });
+    for (const scenario of order.scenarios) await SCENARIOS[scenario]({ model, options, trace, maxTokens, withEngine });
   } finally {
-    await machine.close();
+    await model.close();
   }
   return run;
 }

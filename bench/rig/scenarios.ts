@@ -6,13 +6,15 @@ import { UserError } from '../../support/errors.js';
 import { expertGeometry } from '../../model/expert-geometry.js';
 import { randomNumbers } from '../../placement/simulator/workload.js';
 import { realConfigJson } from '../synth/config.js';
-import { FULL_SHAPE, type DriveMode, type RigMachine } from './machine.js';
+import { FULL_SHAPE, type DriveMode, type RigModel } from './model.js';
 import type { ScenarioName } from './names.js';
 import { fittedRoutes, recordedRoutes, replay, uniformRoutes, type RecordedRoutes, type RouteRows } from './routes.js';
 
 export interface EngineSetting {
   readonly options: EngineOptions;
   readonly drives?: DriveMode;
+  /** Overrides the user's `--pack-experts`. */
+  readonly packsExperts?: boolean;
   readonly drafters?: DraftSetup;
 }
 
@@ -27,7 +29,7 @@ export interface RigMeasurement {
 
 /** What a scenario runs on. */
 export interface Rig {
-  readonly machine: RigMachine;
+  readonly model: RigModel;
   readonly options: EngineOptions;
   /** A router trace of the full model. */
   readonly trace: string | undefined;
@@ -46,13 +48,13 @@ const LONG_CONTEXT = 131_072;
 const ACCEPTANCE_LENGTHS = [2, 4, 8];
 const DRAFTED_PASSES = 3;
 
-function prompt({ machine }: Rig, length: number): number[] {
+function prompt({ model }: Rig, length: number): number[] {
   const random = randomNumbers(length);
-  return Array.from({ length }, () => Math.floor(random() * machine.config.vocabulary));
+  return Array.from({ length }, () => Math.floor(random() * model.config.vocabulary));
 }
 
-function useRoutes({ machine }: Rig, rows: RouteRows): void {
-  machine.onRoutes = replay(rows, machine.geometry);
+function useRoutes({ model }: Rig, rows: RouteRows): void {
+  model.onRoutes = replay(rows, model.geometry);
 }
 
 function recorded({ trace }: Rig): RecordedRoutes {
@@ -63,24 +65,29 @@ function recorded({ trace }: Rig): RecordedRoutes {
 
 async function longContext(rig: Rig): Promise<void> {
   const promptIds = prompt(rig, LONG_CONTEXT + 1);
-  const stateDir = await rig.machine.syntheticStateDir(promptIds.slice(0, -1), rig.options);
+  const stateDir = await rig.model.syntheticStateDir(promptIds.slice(0, -1), rig.options);
   const options = { ...UNAIDED, stateDir, context: LONG_CONTEXT + 1024 };
   await rig.withEngine({ options }, (measure) =>
     measure({ name: '131,072 positions, synthetic state', promptIds, passes: 16 }),
   );
-  await rig.machine.dropStates();
+  await rig.model.dropStates();
 }
 
 const prefill = (rig: Rig): Promise<void> =>
   rig.withEngine({ options: { cacheGb: 0 } }, async (measure) => {
     for (const length of new Set(PROMPT_LENGTHS.map((tokens) => Math.min(tokens, rig.maxTokens)))) {
-      useRoutes(rig, uniformRoutes(rig.machine.geometry, length));
+      useRoutes(rig, uniformRoutes(rig.model.geometry, length));
       await measure({ name: `${length}-token prompt, uniform routes`, promptIds: prompt(rig, length), passes: 0 });
     }
   });
 
-const replayWithDefaults = (rig: Rig, name: string, { layers, promptRows }: RecordedRoutes): Promise<void> =>
-  rig.withEngine({ options: {} }, (measure) => {
+const replayed = (
+  rig: Rig,
+  name: string,
+  { layers, promptRows }: RecordedRoutes,
+  setting: EngineSetting = { options: {} },
+): Promise<void> =>
+  rig.withEngine(setting, (measure) => {
     useRoutes(rig, layers);
     return measure({ name, promptIds: prompt(rig, promptRows), passes: layers[0].length - promptRows });
   });
@@ -118,6 +125,20 @@ async function simulatedDrafts(rig: Rig): Promise<void> {
   });
 }
 
+/** The same work twice on one host, since hosts differ by more than some of packing's gains. */
+async function comparePacking(measure: (label: string, setting: EngineSetting) => Promise<void>): Promise<void> {
+  await measure('unpacked', { options: { packSpine: 'off' }, packsExperts: false });
+  await measure('packed', { options: { packSpine: 'on' }, packsExperts: true });
+}
+
+const uncached = (rig: Rig, label: string, setting: EngineSetting): Promise<void> =>
+  rig.withEngine({ ...setting, options: { ...setting.options, ...UNAIDED } }, async (measure) => {
+    await measure({ name: `${label}, no cache`, promptIds: prompt(rig, 1), passes: 16 });
+    const length = Math.min(PROMPT_LENGTHS[0], rig.maxTokens);
+    useRoutes(rig, uniformRoutes(rig.model.geometry, length));
+    await measure({ name: `${label}, ${length}-token prompt`, promptIds: prompt(rig, length), passes: 0 });
+  });
+
 const steadyDecode = (name: string, passes: number, setting: EngineSetting) => (rig: Rig) =>
   rig.withEngine(setting, (measure) => measure({ name, promptIds: prompt(rig, 1), passes }));
 
@@ -128,10 +149,13 @@ export const SCENARIOS: Record<ScenarioName, (rig: Rig) => Promise<void>> = {
   prefill,
   'long-context': longContext,
   drafts: simulatedDrafts,
-  replay: (rig) => replayWithDefaults(rig, 'defaults, recorded routes', recorded(rig)),
+  replay: (rig) => replayed(rig, 'defaults, recorded routes', recorded(rig)),
   'synthetic-trace': (rig) =>
-    replayWithDefaults(rig, 'defaults, synthetic routes', {
-      layers: fittedRoutes(rig.machine.geometry, 513),
+    replayed(rig, 'defaults, synthetic routes', {
+      layers: fittedRoutes(rig.model.geometry, 513),
       promptRows: 1,
     }),
+  packing: (rig) =>
+    comparePacking((label, setting) => replayed(rig, `${label}, recorded routes`, recorded(rig), setting)),
+  'packing-uncached': (rig) => comparePacking((label, setting) => uncached(rig, label, setting)),
 };

@@ -1,10 +1,14 @@
 // A spine of any depth in a few gigabytes: tensors of one name and shape share a file. They never share device memory.
 import { join } from 'node:path';
+import pLimit from 'p-limit';
+import { expertGeometry } from '../../model/expert-geometry.js';
 import { isQuantized } from '../../model/int8-spine.js';
 import { toHalf } from '../../model/quantize.js';
 import { tensorBytes, type TensorSpec } from '../../model/safetensors.js';
+import { isPackable } from '../../model/spine-packing.js';
 import { EMBEDDING, spineTensors } from '../../model/spine-tensors.js';
 import type { K3Config, Spine, TensorLocation } from '../../model/types.js';
+import { writePackedMatrix } from '../../setup/spine/pack-matrix.js';
 import { randomChunks, tensorChunks } from '../synth/weights.js';
 import { writeChunks } from '../synth/checkpoint.js';
 
@@ -12,6 +16,8 @@ const RANDOM_BYTE_RMS = 74;
 
 export class AliasedSpine {
   private readonly files = new Map<string, TensorLocation>();
+  private readonly packed = new Map<string, ReturnType<typeof writePackedMatrix>>();
+  private readonly oneAtATime = pLimit(1);
 
   constructor(
     private readonly folder: string,
@@ -26,6 +32,20 @@ export class AliasedSpine {
       spine.set(name, format === 'int8' && isQuantized(name, exact) ? await this.int8(alias, spec.shape) : exact);
     }
     return spine;
+  }
+
+  /** Tensors that share a file share its packed form too. */
+  async pack(spine: Spine): Promise<Spine> {
+    const { blockBytes } = expertGeometry(this.config);
+    const entries = [...spine].map(async ([name, tensor]) => {
+      if (!isPackable(name, tensor)) return [name, tensor] as const;
+      const packing =
+        this.packed.get(tensor.file) ??
+        this.oneAtATime(() => writePackedMatrix(tensor, `${tensor.file}.packed`, blockBytes));
+      this.packed.set(tensor.file, packing);
+      return [name, { ...tensor, packed: await packing }] as const;
+    });
+    return new Map(await Promise.all(entries));
   }
 
   private async int8(name: string, shape: readonly number[]): Promise<TensorLocation> {

@@ -1,11 +1,19 @@
 // The flags of `deltafin bench --rig reference`.
 import type { Command } from 'commander';
-import { REPLAYING, SCENARIO_NAMES, type ScenarioName } from '../../bench/rig/names.js';
+import {
+  MACHINE_NAMES,
+  REPLAYING,
+  SCENARIO_NAMES,
+  type MachineName,
+  type ScenarioName,
+} from '../../bench/rig/names.js';
 import { integerIn, oneOf } from '../common/arguments.js';
 import { someOf } from './options.js';
 
 export interface RigFlags {
   readonly rig?: 'reference';
+  readonly machine?: MachineName;
+  readonly packExperts?: 'on' | 'off';
   readonly scenario?: readonly ScenarioName[];
   readonly replay?: string;
   readonly rigLayers?: number;
@@ -14,17 +22,23 @@ export interface RigFlags {
 
 export function addRigFlags(bench: Command): Command {
   return bench
-    .option(
-      '--rig <name>',
-      'reference: K3’s shapes with synthetic weights, on four emulated drives',
-      oneOf(['reference']),
-    )
+    .option('--rig <name>', 'reference: K3’s shapes with synthetic weights, on emulated drives', oneOf(['reference']))
     .option(
       '--scenario <names>',
       `with --rig: some of ${SCENARIO_NAMES.join(',')} (default: all)`,
       someOf(SCENARIO_NAMES),
     )
-    .option('--replay <trace>', `with --rig: a router trace of Kimi K3, which ${REPLAYING.join(' and ')} need`)
+    .option(
+      '--machine <name>',
+      `with --rig: the sizes and drives of ${MACHINE_NAMES.join(', ')} (default: reference)`,
+      oneOf(MACHINE_NAMES),
+    )
+    .option(
+      '--pack-experts <on|off>',
+      'with --rig: whether the drives hold packed experts (default: on)',
+      oneOf(['on', 'off']),
+    )
+    .option('--replay <trace>', `with --rig: a router trace of Kimi K3, which ${REPLAYING.join(', ')} need`)
     .option('--rig-layers <n>', 'with --rig: fewer layers than 93, for a smaller machine', integerIn(2, 93))
     .option('--rig-tokens <n>', 'with --rig: at most this many tokens in a measurement', integerIn(1));
 }

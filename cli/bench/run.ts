@@ -4,7 +4,8 @@ import { shareableBlock } from '../../bench/harness/describe.js';
 import { figuresOf } from '../../bench/harness/figures.js';
 import { runBench } from '../../bench/harness/harness.js';
 import { defaultRunFile, MAX_ARMS, type BenchRun } from '../../bench/harness/record.js';
-import { FULL_SHAPE } from '../../bench/rig/machine.js';
+import { MACHINES } from '../../bench/rig/machines.js';
+import { FULL_SHAPE } from '../../bench/rig/model.js';
 import { REPLAYING, SCENARIO_NAMES } from '../../bench/rig/names.js';
 import { runRigScenarios } from '../../bench/rig/run.js';
 import { UserError } from '../../support/errors.js';
@@ -84,10 +85,13 @@ export async function benchModel(flags: BenchFlags): Promise<void> {
 export async function benchRig(flags: BenchFlags & RigFlags): Promise<void> {
   const file = await prepare(flags);
   const [{ options, flags: named }] = parseArms([], flags);
-  const { replay: trace } = flags;
+  const { replay: trace, machine = 'reference' } = flags;
   const run = await runRigScenarios({
     shape: { ...FULL_SHAPE, layers: flags.rigLayers ?? FULL_SHAPE.layers },
     scenarios: flags.scenario ?? SCENARIO_NAMES.filter((name) => trace !== undefined || !REPLAYING.includes(name)),
+    machine: MACHINES[machine],
+    machineName: machine,
+    packsExperts: flags.packExperts !== 'off',
     options,
     flags: named,
     trace,

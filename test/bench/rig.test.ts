@@ -20,7 +20,7 @@ function writeTrace() {
 }
 
 /** So slow that the drives, not this CPU, set the pace: an engine that skipped their waits would beat its floor. */
-const DRIVES = [0.1e9, 0.05e9].map((rate) => ({ rate, capacity: 1e9 }));
+const DRIVES = [0.2e9, 0.1e9].map((rate) => ({ rate, capacity: 1e9 }));
 const EXPERT_BYTES = 51 * 8192;
 
 test('the rig runs every scenario through the engine, saves the run, and never beats its drives', async () => {
@@ -43,7 +43,7 @@ test('the rig runs every scenario through the engine, saves the run, and never b
       });
       return null;
     },
-    { file, drives: DRIVES, trace: writeTrace() },
+    { file, machine: { drives: DRIVES }, packsExperts: false, trace: writeTrace() },
   );
   const run = loadRun(file);
   const phases = run.arms.map(({ name, trials: [{ prefill, decode }] }) => [
@@ -64,6 +64,12 @@ test('the rig runs every scenario through the engine, saves the run, and never b
     ['simulated acceptance length 8', 1, 3, 24, 288],
     ['defaults, recorded routes', 5, 3, undefined, 0],
     ['defaults, synthetic routes', 1, 3, undefined, expect.any(Number)],
+    ['unpacked, recorded routes', 5, 3, undefined, 0],
+    ['packed, recorded routes', 5, 3, undefined, 0],
+    ['unpacked, no cache', 1, 3, undefined, 96],
+    ['unpacked, 3-token prompt', 3, 0, undefined, 0],
+    ['packed, no cache', 1, 3, undefined, 96],
+    ['packed, 3-token prompt', 3, 0, undefined, 0],
   ]);
   // Simulated tokens are the rows that the engine says it ran, and the drives' own counts show the reads.
   const drafted = run.arms.filter(({ name }) => name.startsWith('simulated')).map(({ trials }) => trials[0].decode);
@@ -76,8 +82,15 @@ test('the rig runs every scenario through the engine, saves the run, and never b
   expect(fast + slow).toBe(4 * 32 * EXPERT_BYTES);
   expect(fast).toBeGreaterThan(slow);
 
+  const [unpacked, packed] = ['unpacked', 'packed'].map(
+    (label) => run.arms.find(({ name }) => name === `${label}, no cache`).trials[0].decode,
+  );
+  expect(unpacked.expert_read_bytes).toBe(96 * EXPERT_BYTES);
+  expect(packed.expert_read_bytes).toBeLessThan(0.92 * unpacked.expert_read_bytes);
+  expect(packed.memory_bytes).toBeLessThan(unpacked.memory_bytes);
+
   const decodes = figuresOf(run).filter(({ figure }) => figure === 'decode');
-  expect(decodes[0].floors.drives).toBeCloseTo((32 * EXPERT_BYTES) / 0.15e9, 9);
+  expect(decodes[0].floors.drives).toBeCloseTo((32 * EXPERT_BYTES) / 0.3e9, 9);
   expect(decodes[1].floors.drives).toBeCloseTo(3 * decodes[0].floors.drives, 9);
   expect(decodes.filter(({ simulated }) => simulated)).toHaveLength(3);
   for (const { seconds, floors } of decodes) expect(seconds.median).toBeGreaterThan(floors.drives);

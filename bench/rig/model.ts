@@ -1,7 +1,8 @@
-// The reference rig: K3's shapes with synthetic weights and four emulated drives, under the production engine.
+// What the rig runs: a model of K3's shapes with synthetic weights, on emulated drives.
 import { mkdtemp, rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { ModelSource } from '../../coordinator/model-source.js';
+import { wholeSpineHolder } from '../../coordinator/memory/spine-holder.js';
 import { stateOwner } from '../../coordinator/saved-state/owner.js';
 import { StateFolder } from '../../coordinator/saved-state/folder.js';
 import type { EngineOptions } from '../../coordinator/types.js';
@@ -31,12 +32,12 @@ const IDENTITY = 'reference-rig';
 const DISTINCT_EXPERTS = 32;
 const STATE_CHUNK_FLOATS = 1 << 20;
 
-export class RigMachine {
+export class RigModel {
   readonly geometry: ExpertGeometry;
   /** Set between generations. */
   onRoutes: ((layer: number, routes: Routes) => void) | undefined;
   private readonly spine: AliasedSpine;
-  private expertFile: Promise<ExpertFile> | undefined;
+  private readonly expertFiles = new Map<boolean, Promise<ExpertFile>>();
 
   private constructor(
     readonly config: K3Config,
@@ -48,23 +49,30 @@ export class RigMachine {
   }
 
   /** Its files go in a new folder under `parent`, which should be in memory. */
-  static async create(shape: SyntheticShape, drives: readonly PlannerDrive[], parent: string): Promise<RigMachine> {
+  static async create(shape: SyntheticShape, drives: readonly PlannerDrive[], parent: string): Promise<RigModel> {
     mkdirWithParents(parent);
-    return new RigMachine(parseConfig(realConfigJson(shape)), drives, await mkdtemp(join(parent, 'deltafin-rig-')));
+    return new RigModel(parseConfig(realConfigJson(shape)), drives, await mkdtemp(join(parent, 'deltafin-rig-')));
   }
 
   ratesOf(mode: DriveMode): number[] {
     return this.drives.map(({ rate }) => (mode === 'real' ? rate / 3 : rate));
   }
 
-  async source(format: EngineOptions['spine'], mode: DriveMode): Promise<ModelSource> {
+  async source(format: EngineOptions['spine'], mode: DriveMode, packsExperts: boolean): Promise<ModelSource> {
     const { folder: root, config } = this;
     const spine = await this.spine.open(format ?? 'bf16');
+    const experts = await this.expertSources(mode, packsExperts);
     return {
       checkpoint: { root, config, spine, identity: IDENTITY, isMiniature: false, locateExpert: () => undefined },
       spine,
       stopIds: [],
-      experts: await this.expertSources(mode),
+      experts,
+      openPackedSpine: () => this.spine.pack(spine),
+      // A streamed spine's reads are paced with the experts', but really move their bytes, which a decoder needs.
+      spineCopies: (streamed) => {
+        const holder = wholeSpineHolder(streamed, this.geometry.blockBytes);
+        return Promise.resolve(experts.paths.map((path) => ({ path, holder })));
+      },
       onRoutes: (layer, routes) => this.onRoutes?.(layer, routes),
     };
   }
@@ -99,14 +107,18 @@ export class RigMachine {
     await rm(this.folder, { recursive: true, force: true });
   }
 
-  private async expertSources(mode: DriveMode): Promise<ExpertSources> {
+  private async expertSources(mode: DriveMode, packed: boolean): Promise<ExpertSources> {
     const { config, geometry, drives } = this;
     const rig = { geometry, layout: planLayout({ geometry, drives }), rates: this.ratesOf(mode) };
     const expert = (id: number): Uint8Array => Buffer.concat([...expertChunks(config, geometry.firstLayer, id, 0)]);
-    this.expertFile ??= writeExpertFile(
-      join(this.folder, 'experts'),
-      Array.from({ length: DISTINCT_EXPERTS }, (_, id) => expert(id)),
-    );
-    return (mode === 'timed' ? timedSources : pacedSources)(rig, await this.expertFile);
+    const file =
+      this.expertFiles.get(packed) ??
+      writeExpertFile(
+        join(this.folder, packed ? 'packed-experts' : 'experts'),
+        Array.from({ length: DISTINCT_EXPERTS }, (_, id) => expert(id)),
+        { packed },
+      );
+    this.expertFiles.set(packed, file);
+    return (mode === 'timed' ? timedSources : pacedSources)(rig, await file);
   }
 }
