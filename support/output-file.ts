@@ -1,7 +1,7 @@
 // Writes a command's output file. A mistyped name must not cost the user a file of another kind.
 import { statSync } from 'node:fs';
 import { dirname } from 'node:path';
-import writeFileAtomic from 'write-file-atomic';
+import { replaceFile } from './durable.js';
 import { messageOf, UserError } from './errors.js';
 import { makeFolder } from './files.js';
 import { readTextFile } from './text-file.js';
@@ -35,7 +35,7 @@ export function checkOutput(path: string, kind: OutputKind): void {
 export async function replaceOutput(path: string, kind: OutputKind, text: string): Promise<void> {
   checkOutput(path, kind);
   makeFolder(dirname(path));
-  await writeFileAtomic(path, text).catch((error: unknown) => {
+  await replaceFile(path, text).catch((error: unknown) => {
     throw new UserError(`cannot write ${path}: ${messageOf(error)}`);
   });
 }

@@ -35,7 +35,7 @@ function unzip(path: string, bytes: Buffer, maxBytes: number): Buffer {
   }
 }
 
-function encodingOf(bytes: Buffer): string {
+export function encodingOf(bytes: Buffer): string {
   const [first, second, third, fourth] = bytes;
   const isEven = bytes.length % 2 === 0;
   if ((first === 0xff && second === 0xfe) || (isEven && first && second === 0 && fourth === 0)) return 'utf-16le';

@@ -1,8 +1,8 @@
 // A saved benchmark run: its settings and all that was measured. Summaries and floors are derived from it.
 import { availableParallelism, cpus, totalmem } from 'node:os';
 import { dirname, join } from 'node:path';
-import writeFileAtomic from 'write-file-atomic';
 import { z } from 'zod';
+import { replaceFile } from '../../support/durable.js';
 import { messageOf, UserError } from '../../support/errors.js';
 import { makeFolder } from '../../support/files.js';
 import { readPackageFacts } from '../../support/package-root.js';
@@ -133,7 +133,7 @@ export function emptyRun(maxNew: number, checked: boolean): BenchRun {
 export async function saveRun(file: string, record: BenchRun): Promise<void> {
   try {
     makeFolder(dirname(file));
-    await writeFileAtomic(file, `${JSON.stringify(record)}\n`);
+    await replaceFile(file, `${JSON.stringify(record)}\n`);
   } catch (error) {
     throw new UserError(`cannot save the run to ${file}: ${messageOf(error)}`);
   }
