@@ -8,8 +8,9 @@ import { UserError } from '../support/errors.js';
 import { readRange } from '../support/files.js';
 import { modelFolder, RESIDENT_FOLDER } from './layout.js';
 import { tensorBytes } from './safetensors.js';
+import { mixedModels } from './shard-contents.js';
 import { openShards, type ShardWeights } from './shards.js';
-import { spineTensors, TEXT_PREFIX } from './spine-tensors.js';
+import { INDEXER, spineTensors, TEXT_PREFIX } from './spine-tensors.js';
 import type { Checkpoint, K3Config, Spine, TensorLocation } from './types.js';
 
 export { metadataFolder } from './layout.js';
@@ -20,6 +21,9 @@ const IDENTITY_TENSORS =
 
 /** Opens an install that has one headerless file for each spine tensor, and its experts somewhere else. */
 function openResident(folder: string, config: K3Config): ShardWeights {
+  const firstIndexer = `${TEXT_PREFIX}model.layers.${config.attention.indexOf('mla')}.${INDEXER}wk.weight`;
+  const stranger = join(folder, RESIDENT_FOLDER, firstIndexer);
+  if (!config.indexer && existsSync(stranger)) throw mixedModels(stranger);
   const spine = new Map<string, TensorLocation>();
   for (const [name, spec] of spineTensors(config)) {
     const file = join(folder, RESIDENT_FOLDER, TEXT_PREFIX + name);
@@ -65,6 +69,7 @@ async function identityOf(config: K3Config, spine: Spine): Promise<string> {
     [kda.heads, kda.headSize, kda.convWidth, kda.gateLowerBound],
     [mla.heads, mla.queryRank, mla.latentRank, mla.nopeSize, mla.sharedSize, mla.valueSize],
     [moe.experts, moe.perToken, moe.latent, moe.inner, moe.sharedInner, moe.scaling],
+    ...(config.indexer ? [[config.indexer.heads, config.indexer.size, config.indexer.keep]] : []),
   ];
   const hash = createHash('sha256').update(JSON.stringify(dimensions));
   const sampled = [...spine].filter(([name]) => IDENTITY_TENSORS.test(name)).sort(([a], [b]) => (a < b ? -1 : 1));

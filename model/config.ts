@@ -31,6 +31,17 @@ const quantization = z.object({
   ),
 });
 
+const indexerConfig = z.object({
+  dsa_layers: layerList,
+  index_topk: count(1 << 20),
+  index_num_heads: count(64),
+  index_head_dim: width(16, 256),
+  index_rope_dim: only(0),
+  index_k_norm_type: only('layernorm'),
+  index_topk_freq: only(1),
+  index_skip_topk_offset: z.int(),
+});
+
 const textConfig = z.object({
   model_type: only('kimi_linear'),
   hidden_act: only('situ'),
@@ -76,10 +87,23 @@ const textConfig = z.object({
   routed_expert_hidden_size: width(32),
   moe_intermediate_size: width(32),
   routed_scaling_factor: z.number().positive(),
+  dsa_config: indexerConfig.optional(),
 });
 type TextConfig = z.infer<typeof textConfig>;
 
-const releaseConfig = z.object({ model_type: only('kimi_k3'), text_config: textConfig });
+const releaseConfig = z.object({
+  model_type: z.literal(['kimi_k3', 'kimi_k31'], 'unsupported; only "kimi_k3" and "kimi_k31" are implemented'),
+  text_config: textConfig,
+});
+
+function indexerFault(modelType: string, { dsa_config: indexer, linear_attn_config }: TextConfig): string | undefined {
+  if (!indexer) return modelType === 'kimi_k31' ? 'kimi_k31 needs text_config.dsa_config' : undefined;
+  if (modelType !== 'kimi_k31') return `${modelType} cannot have text_config.dsa_config, which is kimi_k31's`;
+  const [indexed, full] = [indexer.dsa_layers, linear_attn_config.full_attn_layers].map((list) =>
+    list.toSorted().join(),
+  );
+  return indexed === full ? undefined : 'dsa_layers other than full_attn_layers are unsupported';
+}
 
 /** Describes the first conflict among fields that are each valid alone. */
 function contradiction(text: TextConfig): string | undefined {
@@ -104,10 +128,10 @@ function contradiction(text: TextConfig): string | undefined {
 
 /** `json` is the content of a config.json, and `source` names it in errors. */
 export function parseConfig(json: unknown, source = 'config.json'): K3Config {
-  const text = checkSchema(source, json, releaseConfig).text_config;
-  const fault = contradiction(text);
+  const { model_type: modelType, text_config: text } = checkSchema(source, json, releaseConfig);
+  const fault = contradiction(text) ?? indexerFault(modelType, text);
   if (fault) throw new UserError(`${source}: ${fault}`);
-  const linear = text.linear_attn_config;
+  const { linear_attn_config: linear, dsa_config: dsa } = text;
   return {
     vocabulary: text.vocab_size,
     maxPositions: text.max_position_embeddings,
@@ -134,6 +158,7 @@ export function parseConfig(json: unknown, source = 'config.json'): K3Config {
       sharedSize: text.qk_rope_head_dim,
       valueSize: text.v_head_dim,
     },
+    ...(dsa && { indexer: { heads: dsa.index_num_heads, size: dsa.index_head_dim, keep: dsa.index_topk } }),
     moe: {
       experts: text.num_experts,
       perToken: text.num_experts_per_token,

@@ -3,14 +3,14 @@ import { closeSync, openSync, readSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { quantizeRows } from './quantize.js';
 import { DTYPE_BYTES } from './safetensors.js';
-import { isMultiplied, TEXT_PREFIX } from './spine-tensors.js';
+import { isQuantized, TEXT_PREFIX } from './spine-tensors.js';
 import type { Checkpoint, Spine, TensorLocation } from './types.js';
 
 const INT8_FOLDER = 'k3-resident-int8';
 
 export type Int8Tensor = TensorLocation & { readonly scales: TensorLocation };
 
-export const isQuantized = isMultiplied;
+export { isQuantized };
 
 /** Beside the checkpoint, then under `fallbackFolder`, which serves any number of read-only checkpoints. */
 export function int8Folders({ root, identity }: Checkpoint, fallbackFolder: string): [string, string] {

@@ -1,7 +1,7 @@
 // Sorts one shard's tensors into the spine's and the experts', and checks each against the config.
 import { UserError } from '../support/errors.js';
 import { checkTensor, type SafetensorsHeader, type StoredTensor } from './safetensors.js';
-import { expertTensors, spineTensors, TEXT_PREFIX } from './spine-tensors.js';
+import { expertTensors, INDEXER, spineTensors, TEXT_PREFIX } from './spine-tensors.js';
 import type { K3Config, TensorLocation } from './types.js';
 
 export interface ShardExpert {
@@ -19,6 +19,10 @@ export interface ShardContents {
 }
 
 const FIRST_PART = /^(language_model\.model\.layers\.(\d+)\.block_sparse_moe\.experts\.(\d+)\.)w1\.weight_packed$/;
+
+/** K3's config would otherwise run K3.1's weights, with dense attention. */
+export const mixedModels = (file: string): UserError =>
+  new UserError(`${file} is Kimi K3.1's, but config.json is Kimi K3's; keep each model in a folder of its own`);
 
 /** Tensors that the config does not call for, such as the vision tower's, are passed over. */
 export function shardClassifier(config: K3Config): (header: SafetensorsHeader) => ShardContents {
@@ -54,6 +58,7 @@ export function shardClassifier(config: K3Config): (header: SafetensorsHeader) =
         const name = fullName.slice(TEXT_PREFIX.length);
         const spec = expected.get(name);
         if (spec) spine.set(name, checkTensor(fullName, stored, spec));
+        else if (!config.indexer && name.includes(INDEXER)) throw mixedModels(stored.file);
       }
     }
     return { spine, experts: experts.sort((a, b) => a.offset - b.offset) };

@@ -1,4 +1,5 @@
-// Finds every tensor in a folder of shards from their headers alone. The 60 MB index is read only to word an error.
+// Finds every tensor in a folder of shards from their headers alone.
+// The 60 MB index is read only to word an error, or when a folder holds unnumbered files beside its shards.
 import { existsSync, lstatSync } from 'node:fs';
 import { basename, join } from 'node:path';
 import { UserError } from '../support/errors.js';
@@ -16,7 +17,7 @@ const NUMBERED = /^model-(\d{1,6})-of-(0*\d{1,4})\.safetensors$/;
 
 export type ShardWeights = Pick<Checkpoint, 'spine' | 'locateExpert'>;
 
-/** The shards that are there, and those that their numbering says should be. */
+/** The shards that are there, and those that their numbering says should be. Beside those, the index must name a file. */
 export function shardNames(folder: string): string[] {
   const present = listFolder(folder).filter((name) => name.endsWith('.safetensors') && !name.startsWith('.'));
   const numbered = present.flatMap((name) => {
@@ -28,10 +29,22 @@ export function shardNames(folder: string): string[] {
   if (numbered.some((shard) => shard.total !== total)) {
     throw new UserError(`${folder} holds the shards of two checkpoints; keep each in a folder of its own`);
   }
-  return Array.from(
+  const all = Array.from(
     { length: Number(total) },
     (_, index) => `model-${String(index + 1).padStart(digits, '0')}-of-${total}.safetensors`,
   );
+  const others = present.filter((name) => !NUMBERED.test(name));
+  const index = others.length > 0 ? readIndex(folder) : '';
+  return [...all, ...others.filter((name) => index.includes(JSON.stringify(name)))];
+}
+
+/** Empty if there is no usable index. */
+function readIndex(folder: string): string {
+  try {
+    return readTextFile(join(folder, INDEX_FILE), MAX_INDEX_BYTES);
+  } catch {
+    return '';
+  }
 }
 
 async function tryHeader(file: string): Promise<SafetensorsHeader | UserError> {
@@ -49,12 +62,7 @@ async function tryHeader(file: string): Promise<SafetensorsHeader | UserError> {
 
 /** The shard that the index gives for a tensor, if there is a usable index. */
 function indexedShard(folder: string, fullName: string): string | undefined {
-  try {
-    const index = readTextFile(join(folder, INDEX_FILE), MAX_INDEX_BYTES);
-    return new RegExp(`"${fullName.replaceAll('.', '\\.')}"\\s*:\\s*"([^"]+)"`).exec(index)?.[1];
-  } catch {
-    return undefined;
-  }
+  return new RegExp(`"${fullName.replaceAll('.', '\\.')}"\\s*:\\s*"([^"]+)"`).exec(readIndex(folder))?.[1];
 }
 
 /** A faulty shard is to blame only if it holds what is missing: text needs nothing from the vision shards. */

@@ -2,7 +2,7 @@
 import { roundUp } from '../support/units.js';
 import { PACKED_WEIGHTS_RATIO } from './packing/weights.js';
 import { tensorBytes, type TensorSpec } from './safetensors.js';
-import { isMultiplied, spineTensors } from './spine-tensors.js';
+import { isMultiplied, isQuantized, spineTensors } from './spine-tensors.js';
 import type { K3Config, Spine, TensorLocation } from './types.js';
 
 export const isPackable = isMultiplied;
@@ -28,7 +28,7 @@ export function nominalSpine(config: K3Config, format: 'bf16' | 'int8' = 'bf16')
   return new Map(
     [...spineTensors(config)].map(([name, spec]) => [
       name,
-      format === 'int8' && isMultiplied(name, spec) ? int8(spec) : nowhere(spec),
+      format === 'int8' && isQuantized(name, spec) ? int8(spec) : nowhere(spec),
     ]),
   );
 }

@@ -12,6 +12,12 @@ const PADDED_HEADS = 128;
 export const isMultiplied = (name: string, { dtype, shape }: TensorSpec): boolean =>
   dtype === 'BF16' && shape.length === 2 && name !== EMBEDDING && !name.includes('res_proj');
 
+export const INDEXER = 'self_attn.indexer.';
+
+/** Whether the int8 spine covers a tensor. An indexer decides what is seen, so it stays exact. */
+export const isQuantized = (name: string, spec: TensorSpec): boolean =>
+  isMultiplied(name, spec) && !name.includes(INDEXER);
+
 export type Tensors = Record<string, TensorSpec>;
 
 export const bf16 = (...shape: number[]): TensorSpec => ({ dtype: 'BF16', shape });
@@ -65,6 +71,17 @@ export function mla(hidden: number, shape: K3Config['mla'], isGated: boolean): T
   };
 }
 
+function indexer({ hidden, mla: { queryRank }, indexer: shape }: K3Config): Tensors {
+  if (!shape) return {};
+  return {
+    'wq_b.weight': bf16(shape.heads * shape.size, queryRank),
+    'wk.weight': bf16(shape.size, hidden),
+    'weights_proj.weight': bf16(shape.heads, hidden),
+    'k_norm.weight': bf16(shape.size),
+    'k_norm.bias': bf16(shape.size),
+  };
+}
+
 function moe({ hidden, moe: { experts, latent, sharedInner } }: K3Config): Tensors {
   return {
     'gate.weight': bf16(experts, hidden),
@@ -86,6 +103,7 @@ export function layerTensors(config: K3Config, layer: number): Map<string, Tenso
     ...depthMix('self_attention_res', hidden),
     ...depthMix('mlp_res', hidden),
     ...under('self_attn.', config.attention[layer] === 'kda' ? kda(config) : mla(hidden, config.mla, true)),
+    ...(config.attention[layer] === 'mla' && under(INDEXER, indexer(config))),
     ...(isDense ? under('mlp.', mlp(hidden, config.denseInner)) : under('block_sparse_moe.', moe(config))),
   };
   return new Map(Object.entries(under(`model.layers.${layer}.`, tensors)));

@@ -1,6 +1,7 @@
 // K3's tokenizer: N ranks from tiktoken.model, then 256 special ids. Nothing is prepended or normalised.
 import { join } from 'node:path';
 import { UserError } from '../support/errors.js';
+import { familyAt, type Family } from './family.js';
 import { metadataFolder } from './layout.js';
 import { PieceEncoder } from './piece-encoder.js';
 import { Marker, readSpecialSpellings, readStopIds, TOKENIZER_CONFIG_FILE } from './stop-ids.js';
@@ -43,6 +44,8 @@ function readRanks(path: string): string[] {
 
 export class Tokenizer {
   readonly size: number;
+  /** Whose chat format its prompts follow. */
+  readonly family: Family;
   readonly stopIds: readonly number[];
   /** The id of each special spelling. */
   readonly specialIds: ReadonlyMap<string, number>;
@@ -75,6 +78,7 @@ export class Tokenizer {
     this.#anySpelling = new RegExp(`(${escaped.join('|')})`);
     this.size = first + SPECIAL_TOKENS;
     this.stopIds = readStopIds(folder);
+    this.family = familyAt(folder) ?? 'k3';
   }
 
   isSpecial(id: number): boolean {

@@ -28,6 +28,8 @@ export interface K3Config {
     readonly sharedSize: number;
     readonly valueSize: number;
   };
+  /** Kimi K3.1 only: each MLA layer rates the positions so far with `heads` heads of `size`, and attends to the best `keep`. */
+  readonly indexer?: { readonly heads: number; readonly size: number; readonly keep: number };
   readonly moe: {
     readonly experts: number;
     readonly perToken: number;

@@ -6,6 +6,7 @@ import { addEngineMetrics } from '../observability/engine-metrics.js';
 import { liveFeed } from '../observability/live-feed.js';
 import { RequestMetrics } from '../observability/request-metrics.js';
 import type { Engine, EngineInfo } from '../coordinator/types.js';
+import { familyAt } from '../model/family.js';
 import type { AccessPolicy } from './access.js';
 import { cannotListen, checkAddress, urlOf, type ListenSettings } from './address.js';
 import { Answerer } from './answers/answerer.js';
@@ -60,7 +61,7 @@ function describe({ device, spine, context, isMiniature }: EngineInfo): string {
 
 function rulesOf({ modelRoot, vocabulary, context, isMiniature }: EngineInfo, settings: ServerSettings): RequestRules {
   const { maxTokens, temperature, topP, reasoningEffort, thinkingBudget, restoreReasoning = false } = settings;
-  const modelIds = modelIdsOf(isMiniature, settings.modelName);
+  const modelIds = modelIdsOf(isMiniature, settings.modelName, familyAt(modelRoot));
   const defaults = { temperature, topP, reasoningEffort, thinkingBudget };
   return { modelRoot, modelIds, vocabulary, context, maxTokens, defaults, restoreReasoning };
 }

@@ -14,6 +14,8 @@ export interface SyntheticShape {
   readonly vocab?: number;
   /** A spine of a few megabytes around experts of the real size. */
   readonly narrow?: boolean;
+  /** Kimi K3.1: an indexer in every MLA layer. */
+  readonly sparse?: boolean;
   /** Fields of `text_config`. */
   readonly overrides?: Readonly<Record<string, unknown>>;
 }
@@ -40,6 +42,16 @@ const QUANTIZATION = {
   quantization_status: 'compressed',
 };
 
+const INDEXER = {
+  index_topk: 2048,
+  index_num_heads: 32,
+  index_head_dim: 128,
+  index_rope_dim: 0,
+  index_k_norm_type: 'layernorm',
+  index_topk_freq: 1,
+  index_skip_topk_offset: 1,
+};
+
 const NARROW = { hidden_size: 128, intermediate_size: 256, q_lora_rank: 64, kv_lora_rank: 64, num_shared_experts: 1 };
 
 export function specialIds(vocab: number): { bos_token_id: number; eos_token_id: number; pad_token_id: number } {
@@ -56,7 +68,7 @@ export function realConfigJson(shape: SyntheticShape): Record<string, unknown> {
   return {
     _name_or_path: SYNTHETIC_NAME,
     architectures: ['KimiK3ForConditionalGeneration'],
-    model_type: 'kimi_k3',
+    model_type: shape.sparse ? 'kimi_k31' : 'kimi_k3',
     ...shared,
     text_config: {
       architectures: ['KimiLinearForCausalLM'],
@@ -107,6 +119,7 @@ export function realConfigJson(shape: SyntheticShape): Record<string, unknown> {
       topk_method: 'noaux_tc',
       use_grouped_topk: true,
       quantization_config: QUANTIZATION,
+      ...(shape.sparse && { dsa_config: { dsa_layers: numbers.filter(hasMla), ...INDEXER } }),
       ...(narrow ? NARROW : {}),
       ...shape.overrides,
     },

@@ -10,6 +10,7 @@ interface SynthFlags {
   readonly experts: number;
   readonly vocab?: number;
   readonly seed?: number;
+  readonly sparse?: boolean;
 }
 
 async function synth(flags: SynthFlags): Promise<void> {
@@ -30,6 +31,7 @@ export function registerBenchSynth(bench: Command): void {
     .requiredOption('--layers <n>', 'layers, of which the first is dense (K3 has 93)', integerIn(2, 93))
     .requiredOption('--experts <n>', 'experts per layer, 17.5 MB each (K3 has 896)', integerIn(1, 896))
     .option('--vocab <n>', 'vocabulary size (default: K3’s 163840)', integerIn(512, 1 << 20))
+    .option('--sparse', 'give the MLA layers Kimi K3.1’s indexers')
     .option('--seed <n>', 'another set of weights (default: 0)', integerIn(0))
     .action(synth);
 }

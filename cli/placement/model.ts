@@ -11,6 +11,7 @@ import { isSamePlace } from '../../placement/store/copies.js';
 import { readManifest } from '../../setup/install/manifest.js';
 import { namedRoot, resolveInstall } from '../../setup/open/resolve.js';
 import { isKimiK3, K3_CONFIG, K3_REPO } from '../../setup/releases/kimi-k3.js';
+import { pinnedWithConfig } from '../../setup/releases/pinned.js';
 import { UserError } from '../../support/errors.js';
 import { deltafinHome } from '../../support/home.js';
 
@@ -23,7 +24,8 @@ export interface PlannedModel {
 const K3_NAME = 'Kimi K3';
 
 function nameOf(root: string, config: K3Config | undefined): string {
-  if (config && isKimiK3(config)) return K3_NAME;
+  const pinned = config && pinnedWithConfig(config);
+  if (pinned) return pinned.name;
   if (isSamePlace(root, bundledModelRoot)) return 'k3-mini';
   return (existsSync(root) ? readManifest(root)?.repo : undefined) ?? basename(root);
 }

@@ -25,6 +25,8 @@ const checkOptions = ({ modelRoot }: SetupFlags, { onProgress }: ByteProgress) =
 
 async function check(flags: SetupFlags): Promise<void> {
   const { checkInstall } = await import('../../setup/check/check.js');
+  const { chooseModelRoot } = await import('../../setup/install/setup-plan.js');
+  if (flags.model) flags = { ...flags, modelRoot: chooseModelRoot({ ...flags, onWarning: () => undefined }) };
   report(await withProgress((progress) => checkInstall(checkOptions(flags, progress))));
 }
 
@@ -42,7 +44,9 @@ async function setup(flags: SetupFlags): Promise<void> {
     if (!flags.dryRun) await install(plan, { ...flags, onProgress });
     return plan.root;
   });
-  console.log(flags.dryRun ? '\nThis was a dry run: nothing was installed.' : `\n${root} is ready. Try: deltafin chat`);
+  if (flags.dryRun) return console.log('\nThis was a dry run: nothing was installed.');
+  const { recordedRoot } = await import('../../setup/install/record.js');
+  console.log(`\n${root} is ready. Try: deltafin chat${recordedRoot() === root ? '' : ` --model-root "${root}"`}`);
 }
 
 async function setupDrafters(kind: 'dspark' | 'qwen', flags: SetupFlags): Promise<void> {
@@ -54,7 +58,10 @@ async function setupDrafters(kind: 'dspark' | 'qwen', flags: SetupFlags): Promis
 export function registerSetup(program: Command): void {
   program
     .command('setup')
-    .description('download Kimi K3, or go on with a download')
+    .description('download Kimi K3 or K3.1 Pro, or go on with a download')
+    .addOption(
+      new Option('--model <name>', 'which to install (default: the installed one, else k3)').choices(['k3', 'k3.1']),
+    )
     .option('--full', 'fetch every expert (the default, where they fit)')
     .addOption(new Option('--stream', 'fetch the spine only, and experts on demand').conflicts(['full', 'drive']))
     .option('--model-root <dir>', 'where it goes (default: DELTAFIN_ROOT, the installed model, or ~/.deltafin)')
@@ -66,8 +73,11 @@ export function registerSetup(program: Command): void {
     )
     .addOption(packExpertsOption())
     .option('--include-qwen', 'also fetch the Qwen3 drafters')
-    .option('--repo <owner/name>', 'the repository on the hub (default: moonshotai/Kimi-K3)')
-    .option('--revision <name>', 'a commit, tag or branch (default: 9f62e4e9 for Kimi K3, else main)')
+    .option('--repo <owner/name>', 'the repository on the hub (default: moonshotai’s, for the model)')
+    .option(
+      '--revision <name>',
+      'a commit, tag or branch (default: 9f62e4e9 for Kimi K3, 80aff651 for K3.1, else main)',
+    )
     .addOption(workersOption())
     .option('--dry-run', 'only show what would go where')
     .addOption(new Option('--check', 'check every hash of the install, offline').conflicts(['dryRun', 'repair']))

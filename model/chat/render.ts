@@ -5,7 +5,7 @@ import { readChat } from './chat-request.js';
 import { partialMessage, type Conversation, type Message } from './conversation.js';
 import { renderMessages, renderTurnStart } from './messages.js';
 import { effortNote, jsonObjectNote, jsonSchemaNote, mustCallNote, mustNotCallNote, toolsNote } from './notes.js';
-import type { PromptText } from './segments.js';
+import { joinBodyTexts, type PromptText } from './segments.js';
 
 export interface RenderedChat {
   readonly segments: readonly PromptText[];
@@ -64,7 +64,7 @@ export function encodeChat(
 ): { ids: number[]; boundaries: number[] } {
   const ids: number[] = [];
   const boundaries: number[] = [];
-  for (const [text, allowSpecial] of segments) {
+  for (const [text, allowSpecial] of tokenizer.family === 'k3.1' ? joinBodyTexts(segments) : segments) {
     const marker = allowSpecial ? tokenizer.specialIds.get(text) : undefined;
     for (const id of marker === undefined ? tokenizer.encode(text, allowSpecial, limit - ids.length) : [marker])
       ids.push(id);

@@ -32,5 +32,19 @@ export function message(attributes: Attributes, body: readonly PromptText[]): Pr
   return [...element('message', attributes, body), [Marker.endOfMessage, true]];
 }
 
+/** Joins the texts that follow each other in an element's body, as Kimi K3.1 does with the parts of one content. */
+export function joinBodyTexts(segments: readonly PromptText[]): PromptText[] {
+  const joined: PromptText[] = [];
+  let isInBody = false;
+  const isText = (segment?: PromptText): segment is PromptText => !!segment && !segment[1] && segment[0] !== '';
+  for (const segment of segments) {
+    const last = joined.at(-1);
+    if (segment[1]) isInBody = segment[0] !== Marker.open && segment[0] !== Marker.close;
+    if (isInBody && isText(segment) && isText(last)) joined[joined.length - 1] = [last[0] + segment[0], false];
+    else joined.push(segment);
+  }
+  return joined;
+}
+
 /** A system message that the renderer adds. */
 export const note = (type: string, body: string): PromptText[] => message({ role: 'system', type }, text(body));

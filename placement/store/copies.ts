@@ -103,7 +103,8 @@ export async function variableDrives(checkpoint: Checkpoint, onWarning: OnWarnin
   const drives: Drive[] = [];
   for (const path of variableFolders()) {
     if (drives.some((drive) => isSamePlace(drive.path, path))) continue;
-    const holder = await openBinFolder(path, checkpoint);
+    // An expert file of K3 looks like one of K3.1, and nothing may be at hand to compare it with.
+    const holder = checkpoint.config.indexer ? undefined : await openBinFolder(path, checkpoint);
     if (holder) drives.push({ path, holder });
     else onWarning(`leaving out ${path}, which a K3_EXPERT_* variable names: it holds none of this model’s experts`);
   }

@@ -9,7 +9,7 @@ import { formatBytes, sum } from '../../support/units.js';
 import { wholeFiles } from './destinations.js';
 import { fetchRelease, type FetchOptions } from './fetch-release.js';
 import type { HubClient } from '../hub/client.js';
-import { findDrafter, WEIGHTS, type DrafterRelease } from '../releases/drafters.js';
+import { findDrafter, suitableDrafters, WEIGHTS, type DrafterRelease } from '../releases/drafters.js';
 import { manifestPath } from './layout.js';
 import { fetchConfig, listRepository } from '../hub/listing.js';
 import { withInstallLock } from '../../support/lock.js';
@@ -47,6 +47,8 @@ async function installDrafter(
   model: K3Config,
   options: DrafterOptions,
 ): Promise<void> {
+  if (suitableDrafters([drafter], model).length === 0)
+    throw new UserError(`${drafter.repo} was made for another model`);
   const earlier = readManifest(folder);
   const isUpstreams = !earlier && existsSync(join(folder, WEIGHTS)) && existsSync(join(folder, 'config.json'));
   if (isUpstreams && !options.repair) return;

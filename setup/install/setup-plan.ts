@@ -4,16 +4,18 @@ import { basename, dirname, join } from 'node:path';
 import { openCheckpoint } from '../../model/checkpoint.js';
 import { UserError } from '../../support/errors.js';
 import { expertGeometry } from '../../model/expert-geometry.js';
+import { FAMILY_NAMES, familyAt, familyOf, type Family } from '../../model/family.js';
 import { METADATA_FOLDER, modelFolder, RESIDENT_FOLDER } from '../../model/layout.js';
 import type { K3Config } from '../../model/types.js';
 import { deltafinHome } from '../../support/home.js';
 import { sum } from '../../support/units.js';
 import { expertCount, modelBytes, type Plan } from '../../placement/planner/plan.js';
-import { DSPARK, QWEN_MODELS, type DrafterRelease } from '../releases/drafters.js';
+import { DSPARK, QWEN_MODELS, suitableDrafters, type DrafterRelease } from '../releases/drafters.js';
 import { countHeldExperts } from './expert-homes.js';
 import { findCachedSnapshot } from '../hub/cache.js';
 import { HubClient, hubEndpoint } from '../hub/client.js';
-import { isKimiK3, K3_REPO, wantedFiles } from '../releases/kimi-k3.js';
+import { K3_REPO, wantedFiles } from '../releases/kimi-k3.js';
+import { PINNED, pinnedInRepo, pinnedWithConfig } from '../releases/pinned.js';
 import { hasUpstreamLayout } from './layout.js';
 import { readManifest, type InstallKind, type InstallManifest } from './manifest.js';
 import { installedRoot } from './record.js';
@@ -32,6 +34,8 @@ import { expertsFolder } from '../stream/install.js';
 
 export interface SetupRequest extends PlacementRequest {
   readonly modelRoot?: string;
+  /** Stands for its repository, unless `repo` names another that holds it. */
+  readonly model?: Family;
   readonly repo?: string;
   readonly revision?: string;
   readonly full?: boolean;
@@ -69,12 +73,21 @@ const isSnapshot = (root: string): boolean => basename(dirname(root)) === 'snaps
 
 const wantsStores = ({ drive, packExperts }: SetupRequest): boolean => drive !== undefined || packExperts === 'on';
 
+const repoAt = (root: string): string => readManifest(root)?.repo ?? PINNED[familyAt(root) ?? 'k3'].repo;
+
+/** The two models' files have the same names, so one would otherwise be adopted as the other, or written over it. */
+function requireFamily(holder: string, found: Family | undefined, wanted: Family | undefined, fix: string): void {
+  if (found && wanted && found !== wanted) {
+    throw new UserError(`${holder} holds ${FAMILY_NAMES[found]}, not ${FAMILY_NAMES[wanted]}; ${fix}`);
+  }
+}
+
 function chooseRoot(request: SetupRequest): string {
   const { modelRoot, repo, revision } = request;
   const named = namedRoot(modelRoot);
   if (named) return existsSync(named) ? modelFolder(named) : named;
   const recorded = installedRoot();
-  if (recorded && (repo === undefined || repo === (readManifest(recorded)?.repo ?? K3_REPO))) {
+  if (recorded && (repo === undefined || repo === repoAt(recorded))) {
     if (!wantsStores(request) || !isSnapshot(recorded)) return recorded;
   }
   const cached = wantsStores(request) || revision ? undefined : findCachedSnapshot(repo);
@@ -161,31 +174,51 @@ async function planDownload(
   }
   const release = earlier
     ? await recordedRelease(hub, root, earlier)
-    : await describeRelease(hub, repositoryOf(request.repo, request.revision), request.dryRun ?? false);
+    : await describeRelease(hub, repositoryOf(request.repo ?? repoAt(root), request.revision), request.dryRun ?? false);
+  requireFamily(release.repo, familyOf(release.config), request.model, 'check --repo');
+  requireFamily(root, familyAt(root), familyOf(release.config), 'give another --model-root');
   const sizes = sizesOf(root, release, chooseLayout(request, root, release, earlier));
   const plan = { release, earlier, ...sizes };
   if (sizes.layout === 'stream') {
     return { ...plan, keepBytes: chooseKeepBytes(request, root, sizes.freeBytes - sizes.neededBytes, earlier) };
   }
   if (sizes.layout !== 'drives') return plan;
-  const draftBytes = isKimiK3(release.config) ? sum(draftersOf(request).map(({ weights }) => weights.bytes)) : 0;
+  const draftBytes = pinnedWithConfig(release.config)
+    ? sum(draftersOf(request, release.config).map(({ weights }) => weights.bytes))
+    : 0;
   return { ...plan, placement: await choosePlacement(request, root, release.config, sizes.neededBytes + draftBytes) };
 }
 
-const draftersOf = ({ includeQwen }: SetupRequest): DrafterRelease[] => [DSPARK, ...(includeQwen ? QWEN_MODELS : [])];
+const draftersOf = ({ includeQwen }: SetupRequest, config: K3Config): DrafterRelease[] =>
+  suitableDrafters([DSPARK, ...(includeQwen ? QWEN_MODELS : [])], config);
+
+const withRepo = (typed: SetupRequest): SetupRequest => ({
+  ...typed,
+  repo: typed.repo === undefined ? typed.model && PINNED[typed.model].repo : parseRepo(typed.repo),
+});
+
+/** The folder that holds the requested model, or would. */
+export const chooseModelRoot = (typed: SetupRequest): string => chooseRoot(withRepo(typed));
 
 export async function planSetup(typed: SetupRequest): Promise<SetupPlan> {
-  const request = { ...typed, repo: typed.repo === undefined ? undefined : parseRepo(typed.repo) };
+  const request = withRepo(typed);
   if (request.packExperts === 'on' && (request.full || request.stream || request.keepGb !== undefined)) {
     throw new UserError('--pack-experts on writes a store, so it cannot be used with --full, --stream or --keep-gb');
   }
   const root = chooseRoot(request);
   const earlier = readManifest(root);
   const hub = new HubClient(hubEndpoint(earlier?.endpoint), request.onWarning);
-  const drafters = draftersOf(request);
+  const named = pinnedInRepo(request.repo ?? '');
+  requireFamily(root, familyAt(root), request.model ?? (named && familyOf(named.config)), 'give another --model-root');
   const mayAdopt = !earlier && !request.repair && !wantsStores(request) && statSync(root, { throwIfNoEntry: false });
   const config = mayAdopt ? await configIfComplete(root) : undefined;
-  if (config) return { hub, root, config, drafters };
+  if (config) return { hub, root, config, drafters: draftersOf(request, config) };
   const download = await planDownload(request, hub, root, earlier);
-  return { hub, root, config: download.release.config, drafters, download };
+  return {
+    hub,
+    root,
+    config: download.release.config,
+    drafters: draftersOf(request, download.release.config),
+    download,
+  };
 }

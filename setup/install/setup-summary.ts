@@ -7,7 +7,8 @@ import { formatBytes, sum } from '../../support/units.js';
 import { describePlan } from '../../placement/planner/describe.js';
 import { describeSpineShares } from './spine-shares.js';
 import { drafterFolder } from './drafters.js';
-import { isKimiK3, isVisionShard } from '../releases/kimi-k3.js';
+import { isVisionShard } from '../releases/kimi-k3.js';
+import { pinnedWithConfig } from '../releases/pinned.js';
 import { isShard, type ReleaseFile } from './manifest.js';
 import type { DownloadPlan, SetupPlan } from './setup-plan.js';
 import { expertsFolder } from '../stream/install.js';
@@ -65,7 +66,7 @@ export function describeSetup({ root, config, drafters, download }: SetupPlan): 
   const rows: Row[] = [
     ...(download ? modelRows(root, download) : []),
     // Another model's drafters are of a size that only the hub knows.
-    ...(isKimiK3(config) ? drafters : []).map((drafter): Row => [
+    ...(pinnedWithConfig(config) ? drafters : []).map((drafter): Row => [
       drafter.name,
       drafter.weights.bytes,
       drafterFolder(drafter, root, download !== undefined),

@@ -6,7 +6,13 @@ import { MAX_CONFIG_BYTES } from '../../model/config.js';
 import { messageOf } from '../../support/errors.js';
 import { readJsonFile } from '../../support/text-file.js';
 import type { Checkpoint } from '../../model/types.js';
-import { DSPARK, findDrafter, QWEN_MODELS, type DrafterRelease as Release } from '../releases/drafters.js';
+import {
+  DSPARK,
+  findDrafter,
+  QWEN_MODELS,
+  suitableDrafters,
+  type DrafterRelease as Release,
+} from '../releases/drafters.js';
 import { KIND_NAMES } from '../../coordinator/drafting/types.js';
 import type { EngineOptions } from '../../coordinator/types.js';
 
@@ -26,7 +32,7 @@ function isForAnotherModel(release: Release, folder: string, { root, config, isM
 }
 
 function installedFolders(draft: keyof typeof RELEASES, checkpoint: Checkpoint): string[] {
-  return RELEASES[draft].flatMap((release) => {
+  return suitableDrafters(RELEASES[draft], checkpoint.config).flatMap((release) => {
     const folder = findDrafter(release, checkpoint.root);
     return !folder || (draft === 'auto' && isForAnotherModel(release, folder, checkpoint)) ? [] : folder;
   });
@@ -38,6 +44,10 @@ export async function findDraftModels(
   onWarning: (message: string) => void,
 ): Promise<DrafterCheckpoint[]> {
   if (draft === 'off' || draft === 'ngram') return [];
+  if (draft === 'dspark' && checkpoint.config.indexer) {
+    onWarning('DSpark is made for Kimi K3, not K3.1, so nothing is drafted; leave out --draft');
+    return [];
+  }
   const folders = draftModel === undefined ? installedFolders(draft, checkpoint) : [draftModel];
   if (folders.length === 0 && draft !== 'auto') {
     onWarning(

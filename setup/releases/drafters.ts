@@ -62,6 +62,10 @@ export const QWEN_MODELS: readonly DrafterRelease[] = [
   ),
 ];
 
+/** DSpark reads Kimi K3's hidden states, so K3.1 cannot use it, though every size matches. */
+export const suitableDrafters = (drafters: readonly DrafterRelease[], { indexer }: K3Config): DrafterRelease[] =>
+  drafters.filter((drafter) => drafter !== DSPARK || !indexer);
+
 /** The folder in which the drafter is installed, if it is. */
 export function findDrafter(drafter: DrafterRelease, root: string): string | undefined {
   return [root, deltafinHome()]

@@ -53,6 +53,7 @@ export async function openDrafterCheckpoint(root: string, k3: K3Config): Promise
     const config = checkSchema(path, { ...json.rope_parameters, ...json }, qwenSchema);
     return { kind: 'qwen', folder, config, tensors: await locateTensors(folder, qwenTensors(config)) };
   }
+  if (k3.indexer) throw new UserError(`${folder} holds a DSpark for Kimi K3, which cannot draft for Kimi K3.1`);
   const config = checkSchema(path, json, dsparkSchema(k3));
   return { kind: 'dspark', folder, config, tensors: await locateTensors(folder, dsparkTensors(config)) };
 }

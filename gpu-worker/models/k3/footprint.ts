@@ -3,8 +3,9 @@ import type { K3Config, Spine } from '../../../model/types.js';
 import { sum } from '../../../support/units.js';
 import { TENSOR_ALIGNMENT } from '../../backend/arena.js';
 import { weightBufferBytes } from '../../weights/buffers.js';
+import { layerAttentionSizes } from './attention-sizes.js';
 import { HEAD, LATENT_UP, tensorNamed, type LayerLayout } from './spine-layout.js';
-import { kdaInputFloats, stateShape } from './state-shape.js';
+import { stateShape } from './state-shape.js';
 
 /** The most speculative rows that one sequence can have in a pass. A chunk always has room for them. */
 export const MAX_SPECULATIVE_ROWS = 64;
@@ -22,12 +23,9 @@ export function passRowBytes(config: K3Config): number {
 
 /** The most temporary bytes that any step takes for each row of its chunk. */
 export function chunkRowBytes(config: K3Config): number {
-  const { hidden, kda, mla, moe, denseInner } = config;
-  const entry = mla.latentRank + mla.sharedSize;
-  const perHead = mla.nopeSize + mla.sharedSize + entry + mla.latentRank + 2 * mla.valueSize;
+  const { hidden, moe, denseInner } = config;
   const steps = [
-    kdaInputFloats(config) + kda.headSize + 4 * kda.heads * kda.headSize,
-    mla.queryRank + entry + mla.heads * perHead,
+    ...layerAttentionSizes(config).map(({ rowFloats }) => rowFloats),
     2 * Math.max(denseInner, moe.sharedInner),
     moe.experts + 2 * moe.perToken,
   ];

@@ -8,11 +8,10 @@ import type { TokenLogprobs } from '../../sampling/sample.js';
 import type { SequenceLogits } from '../../sampling/samplers.js';
 import { sliceHeads, sliceRows, splitHeads } from '../../backend/tensor.js';
 import type { HiddenStateDrafter } from './hidden-state-drafter.js';
+import { attentionOf } from './attention.js';
 import { depthEntries } from './footprint.js';
-import { deltaAttention } from './kda.js';
 import { headLogits, scoreRowsInTurn } from './head.js';
 import type { Layer } from './layer.js';
-import { latentAttention } from './mla.js';
 import { divideRows, type Chunk, type Segment } from './rows.js';
 import type { Stage } from './spine-layout.js';
 import type { StatePager } from './state-pager.js';
@@ -191,7 +190,7 @@ export class Pass {
   private attendInChunks(index: number, weight: StageMatrices): void {
     const { ops, config } = this;
     const layer = this.setting.layers[index];
-    const attention = config.attention[index] === 'kda' ? deltaAttention : latentAttention;
+    const attention = attentionOf(config, index);
     const blocksBefore = this.blocks;
     if (index % config.blockSize === 0) this.blocks++;
     this.eachChunk((chunk) => {

@@ -1,6 +1,7 @@
 // The sizes of what a sequence remembers. A saved state is its KDA layers' memories, then each cache's entries.
 import type { K3Config } from '../../../model/types.js';
 import { sum } from '../../../support/units.js';
+import { layerAttentionSizes } from './attention-sizes.js';
 
 export interface StateShape {
   readonly kdaLayers: number;
@@ -10,8 +11,11 @@ export interface StateShape {
   readonly cacheWidths: readonly number[];
 }
 
-export function stateShape({ attention, kda, mla }: K3Config, drafterCacheWidths: readonly number[] = []): StateShape {
-  const latents = attention.filter((kind) => kind === 'mla').map(() => mla.latentRank + mla.sharedSize);
+export function stateShape(config: K3Config, drafterCacheWidths: readonly number[] = []): StateShape {
+  const { attention, kda } = config;
+  const latents = layerAttentionSizes(config)
+    .map(({ cacheWidth }) => cacheWidth)
+    .filter((width) => width > 0);
   return {
     kdaLayers: attention.length - latents.length,
     kdaFloats: kda.heads * kda.headSize * (kda.headSize + 3 * (kda.convWidth - 1)),
@@ -28,6 +32,4 @@ const LEAST_CAPACITY = 256;
 export const cacheCapacity = (positions: number, context: number): number =>
   Math.max(positions, Math.min(context, Math.max(LEAST_CAPACITY, Math.ceil(positions * 1.25))));
 
-/** What one row feeds one KDA layer: q, k, v and forget, and beta padded to keep rows aligned. */
-export const kdaInputFloats = ({ kda }: K3Config): number =>
-  4 * kda.heads * kda.headSize + 4 * Math.ceil(kda.heads / 4);
+export { kdaInputFloats } from './attention-sizes.js';
