@@ -34,3 +34,9 @@ export function markdownTable(head: Row, rows: readonly Row[]): string {
 export const percent = (share: number): string => `${(100 * share).toFixed(1)}%`;
 
 export const threeDigits = (value: number): string => (value >= 100 ? value.toFixed(0) : value.toPrecision(3));
+
+/** How much larger `value` is than `base`, such as +12% or −3%. */
+export function gain(value: number, base: number): string {
+  const change = Math.round(100 * (value / base - 1));
+  return `${change < 0 ? '−' : '+'}${Math.abs(change)}%`;
+}

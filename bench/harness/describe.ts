@@ -64,20 +64,29 @@ export function runLines({
   ];
 }
 
-function modelLine({ model, prompt_ids: promptIds, trials }: Arm, { rig, arms: [first] }: BenchRun): string {
-  const shape = `${model.layers} layers of ${model.experts} experts, id ${model.identity.slice(0, 12)}`;
-  const differs =
-    !rig && idDifference(trials[0].ids, first.trials[0].ids) ? `, which differ from those of ${first.name}` : '';
-  const tokens = `${counted(promptIds.length, 'prompt token')} and ${trials[0].ids.length} new${differs}`;
-  return `${model.miniature ? 'k3-mini, a miniature stand-in for Kimi K3' : shape}; ${tokens}`;
+export function modelName({ model }: Arm, { rig }: BenchRun): string {
+  if (model.miniature) return 'k3-mini, a miniature stand-in for Kimi K3';
+  const shape = `${model.layers} layers of ${model.experts} experts`;
+  if (rig) return `synthetic weights, ${shape}`;
+  return `${model.name ?? shape}, id ${model.identity.slice(0, 12)}`;
 }
 
-function flagsLine({ flags, monitoring }: Arm): string {
+function modelLine(arm: Arm, run: BenchRun): string {
+  const [{ ids }] = arm.trials;
+  const [first] = run.arms;
+  const differs =
+    !run.rig && idDifference(ids, first.trials[0].ids) ? `, which differ from those of ${first.name}` : '';
+  return `${modelName(arm, run)}; ${counted(arm.prompt_ids.length, 'prompt token')} and ${ids.length} new${differs}`;
+}
+
+export function flagWords({ flags }: Arm): string {
   const words = Object.entries(flags).flatMap(([name, values]) =>
     [values].flat().map((value) => `--${name} ${PRIVATE_FLAGS.includes(name) ? '…' : value}`),
   );
-  return `${words.join(' ') || 'default settings'}; monitoring ${monitoring ? 'on' : 'off'}`;
+  return words.join(' ') || 'default settings';
 }
+
+const flagsLine = (arm: Arm): string => `${flagWords(arm)}; monitoring ${arm.monitoring ? 'on' : 'off'}`;
 
 function ceilingsLine({ ceilings, drives }: Arm, { rig }: BenchRun): string {
   const { drives: rates, spine_drive: spine, memory, upload } = ceilings;

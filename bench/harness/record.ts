@@ -51,7 +51,14 @@ const trial = z.object({
 });
 
 const setting = z.object({
-  model: z.object({ identity: z.string(), layers: amount, experts: amount, miniature: z.boolean() }),
+  model: z.object({
+    /** Of a released model. */
+    name: z.string().optional(),
+    identity: z.string(),
+    layers: amount,
+    experts: amount,
+    miniature: z.boolean(),
+  }),
   prompt_ids: ids,
   memory_plan: z.array(z.string()),
   drives: z.array(z.object({ path: z.string(), direct: z.boolean(), bytes: amount })),

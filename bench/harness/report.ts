@@ -2,7 +2,8 @@
 import { Plot } from '../../support/report/libraries.bundle.js';
 import { chart, heading, page, PALETTE, paragraph, table, type Html } from '../../support/report/page.js';
 import { formatSeconds } from './text.js';
-import { armLines, FIGURE_COLUMNS, FIGURE_TITLES, figureRows, runLines } from './describe.js';
+import { differences, rateCells, type ComparedArm } from './comparison.js';
+import { armLines, FIGURE_COLUMNS, FIGURE_TITLES, figureRows, modelName, runLines } from './describe.js';
 import { figuresOf, type Figure, type FigureName } from './figures.js';
 import type { Arm, BenchRun } from './record.js';
 
@@ -12,7 +13,7 @@ export interface NamedRun {
 }
 
 const COMPARED: readonly FigureName[] = ['decode', 'prefill', 'load', 'first_token', 'process'];
-const ROW_HEIGHT = 30;
+const ROW_HEIGHT = 46;
 
 const shortened = (label: string): string => (label.length > 40 ? `${label.slice(0, 14)}…${label.slice(-25)}` : label);
 
@@ -31,14 +32,15 @@ function comparisonChart(rows: readonly Figure[]): Html {
   return chart(
     {
       height: 50 + ROW_HEIGHT * rows.length,
-      marginTop: 10,
-      marginLeft: 24 + 7 * Math.max(...labels.map(({ length }) => length)),
+      marginTop: 20,
+      marginLeft: 8,
       marginRight: 70,
-      x: { label: `${unit}; less is better`, grid: true },
-      y: { type: 'band', label: null, tickSize: 0, padding: 0.25, tickFormat: (row: number) => labels[row] },
+      x: { label: `${unit}; less is better`, grid: true, ticks: 5 },
+      y: { type: 'band', axis: null, paddingInner: 0.55, paddingOuter: 0.1 },
       marks: [
         Plot.barX(bars, { y: 'row', x: 'median', fill: PALETTE[0] }),
         Plot.barX(bars, { y: 'row', x1: 0, x2: 'floor', fill: PALETTE[1], insetTop: 14 }),
+        Plot.text(bars, { y: 'row', x: 0, text: labels, textAnchor: 'start', dy: -19 }),
         Plot.ruleY(bars, { y: 'row', x1: 'min', x2: 'max', strokeWidth: 1.5, marker: 'tick' }),
         Plot.text(bars, { y: 'row', x: 'max', text: 'label', textAnchor: 'start', dx: 8 }),
       ],
@@ -47,16 +49,48 @@ function comparisonChart(rows: readonly Figure[]): Html {
   );
 }
 
-function comparison(runs: readonly NamedRun[]): Html[] {
-  const figures = runs.flatMap(({ name, run }) =>
-    figuresOf(run).map((figure) => {
-      const of = runs.length > 1 ? `${name}: ${figure.of}` : figure.of;
-      return { ...figure, of: run.failure === undefined ? of : `${of} (failed)` };
-    }),
+function labelOf({ name, run }: NamedRun, of: string, runs: readonly NamedRun[]): string {
+  const label = runs.length > 1 ? `${name}: ${of}` : of;
+  return run.failure === undefined ? label : `${label} (failed)`;
+}
+
+function overview(runs: readonly NamedRun[]): Html[] {
+  const arms = runs.flatMap((named) =>
+    named.run.arms.map((arm): ComparedArm => ({ label: labelOf(named, arm.name, runs), arm, run: named.run })),
+  );
+  const models = [...new Set(arms.map(({ arm, run }) => modelName(arm, run)))];
+  const { names, cells } = differences(arms);
+  const isUnlike = names.includes('model') || names.includes('prompt');
+  const warning = isUnlike ? ' They did different work, so a gain need not come from a setting.' : '';
+  return [
+    paragraph(`${models.length > 1 ? 'Models' : 'Model'}: ${models.join('; ')}.`),
+    table(...rateCells(arms)),
+    ...(arms.length > 1 ? [paragraph('In brackets is the gain over the first arm.')] : []),
+    ...(names.length > 0
+      ? [heading('What differs'), paragraph(`The arms differ in: ${names.join(', ')}.${warning}`), table(...cells)]
+      : []),
+  ];
+}
+
+/** A prefill's time for each of its tokens. */
+function perPromptToken(figure: Figure, { arms }: BenchRun): Figure {
+  const tokens = Math.max(1, arms.find(({ name }) => name === figure.of)?.trials[0].prefill.tokens ?? 1);
+  const { median, min, max } = figure.seconds;
+  const seconds = { median: median / tokens, min: min / tokens, max: max / tokens };
+  return { ...figure, seconds, floor_seconds: figure.floor_seconds && figure.floor_seconds / tokens };
+}
+
+function charts(runs: readonly NamedRun[]): Html[] {
+  const figures = runs.flatMap((named) =>
+    figuresOf(named.run).map((figure) => ({
+      ...(figure.figure === 'prefill' ? perPromptToken(figure, named.run) : figure),
+      of: labelOf(named, figure.of, runs),
+    })),
   );
   return COMPARED.flatMap((name) => {
     const rows = figures.filter(({ figure }) => figure === name);
-    const title = FIGURE_TITLES[name].replace(/^./, (letter) => letter.toUpperCase());
+    const title =
+      name === 'prefill' ? 'Prefill, per token' : FIGURE_TITLES[name].replace(/^./, (letter) => letter.toUpperCase());
     return rows.length > 0 ? [heading(title), comparisonChart(rows)] : [];
   });
 }
@@ -104,7 +138,7 @@ function timelineChart({ trials, ceilings }: Arm): Html[] {
 
 function details({ name, run }: NamedRun): Html[] {
   return [
-    heading(`Run ${name}`),
+    heading(`Details of ${name}`),
     ...runLines(run).map(paragraph),
     table(FIGURE_COLUMNS, figureRows(run)),
     ...run.arms.flatMap((arm) => [
@@ -120,8 +154,9 @@ function details({ name, run }: NamedRun): Html[] {
 
 export function reportPage(runs: readonly NamedRun[]): string {
   return page('deltafin benchmark', [
+    ...overview(runs),
     paragraph('A floor is the least time that the bytes could have taken, at the rates measured in the same run.'),
-    ...comparison(runs),
+    ...charts(runs),
     ...runs.flatMap(details),
   ]);
 }

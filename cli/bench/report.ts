@@ -11,7 +11,12 @@ async function writeReport(files: readonly string[], { out }: { readonly out: st
   const { checkOutput, replaceOutput } = await import('../../support/output-file.js');
   checkOutput(out, REPORT);
   const { loadRun } = await import('../../bench/harness/record.js');
-  const names = files.map((file) => basename(file).replace(/\.json(\.gz)?$/i, ''));
+  // A run that the user did not name is called by the time at which it was saved, which reads badly as a label.
+  const names = files.map((file, at) =>
+    basename(file)
+      .replace(/\.json(\.gz)?$/i, '')
+      .replace(/^\d{4}-\d\d-\d\dT[\d-]+Z$/, `run ${at + 1}`),
+  );
   const areDistinct = new Set(names).size === names.length;
   const runs = files.map((file, at) => ({
     name: areDistinct ? names[at] : `${at + 1} ${names[at]}`,

@@ -3,10 +3,12 @@ import { Plot } from '../../support/report/libraries.bundle.js';
 import { chart, heading, page, PALETTE, paragraph, table, type Html } from '../../support/report/page.js';
 import { threeDigits } from '../../support/text-table.js';
 import { STRATEGIES, STRATEGY_NAMES, type Comparison, type Strategy } from './comparison.js';
-import { conditionsOf, driveCells, headlineOf, ladderCells, ladderNote, tailCells } from './report-text.js';
+import { conditionsOf, driveCells, gainsOf, headlineOf, ladderCells, ladderNote, tailCells } from './report-text.js';
 
 const SERIES = STRATEGIES.map((strategy) => STRATEGY_NAMES[strategy]);
 const CURVE_POINTS = 200;
+/** The room that a bar needs for its figure to be written above it. */
+const LABEL_WIDTH = 40;
 
 function ladderChart({ report }: Comparison): Html {
   const bars = report.ladder.flatMap((rung) =>
@@ -17,19 +19,22 @@ function ladderChart({ report }: Comparison): Html {
     })),
   );
   const place = { fx: 'drives', x: 'layout', y: 'speed' };
-  const labels = bars.length > 24 ? [] : bars;
   return chart(
-    {
+    (width) => ({
       fx: { domain: bars.map(({ drives }) => drives), label: null, axis: 'bottom', padding: 0.2 },
       x: { domain: SERIES, axis: null },
       y: { label: 'Tokens/s', grid: true, nice: true },
       marginLeft: 56,
       marks: [
         Plot.barY(bars, { ...place, fill: 'layout' }),
-        Plot.text(labels, { ...place, text: ({ speed }: { speed: number }) => threeDigits(speed), dy: -8 }),
+        Plot.text(bars.length * LABEL_WIDTH > width ? [] : bars, {
+          ...place,
+          text: ({ speed }: { speed: number }) => threeDigits(speed),
+          dy: -8,
+        }),
         Plot.ruleY([0]),
       ],
-    },
+    }),
     SERIES,
   );
 }
@@ -79,6 +84,7 @@ export function simulationPage(comparison: Comparison): string {
   const { report } = comparison;
   return page('deltafin placement simulation', [
     paragraph(`${headlineOf(report)} ${conditionsOf(report)}`),
+    paragraph(gainsOf(report)),
     table(...driveCells(report)),
     heading('What each drive buys'),
     ladderChart(comparison),

@@ -1,7 +1,7 @@
 // A simulation in words and tables, for the terminal and for the HTML report.
 import { formatBytes, formatRate } from '../../support/units.js';
-import { percent, textTable, threeDigits } from '../../support/text-table.js';
-import { STRATEGIES, STRATEGY_NAMES, type SimulationReport } from './comparison.js';
+import { gain, percent, textTable, threeDigits } from '../../support/text-table.js';
+import { STRATEGIES, STRATEGY_NAMES, type SimulationReport, type Summary } from './comparison.js';
 import { LATENCY_MS } from './simulator.js';
 
 type Cells = [head: string[], rows: string[][]];
@@ -15,6 +15,14 @@ export function conditionsOf({ model, layers, workload, slowdown }: SimulationRe
 export const headlineOf = (report: SimulationReport): string =>
   `A layer takes ${threeDigits(report.mean_ms)} ms, ${report.barrier_ratio.toFixed(3)} × the floor of ` +
   `${threeDigits(report.floor_ms)} ms: ${threeDigits(report.tokens_per_second)} tokens/s from reads alone.`;
+
+/** In tokens a second from reads alone. */
+export function gainsOf({ ladder }: SimulationReport): string {
+  const [first, all] = [ladder[0], ladder[ladder.length - 1]];
+  const over = (other: Summary): string => gain(all.planned.tokens_per_second, other.tokens_per_second);
+  const alone = all === first ? '' : `, and ${over(first.planned)} over its first drive alone`;
+  return `This plan gains ${over(all.round_robin)} over round-robin, ${over(all.ranked_replicas)} over usage-ranked replicas${alone}.`;
+}
 
 export const driveCells = ({ drives }: SimulationReport): Cells => [
   ['Drive', 'Rate', 'Holds', 'Share of reads'],
@@ -53,7 +61,7 @@ export const ladderNote = ({ ladder }: SimulationReport): string =>
 
 export const describeSimulation = (report: SimulationReport): string =>
   [
-    `${conditionsOf(report)}\n${headlineOf(report)}`,
+    `${conditionsOf(report)}\n${headlineOf(report)}\n${gainsOf(report)}`,
     textTable(...driveCells(report)),
     textTable(...tailCells(report)),
     `${textTable(...ladderCells(report))}\n${ladderNote(report)}\n`,
