@@ -98,9 +98,13 @@ export class SequenceState {
     this.journalStart = this.length;
     const needed = rows * Math.max(1, this.shape.kdaLayers);
     if (this.journal && this.journal.rows >= needed) return;
+    this.closeJournal();
+    this.journal = this.allocate(needed, inputFloats);
+  }
+
+  closeJournal(): void {
     if (this.journal) this.backend.free(this.journal.buffer);
     this.journal = undefined;
-    this.journal = this.allocate(needed, inputFloats);
   }
 
   /** The journal of one KDA layer, from the first row that is not committed yet. */
