@@ -23,7 +23,7 @@ export const copyFrom = (path: string, start = 0): ByteSource => ({
 /** A byte range of a remote file that is stored with one write: a chunk of a tensor, or an expert. */
 export interface Piece extends Span {
   /** Once this resolves, the piece is no longer missing, whatever becomes of the process. */
-  write(bytes: Uint8Array): Promise<void>;
+  write(bytes: Uint8Array): Promise<unknown>;
   /** Where to read this piece from, if not from the file's own source. */
   readonly source?: ByteSource;
 }

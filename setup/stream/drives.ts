@@ -38,7 +38,7 @@ function warnOfUnverified(root: string, shards: KeptShards, onWarning: (message:
 /** Returns no drives unless the checkpoint is a streaming install. */
 export async function streamDrives(
   { root, config }: Checkpoint,
-  onWarning: (message: string) => void = () => undefined,
+  onWarning: (message: string) => void,
 ): Promise<Drive[]> {
   const manifest = readManifest(root);
   if (manifest?.installed !== 'stream') return [];

@@ -92,7 +92,7 @@ export async function warm(plan: WarmPlan, count: number, options: WarmOptions):
       .sort((a, b) => a.offset - b.offset)
       .map((part) => ({
         ...part,
-        write: async (bytes: Uint8Array) => void (await kept.keep(part.layer, part.expert, [bytes])),
+        write: (bytes: Uint8Array) => kept.keep(part.layer, part.expert, [bytes]),
       }));
     const begun = { missing, wantedBytes: missing.length * geometry.expertBytes, finish: () => Promise.resolve() };
     return { file, url: fileUrl(hub.endpoint, manifest, file.name), begin: () => Promise.resolve(begun) };
