@@ -8,11 +8,6 @@ constexpr int64_t kMaxKeysPerTile = 64;
 // The kernels multiply whole chunks, however narrow the keys and values are.
 constexpr double kFlopsPerKey = 2.0 * (kKeyChunks + kValueChunks) * kChunkCols;
 
-bool valuesLieInKeys(const Tensor& keys, const Tensor& values) {
-  return values.buffer == keys.buffer && values.offset == keys.offset && values.cols <= keys.cols &&
-         values.rowStride == keys.rowStride && (keys.heads == 1 || values.headStride == keys.headStride);
-}
-
 int64_t stagedBytesPerKey(const AttendArguments& arguments) {
   return (arguments.keyCols + (arguments.valuesInKeys ? 0 : arguments.valueCols)) * sizeof(float);
 }

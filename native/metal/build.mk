@@ -1,7 +1,7 @@
 # The shaders are joined into one source, embedded, and compiled at start: only Xcode has the offline compiler.
 METAL_SHADERS := $(addprefix metal/shaders/,prelude.metal arguments.h common.metal pointwise.metal norms.metal \
 	weights.metal operands.metal products.metal recurrence.metal attention.metal routing.metal \
-	tiled-products.metal tiled-attention.metal)
+	selection.metal tiled-products.metal tiled-attention.metal)
 METAL_OBJECTS := $(OBJECTS)/metal
 METAL_PORTABLE := $(call objects_of,$(wildcard metal/*.cc))
 

@@ -16,6 +16,7 @@ namespace deltafin::metal {
   KERNEL(copyBytes) KERNEL(fillTensor) KERNEL(copyTensor) KERNEL(elementwise) KERNEL(rotatePairs)              \
   KERNEL(combineOutputs) KERNEL(rmsNorm) KERNEL(depthMix) KERNEL(shortConv) KERNEL(deltaScan)                  \
   KERNEL(attendSegments) KERNEL(joinSegments) KERNEL(routeRows) KERNEL(argmaxRows)                             \
+  KERNEL(layerNorm) KERNEL(scoreKeys) KERNEL(keepBestKeys) KERNEL(gatherRows)                                  \
   KERNEL(bf16Rows1) KERNEL(bf16Rows4) KERNEL(bf16Rows8) KERNEL(int8Rows1) KERNEL(int8Rows4) KERNEL(int8Rows8)  \
   KERNEL(packedRows1) KERNEL(packedRows4) KERNEL(packedRows8) KERNEL(mxfp4Rows1) KERNEL(mxfp4Rows4) KERNEL(mxfp4Rows8)
 #define DELTAFIN_TUNED_KERNELS(KERNEL) \

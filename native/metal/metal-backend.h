@@ -1,5 +1,4 @@
-// The Metal backend. memory.cc moves bytes and keeps marks; operations.cc, products.cc, experts.cc and attention.cc
-// lay out the launches.
+// The Metal backend. memory.cc moves bytes and keeps marks; the other files lay out the launches.
 #pragma once
 
 #include <algorithm>
@@ -26,6 +25,12 @@ inline Tensor contiguous(Address address, int64_t rows, int64_t heads, int64_t c
   tensor.cols = tensor.headStride = cols;
   tensor.rowStride = heads * cols;
   return tensor;
+}
+
+// As in MLA, whose values are the first columns of its keys.
+inline bool valuesLieInKeys(const Tensor& keys, const Tensor& values) {
+  return values.buffer == keys.buffer && values.offset == keys.offset && values.cols <= keys.cols &&
+         values.rowStride == keys.rowStride && (keys.heads == 1 || values.headStride == keys.headStride);
 }
 
 // An offset is bound at the word below it, and the kernel is told the skew.
@@ -80,6 +85,10 @@ class MetalBackend final : public Backend {
                SituCaps caps) override;
   void combine(const Tensor& out, const Tensor& outputs, const Tensor& shares) override;
   void argmax(const Tensor& out, const Tensor& x) override;
+  void layerNorm(const Tensor& out, const Tensor& x, const Tensor& weight, const Tensor& bias, float epsilon) override;
+  void selectKeys(const Tensor& ids, const Tensor& q, const Tensor& weights, const Tensor& keys) override;
+  void attendSelected(const Tensor& out, const Tensor& q, const Tensor& keys, const Tensor& values, const Tensor& ids,
+                      float scale) override;
 
  private:
   struct Marks {
@@ -96,6 +105,7 @@ class MetalBackend final : public Backend {
   KernelSet kernels_;
   std::array<Marks, 2> marks_;
   std::unique_ptr<Buffer> scratch_;
+  std::unique_ptr<Buffer> gathered_;  // One row's selected keys.
   std::unique_ptr<Buffer> staging_;
   size_t stagedBytes_ = 0;
 };

@@ -7,7 +7,8 @@ namespace {
 
 static_assert(uint32_t(Elementwise::add) == kAdd && uint32_t(Elementwise::multiply) == kMultiply &&
               uint32_t(Elementwise::sigmoidGate) == kSigmoidGate && uint32_t(Elementwise::siluGate) == kSiluGate &&
-              uint32_t(Elementwise::situ) == kSitu);
+              uint32_t(Elementwise::situ) == kSitu && uint32_t(Elementwise::geluTanh) == kGeluTanh &&
+              uint32_t(Elementwise::geluErf) == kGeluErf);
 
 constexpr uint32_t kMaxSimds = kPlainThreads / kSimdWidth;
 constexpr int64_t kNormColsPerSimd = 256;
@@ -63,6 +64,12 @@ void MetalBackend::rmsNorm(const Tensor& out, const Tensor& x, const Tensor& wei
   queue_->launch(Kernel::rmsNorm, geometry, normArguments(out, x, epsilon), {out, x, weight});
 }
 
+void MetalBackend::layerNorm(const Tensor& out, const Tensor& x, const Tensor& weight, const Tensor& bias,
+                             float epsilon) {
+  const Geometry geometry{1, narrow(x.heads), narrow(x.rows), kSimdWidth, Work{2, 20} * x.cols};
+  queue_->launch(Kernel::layerNorm, geometry, normArguments(out, x, epsilon), {out, x, weight, bias});
+}
+
 void MetalBackend::depthMix(const Tensor& out, const Tensor& sources, const Tensor& query, float epsilon) {
   const Work work = Work{6, 16} * (sources.heads * sources.cols);
   const Geometry geometry{1, 1, narrow(out.rows), normThreads(out.cols), work, sharedWords(2 * sources.heads)};
@@ -106,7 +113,7 @@ void MetalBackend::route(const Tensor& ids, const Tensor& shares, const Tensor& 
 
 void MetalBackend::argmax(const Tensor& out, const Tensor& x) {
   const ArgmaxArguments arguments{stridesOf(out), stridesOf(x), narrow(x.cols), narrow(out.cols)};
-  const auto work = loads(4 * (x.cols + 1) * (out.cols - 1));
+  const Work work = loads(4 * (x.cols + kSimdWidth) * (out.cols - 1));
   queue_->launch(Kernel::argmaxRows, {1, 1, narrow(x.rows), kSimdWidth, work}, arguments, {out, x});
 }
 

@@ -13,6 +13,8 @@ enum : uint32_t {
   kKeysPerSegment = 512,
   kKeysPerBlock = 4,
   kChunkCols = 4 * kSimdWidth,
+  kKeysPerScorer = 4,
+  kHeadsPerScorer = 8,
   kKeyChunks = 5,
   kValueChunks = 4,
   // A segment's weighted values are followed by its best score and its total weight, padded to a float4.
@@ -60,7 +62,7 @@ struct CopyArguments {
   uint32_t cols;
 };
 
-enum : uint32_t { kAdd, kMultiply, kSigmoidGate, kSiluGate, kSitu };
+enum : uint32_t { kAdd, kMultiply, kSigmoidGate, kSiluGate, kSitu, kGeluTanh, kGeluErf };
 
 struct ElementwiseArguments {
   Strides out, a, b;
@@ -119,6 +121,18 @@ struct AttendArguments {
   uint32_t heads, headsPerGroup, keyCols, valueCols, queries, segments, firstVisible, causal;
   uint32_t keysPerTile, valuesInKeys;
   float scale;
+};
+
+// Row r sees firstVisible + r keys, and keeps `chosen` of them.
+struct SelectArguments {
+  Strides ids, q, weights, keys;
+  uint32_t heads, cols, chosen, ranksPerRow, firstVisible;
+};
+
+// `rows` is how many `x` has.
+struct GatherArguments {
+  Strides out, x;
+  uint32_t rows, cols;
 };
 
 struct RouteArguments {

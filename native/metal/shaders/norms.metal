@@ -1,4 +1,4 @@
-// RMS normalisation and the depth mix, with one threadgroup for each vector. The threadgroup's size depends on the
+// The norms and the depth mix, with one threadgroup for each vector. The threadgroup's size depends on the
 // columns alone, so a row's sums are the same however many rows there are.
 
 inline float rootMeanSquare(constant NormArguments& args, float squares) {
@@ -58,4 +58,23 @@ kernel void depthMix(constant NormArguments& args [[buffer(0)]], device float* o
     }
     out[offsetOf(args.out, GROUP_Z, 0) + col] = sum / total;
   }
+}
+
+// One SIMD group for each vector, since only short ones are normalised this way.
+kernel void layerNorm(constant NormArguments& args [[buffer(0)]], device float* out [[buffer(1)]],
+                      const device float* x [[buffer(2)]], const device float* weight [[buffer(3)]],
+                      const device float* shift [[buffer(4)]], PLACE) {
+  x += offsetOf(args.x, GROUP_Z, GROUP_Y);
+  out += offsetOf(args.out, GROUP_Z, GROUP_Y);
+  float sum = 0.0f;
+  for (uint col = lane; col < args.cols; col += kSimdWidth) sum += x[col];
+  const float mean = simd_sum(sum) / float(args.cols);
+  float squares = 0.0f;
+  for (uint col = lane; col < args.cols; col += kSimdWidth) {
+    const float centred = x[col] - mean;
+    squares = fma(centred, centred, squares);
+  }
+  const float root = rootMeanSquare(args, simd_sum(squares));
+  for (uint col = lane; col < args.cols; col += kSimdWidth)
+    out[col] = weight[col] * ((x[col] - mean) / root) + shift[col];
 }

@@ -25,6 +25,16 @@ kernel void copyTensor(constant CopyArguments& args [[buffer(0)]], device uint* 
 
 inline float softCap(float x, float cap) { return cap * precise::tanh(x / cap); }
 
+// The normal distribution's share below x. Metal has no erf, so this is formula 7.1.26 of Abramowitz and Stegun, whose
+// error is at most 1.5e-7.
+inline float normalShare(float x) {
+  const float t = 1.0f / (1.0f + 0.231641888f * (x < 0.0f ? -x : x));
+  const float series =
+      t * (0.254829592f + t * (-0.284496736f + t * (1.421413741f + t * (-1.453152027f + t * 1.061405429f))));
+  const float tail = 0.5f * series * precise::exp(-0.5f * x * x);
+  return x < 0.0f ? tail : 1.0f - tail;
+}
+
 inline float applyElementwise(constant ElementwiseArguments& args, float a, float b) {
   switch (args.kind) {
     case kAdd:
@@ -35,6 +45,10 @@ inline float applyElementwise(constant ElementwiseArguments& args, float a, floa
       return sigmoid(a) * b;
     case kSiluGate:
       return a * sigmoid(a) * b;
+    case kGeluTanh:
+      return a * sigmoid(1.59576912f * (a + 0.044715f * (a * a * a)));  // (1 + tanh(y)) / 2 is the sigmoid of 2y.
+    case kGeluErf:
+      return a * normalShare(a);
     default:
       return softCap(a, args.gateCap) * sigmoid(a) * softCap(b, args.upCap);
   }

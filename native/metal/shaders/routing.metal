@@ -62,9 +62,10 @@ kernel void argmaxRows(constant ArgmaxArguments& args [[buffer(0)]], device floa
   const uint chosen = simd_min(rank == topRank ? best : args.cols);
   if (args.outCols > 2) {
     // Kahan's summation, or the lane with the peak would lose its thousands of small terms.
+    const float largest = x[chosen];
     float sum = 0.0f, lost = 0.0f;
     for (uint col = lane; col < args.cols; col += kSimdWidth) {
-      const float term = precise::exp(x[col] - x[chosen]) - lost, next = sum + term;
+      const float term = precise::exp(x[col] - largest) - lost, next = sum + term;
       lost = (next - sum) - term;
       sum = next;
     }

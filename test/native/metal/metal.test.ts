@@ -2,12 +2,16 @@ import { existsSync, readdirSync, readFileSync } from 'node:fs';
 import { createRequire } from 'node:module';
 import { join } from 'node:path';
 import { describe, expect, test } from '@jest/globals';
+import { writeSyntheticCheckpoint } from '../../../bench/synth/checkpoint.js';
 import { CaseRun } from '../../../gpu-worker/conformance/case-run.js';
 import { openBackend } from '../../../gpu-worker/backend/device.js';
 import { matrix } from '../../../gpu-worker/backend/tensor.js';
+import { openCheckpoint } from '../../../model/checkpoint.js';
 import { packageRoot } from '../../../support/package-root.js';
+import { applyPlan } from '../../helpers/drives.js';
 import { builtFile, conformanceOf, packageWith } from '../../helpers/metal.js';
 import { deltafin, K3_ODD, readVectors, scratchFolder, testIf } from '../../helpers/product.js';
+import { k31Odd, VECTORS as K31_VECTORS } from '../../k31/models.js';
 import { batchingCases } from './batching.js';
 import { EMULATED_ADDON as addon, needsEmulation, onLinux } from './emulated.js';
 
@@ -80,12 +84,37 @@ describe('the shipped shaders, emulated', () => {
     });
   }
 
-  onLinux('give the same bits whatever the drafts and the cache', async () => {
-    const promptIds = [57, 110, 152, 53, 57, 110, 152, 53, 101];
-    const plain = await run(promptIds, 8, '--draft', 'off', '--cache-gb', '0');
-    const drafted = await run(promptIds, 8, '--draft', 'ngram', '--draft-width', '5');
+  // Two of the vectors are enough, since the conformance suite covers each new kernel.
+  onLinux('reproduce k31-odd, whose attention is sparse', async () => {
+    const root = k31Odd();
+    const vectors = K31_VECTORS.filter(({ prompt_ids: ids }) => ids.length < 100).slice(-2);
+    expect(vectors).toHaveLength(2);
+    for (const vector of vectors) {
+      expectVector(await run(vector.prompt_ids, vector.greedy_ids.length, '--model-root', root), vector);
+    }
+  });
+
+  // The prompt is long enough for packed weights to be unpacked into panels, and the drafts for every narrower kernel.
+  onLinux('give the same bits whatever the drafts, the cache and the packing of the spine', async () => {
+    const promptIds = [...Array(17).fill([57, 110, 152, 53]).flat(), 101];
+    const plain = await run(promptIds, 8, '--draft', 'off', '--cache-gb', '0', '--pack-spine', 'off');
+    const drafted = await run(promptIds, 8, '--draft', 'ngram', '--draft-width', '5', '--pack-spine', 'on');
+    expect([plain, drafted].map(({ stderr }) => stderr.includes('packed BF16 spine'))).toEqual([false, true]);
     expect(plain.top_logprobs.flat()).toHaveLength(40);
     expect(drafted.top_logprobs).toEqual(plain.top_logprobs);
+  });
+
+  // k3-odd's experts are too small to pack.
+  onLinux('give the same bits from packed experts', async () => {
+    const out = join(scratchFolder(), 'model');
+    const overrides = { routed_expert_hidden_size: 1024, moe_intermediate_size: 512, num_experts_per_token: 2 };
+    await writeSyntheticCheckpoint({ out, layers: 2, experts: 3, vocab: 512, narrow: true, overrides });
+    const { plan, folders } = await applyPlan(await openCheckpoint(out), { count: 1, share: 0.95, packExperts: 'on' });
+    const raw = await run([1, 2, 3], 2, '--model-root', out);
+    const packed = await run([1, 2, 3], 2, '--model-root', out, '--placement', plan);
+    expect(packed.stats.drives.filter(({ bytes }) => bytes > 0)).toMatchObject([{ path: folders[0] }]);
+    expect(raw.top_logprobs.flat()).toHaveLength(10);
+    expect(packed.top_logprobs).toEqual(raw.top_logprobs);
   });
 });
 

@@ -38,6 +38,10 @@ async function operate({ backend, load, input: [operation, rows, ...sizes], read
       const keys = tensor(positions, 1, 576);
       backend.attend(tensor(rows, 96, 512), tensor(rows, 96, 576), keys, sliceCols(keys, 0, 512), 0.07, true);
     },
+    select(positions) {
+      const ids = tensor(rows, 1, 2048);
+      backend.selectKeys(ids, tensor(rows, 64, 128), tensor(rows, 64, 1), tensor(positions, 1, 128));
+    },
     copyBytes: (bytes) => backend.copyBytes(0, backend.allocate(bytes), 0, backend.allocate(bytes), 0, bytes),
     async others() {
       const { LONG_CASES } = await load('bench/kernels/cases.js');
@@ -101,7 +105,7 @@ describe('the work of a command buffer', () => {
     const runCases = async ({ backend, load, readLog }) => {
       const { runConformance } = await load('gpu-worker/conformance/suite.js');
       const wider =
-        /^(matmul packed: 131×48|matmul packed: 35×1040|experts: (9×3|140×2)|attend: (the widest|29)|argmax)/;
+        /^(matmul packed: 131×48|matmul packed: 35×1040|experts: (9×3|140×2)|attend: (the widest|29)|argmax|layerNorm|selectKeys: 8|attendSelected: 8)/;
       const results = [...runConformance(backend, 'quick'), ...runConformance(backend, 'standard', { match: wider })];
       const launches = readLog().filter(({ kernel }) => kernel);
       const isOver = ({ declared, counted }) =>
@@ -135,6 +139,7 @@ describe('the work of a command buffer', () => {
           [['expert', 8192, LATENT, INNER], 8192 * 3 * LATENT * INNER],
           [['attend', 8192, 131_072], 8192 * HEADS * 1088 * (131_072 - 4096)],
           [['attend', 1, 1_048_576], HEADS * 1088 * 1_048_576],
+          [['select', 8192, 131_072], 8192 * 64 * 128 * (131_072 - 4096)],
           [['others', 8192], 8192 * HEADS * 128 * 128 * 3],
           [['copyBytes', 1, 16e9], 0],
         ]) {
