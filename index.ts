@@ -8,13 +8,14 @@ import { documentIds, type Document } from './coordinator/scoring/document-ids.j
 import { scoreDocuments, type Score, type ScoreOptions } from './coordinator/scoring/documents.js';
 import type { Engine, EngineOptions, Sampling, TokenLogprobs } from './coordinator/types.js';
 import { Tokenizer } from './model/tokenizer.js';
+import { ImageReader } from './model/vision/image-reader.js';
 import { openEngine } from './setup/open/engine.js';
 import { UserError } from './support/errors.js';
 
 export type ModelOptions = EngineOptions;
 export type { Document, Score, ScoreOptions };
 
-/** A message as in OpenAI's chat API. A last assistant message with `partial: true` is continued. */
+/** A message as in OpenAI's chat API, with any image as a data URL. A last assistant message with `partial: true` is continued. */
 export interface ChatMessage {
   readonly role: string;
   readonly content?: string | readonly object[] | null;
@@ -82,12 +83,17 @@ export interface Model {
 
 type Warn = (message: string) => void;
 
-async function promptOf(tokenizer: Tokenizer, options: GenerateOptions, warn: Warn): Promise<Prompt> {
+async function promptOf(
+  tokenizer: Tokenizer,
+  images: ImageReader,
+  options: GenerateOptions,
+  warn: Warn,
+): Promise<Prompt> {
   const { prompt, messages, tools, toolChoice, parallelToolCalls, responseFormat, reasoningEffort } = options;
   if (messages !== undefined && prompt === undefined) {
     const choices = { tool_choice: toolChoice, parallel_tool_calls: parallelToolCalls };
     const request = { messages, tools, ...choices, response_format: responseFormat, reasoning_effort: reasoningEffort };
-    return enforcedChatPrompt(tokenizer, request, warn);
+    return enforcedChatPrompt(tokenizer, request, warn, { images });
   }
   if (messages !== undefined || prompt === undefined) throw new UserError('give one of prompt and messages');
   if (toolChoice !== undefined || responseFormat !== undefined)
@@ -135,12 +141,13 @@ export async function openModel(given: ModelOptions = {}): Promise<Model> {
   const engine = await openEngine(options);
   let opened: Tokenizer | undefined;
   const tokenizer = (): Tokenizer => (opened ??= Tokenizer.open(engine.info.modelRoot));
+  const images = (): ImageReader => new ImageReader(tokenizer(), engine.info.modelRoot, options.imageMaxTokens);
   return {
     context: engine.info.context,
     async *generate(request) {
       const { options, unknown } = readOptions('generate', request, GENERATE_OPTIONS);
       unknown.forEach(warnOnce);
-      yield* tokensOf(engine, tokenizer(), await promptOf(tokenizer(), options, warnOnce), options);
+      yield* tokensOf(engine, tokenizer(), await promptOf(tokenizer(), images(), options, warnOnce), options);
     },
     async score(documents, request = {}) {
       if (!Array.isArray(documents)) throw new UserError('score takes a list of documents');

@@ -46,6 +46,7 @@ export function generateAnswers(
       ...samplingOf(settings),
       seed: seed === undefined || choice === 0 ? seed : seed + choice,
       promptIds: prompt.ids,
+      images: prompt.images,
       boundaries: prompt.boundaries,
       grammar: prompt.grammar,
       maxNew,

@@ -3,6 +3,7 @@ import { UserError } from '../support/errors.js';
 import { sum } from '../support/units.js';
 import type { Assembly } from './assembly.js';
 import { commit } from './commit.js';
+import { ImageEmbeddings } from './images/image-embeddings.js';
 import type { PassPart } from './layer-schedule.js';
 import type { Pipeline } from './pipeline.js';
 import { recoverFromFailedPass } from './recovery.js';
@@ -16,6 +17,7 @@ export class EngineLoop {
   private readonly counters: EngineCounters;
   private readonly scheduler: Scheduler;
   private readonly snapshots: Snapshots;
+  private readonly images: ImageEmbeddings;
   /** The rows of the pass in progress. */
   private pass: readonly ScheduledRows[] = [];
   private looping: Promise<void> | undefined;
@@ -31,6 +33,7 @@ export class EngineLoop {
     const keepsStates = plan.savedStateBytes > 0;
     // In a batch, a few states of each request would only push the shared ones out of the store.
     this.snapshots = new Snapshots(pipeline, throughput ? 'shared' : 'all');
+    this.images = new ImageEmbeddings(modelRoot, plan.standingWorkspaceBytes, pipeline);
     this.scheduler = new Scheduler({
       ...plan,
       maxDrafts: drafters.needs.maxWidth,
@@ -78,7 +81,7 @@ export class EngineLoop {
     while (scheduler.hasWork) {
       for (let next = scheduler.admitNext(); next; next = scheduler.admitNext()) await this.openSequence(next);
       try {
-        this.pass = scheduler.schedule(await this.proposeDrafts());
+        this.pass = await this.withImages(scheduler.schedule(await this.proposeDrafts()));
         if (this.pass.length > 0) await this.runAndCommit(this.pass);
       } catch (error) {
         this.snapshots.discardReserved();
@@ -122,6 +125,22 @@ export class EngineLoop {
     return drafts;
   }
 
+  /** A sequence whose image cannot be encoded fails alone, and leaves the pass. */
+  private async withImages(pass: readonly ScheduledRows[]): Promise<ScheduledRows[]> {
+    const ready: ScheduledRows[] = [];
+    for (const rows of pass) {
+      const { request, consumed, signal } = rows.sequence;
+      try {
+        const embeddings =
+          request.images && (await this.images.within(request.images, consumed, rows.ids.length, signal));
+        ready.push({ ...rows, embeddings });
+      } catch (error) {
+        rows.sequence.fail(error);
+      }
+    }
+    return ready;
+  }
+
   private async runAndCommit(pass: readonly ScheduledRows[]): Promise<void> {
     const startedAt = performance.now();
     const sampled = await this.pipeline.runPass(pass.map((rows) => this.partOf(rows)));
@@ -136,10 +155,10 @@ export class EngineLoop {
     });
   }
 
-  private partOf({ sequence, ids, drafts, isDecoding, isSpeculative }: ScheduledRows): PassPart {
+  private partOf({ sequence, ids, drafts, isDecoding, isSpeculative, embeddings }: ScheduledRows): PassPart {
     const snapshots = this.snapshots.reserveAlong(sequence, ids.length - drafts);
     const scoring = sequence.scoring?.orderFor(sequence.consumed, ids.length);
-    const order = { sequence: sequence.id, ids, drafts, isSpeculative, snapshots, scoring };
+    const order = { sequence: sequence.id, ids, drafts, isSpeculative, snapshots, scoring, embeddings };
     sequence.isStateWhole &&= isSpeculative;
     return { order, length: sequence.positions + drafts, signal: sequence.signal, isDecoding };
   }

@@ -15,6 +15,7 @@ export const ENGINE_OPTIONS: Readonly<Record<keyof EngineOptions, Check>> = {
   cacheGb: numberFrom(0),
   prefetch: ofType('true or false'),
   context: wholeNumberFrom(2),
+  imageMaxTokens: wholeNumberFrom(1),
   draft: matching(/auto|off|ngram|dspark|qwen/),
   draftModel: ofType('a string'),
   draftWidth: wholeNumberFrom(0, 63),

@@ -3,6 +3,7 @@
 import type { EventEmitter } from 'node:events';
 import type { Routes } from '../gpu-worker/models/k3/pass.js';
 import type { Snapshot } from '../gpu-worker/models/k3/sequence-state.js';
+import type { VisionTower } from '../gpu-worker/models/vision/tower.js';
 import type { LandingBoard } from '../gpu-worker/experts/landing-board.js';
 import type { SampledToken, TokenLogprobs } from '../gpu-worker/sampling/sample.js';
 import type { SamplerOrder } from '../gpu-worker/sampling/samplers.js';
@@ -80,6 +81,12 @@ export class Pipeline {
   /** Keeps the next `rows` speculative rows of the sequence's last pass. */
   async commitRows(id: number, rows: number): Promise<void> {
     if (rows > 0) await this.parts.gpu.k3.commit(id, rows);
+  }
+
+  /** Runs the vision tower between two passes, in the room that a pass of `rows` rows would get. */
+  async encodeImage(rows: number, ...image: Parameters<VisionTower['encode']>): Promise<Float32Array> {
+    await this.parts.memory.fit(rows, [...this.lengths.values()]);
+    return this.parts.gpu.k3.encodeImage(...image);
   }
 
   async runPass(passParts: readonly PassPart[]): Promise<Map<number, SampledToken[]>> {

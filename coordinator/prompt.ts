@@ -16,10 +16,13 @@ import {
 } from '../model/grammar/index.js';
 import { messageOf, UserError } from '../support/errors.js';
 import type { Tokenizer } from '../model/tokenizer.js';
+import type { ImageReader } from '../model/vision/image-reader.js';
+import type { PromptImage } from '../model/vision/picture.js';
 import type { ReplyOptions } from './reply.js';
 
 export interface Prompt {
   readonly ids: readonly number[];
+  readonly images?: readonly PromptImage[];
   readonly boundaries?: readonly number[];
   readonly reply: ReplyOptions;
   readonly grammar?: OutputGrammar;
@@ -55,16 +58,24 @@ async function planLeniently(demand: OutputDemand, tokenizer: Tokenizer, warn: W
   }
 }
 
-/** As `chatPrompt`, with the grammar that enforces the request's format and tools. A refusal calls the format `formatName`. */
+export interface ChatPromptOptions {
+  /** Without it, an image is refused. */
+  readonly images?: ImageReader;
+  /** What a refusal calls the format. */
+  readonly formatName?: string;
+}
+
+/** As `chatPrompt`, with the request's images, and the grammar that enforces its format and tools. */
 export async function enforcedChatPrompt(
   tokenizer: Tokenizer,
   request: object,
   warn: Warn,
-  formatName = 'responseFormat',
+  { images, formatName = 'responseFormat' }: ChatPromptOptions = {},
 ): Promise<Prompt> {
   const conversation = readChat(JSON.stringify(request));
   const rendered = renderConversation(conversation);
-  const prompt = renderedPrompt(tokenizer, rendered);
+  const encode = (chat: RenderedChat): Prompt => renderedPrompt(tokenizer, chat);
+  const prompt = images ? await images.encode(rendered, encode) : encode(rendered);
   const demand = demandOf(conversation, rendered.thinking);
   const format = demand.format && { ...demand.format, param: formatName };
   const { grammar } = await planLeniently({ ...demand, format }, tokenizer, warn);
@@ -72,10 +83,23 @@ export async function enforcedChatPrompt(
   return { ...prompt, grammar, reply: { ...prompt.reply, singleToolCall } };
 }
 
-/** A user's message. */
-export function question(content: string): { role: 'user'; content: string } {
-  if (content.trim() === '') throw new UserError('the prompt is empty');
-  return { role: 'user', content };
+/** Marks where in a user's text the next image goes. */
+const IMAGE_PLACE = '<image>';
+
+/** A user's message. Its `images` are parts of a chat request, and those that the text has no place for come first. */
+export function question(text: string, images: readonly object[] = []): { role: 'user'; content: string | object[] } {
+  if (images.length === 0) {
+    if (text.trim() === '') throw new UserError('the prompt is empty');
+    return { role: 'user', content: text };
+  }
+  const pieces = text.split(IMAGE_PLACE);
+  const leading = images.length - (pieces.length - 1);
+  if (leading < 0) throw new UserError(`the text has ${IMAGE_PLACE} more often than there are images`);
+  const rest = pieces.flatMap((piece, at) => [
+    ...(at > 0 ? [images[leading + at - 1]] : []),
+    { type: 'text', text: piece },
+  ]);
+  return { role: 'user', content: [...images.slice(0, leading), ...rest] };
 }
 
 /** Text or ids, to be continued or, with `chat`, answered. Ids are then a chat that is rendered already. */

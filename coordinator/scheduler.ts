@@ -1,5 +1,6 @@
 // Decides which sequences are open on the device, and which of their rows share the next pass. It does no I/O:
 // engine-loop.ts carries its decisions out.
+import type { GivenEmbeddings } from '../gpu-worker/models/vision/given-embeddings.js';
 import { sum } from '../support/units.js';
 import { isRepeatable } from './request.js';
 import type { Sequence } from './sequence.js';
@@ -29,6 +30,8 @@ export interface ScheduledRows {
   readonly isDecoding: boolean;
   /** Whether the rows leave the sequence's state untouched until they are committed. */
   readonly isSpeculative: boolean;
+  /** Those of the images among the rows. The engine loop adds them. */
+  readonly embeddings?: readonly GivenEmbeddings[];
 }
 
 export const rowCount = (pass: readonly ScheduledRows[]): number => sum(pass.map(({ ids }) => ids.length));

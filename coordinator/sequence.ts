@@ -3,6 +3,7 @@ import { randomInt } from 'node:crypto';
 import type { SampledToken } from '../gpu-worker/sampling/sample.js';
 import type { SamplerSettings } from '../gpu-worker/sampling/samplers.js';
 import { UserError } from '../support/errors.js';
+import { stateKey } from './images/state-key.js';
 import { samplingOf } from './sampling.js';
 import { Scoring } from './scoring/scoring.js';
 import type { GeneratedToken, Generation, GenerationRequest, GenerationStats } from './types.js';
@@ -20,6 +21,8 @@ function samplerSettings(request: GenerationRequest): SamplerSettings {
 export class Sequence implements Generation {
   /** The prompt, then what has been generated. */
   readonly ids: number[];
+  /** What its saved states are found by: `ids`, but with its images' hashes in their places. */
+  readonly key: number[];
   readonly promptLength: number;
   readonly rule: SamplerSettings;
   readonly scoring: Scoring | undefined;
@@ -61,6 +64,7 @@ export class Sequence implements Generation {
   ) {
     const { promptIds, writtenIds = [], maxNew = Infinity } = request;
     this.ids = [...promptIds];
+    this.key = stateKey(promptIds, request.images);
     this.promptLength = promptIds.length;
     this.maxLength = promptIds.length + Math.max(0, Math.min(maxNew, limits.context - promptIds.length));
     this.scoring = request.scoring && new Scoring(request.scoring, promptIds);
@@ -173,6 +177,7 @@ export class Sequence implements Generation {
   private append(id: number): GeneratedToken['finish'] {
     const { stopWatch, ignoreStop } = this.request;
     this.ids.push(id);
+    this.key.push(id);
     const { ends = false, withheld = 0 } = stopWatch?.(id) ?? {};
     const isStopToken = !ignoreStop && this.limits.stopIds.includes(id);
     // When the answer ends in another way, the text that was withheld is shown after all.

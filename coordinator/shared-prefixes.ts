@@ -16,7 +16,7 @@ export class SharedPrefixes {
       if (leader.isDecoding || leader.scoring) continue;
       // If a new leader could not open from the last one's state, that had no room, and waiting again would not help.
       if (earlier && earlier !== leader && leader.prefill.from < earlier.sharedLength) continue;
-      const shared = Math.min(commonLength(leader.ids, follower.ids), follower.ids.length - 1);
+      const shared = Math.min(commonLength(leader.key, follower.key), follower.ids.length - 1);
       if (shared < leader.consumed + MIN_SHARED_TOKENS) continue;
       // One state serves all its followers. Those that have more in common find that out among themselves next.
       leader.sharedLength = leader.sharedLength > leader.consumed ? Math.min(leader.sharedLength, shared) : shared;

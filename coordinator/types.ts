@@ -2,6 +2,7 @@
 import type { EventEmitter } from 'node:events';
 import type { TokenLogprobs } from '../gpu-worker/sampling/sample.js';
 import type { OutputGrammar } from '../model/grammar/index.js';
+import type { PromptImage } from '../model/vision/picture.js';
 import type { EngineEvents, EngineStatus } from './status.js';
 
 export type DeviceChoice = 'auto' | 'cpu' | 'cuda' | 'metal' | `cuda:${number}`;
@@ -27,6 +28,8 @@ export interface EngineOptions {
   readonly prefetch?: boolean;
   /** The most positions of one sequence, prompt and answer together. */
   readonly context?: number;
+  /** Shrinks each image to at most this many tokens, which changes the answer. */
+  readonly imageMaxTokens?: number;
   readonly draft?: DraftChoice;
   readonly draftModel?: string;
   readonly draftWidth?: number;
@@ -86,6 +89,8 @@ export interface ScoringRequest {
 
 export interface GenerationRequest extends Sampling {
   readonly promptIds: readonly number[];
+  /** The pictures whose embeddings replace those of some `promptIds`, in order. */
+  readonly images?: readonly PromptImage[];
   /** Default and limit: the context that the prompt leaves. It may be 0 with `scoring`. */
   readonly maxNew?: number;
   /** How many of the likeliest tokens to report at each step; 0 reports only the chosen one's log-probability. */

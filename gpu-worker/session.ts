@@ -12,6 +12,7 @@ import type { Snapshot } from './models/k3/sequence-state.js';
 import type { StateShape } from './models/k3/state-shape.js';
 import { LandingBoard } from './experts/landing-board.js';
 import type { PagePool } from './models/k3/paged-memory.js';
+import { VisionTower } from './models/vision/tower.js';
 import type { SampledToken, TokenLogprobs } from './sampling/sample.js';
 import { Samplers, type SamplerOrder } from './sampling/samplers.js';
 
@@ -72,6 +73,10 @@ export class K3Session {
   closeSequence(id: number): void {
     this.samplers.close(id);
     this.model.closeSequence(id);
+  }
+
+  encodeImage(...image: Parameters<VisionTower['encode']>): Promise<Float32Array> {
+    return new VisionTower(this.model.backend).encode(...image);
   }
 
   beginPass(segments: readonly SegmentOrder[]): void {

@@ -29,6 +29,7 @@ export interface ServerSettings extends ListenSettings, RequestDefaults {
   readonly modelName?: readonly string[];
   readonly restoreReasoning?: boolean;
   readonly maxTokens: number;
+  readonly imageMaxTokens?: number;
   readonly maxRequestBytes: number;
   readonly queue: number;
   readonly responseMemoEntries: number;
@@ -61,9 +62,10 @@ function describe({ device, spine, context, isMiniature }: EngineInfo): string {
 
 function rulesOf({ modelRoot, vocabulary, context, isMiniature }: EngineInfo, settings: ServerSettings): RequestRules {
   const { maxTokens, temperature, topP, reasoningEffort, thinkingBudget, restoreReasoning = false } = settings;
+  const { imageMaxTokens } = settings;
   const modelIds = modelIdsOf(isMiniature, settings.modelName, familyAt(modelRoot));
   const defaults = { temperature, topP, reasoningEffort, thinkingBudget };
-  return { modelRoot, modelIds, vocabulary, context, maxTokens, defaults, restoreReasoning };
+  return { modelRoot, modelIds, vocabulary, context, maxTokens, imageMaxTokens, defaults, restoreReasoning };
 }
 
 async function assemble(

@@ -15,10 +15,12 @@ import { addRigFlags, type RigFlags } from './rig.js';
 import type { BenchFlags } from './run.js';
 import { registerBenchServer } from './server.js';
 import { registerBenchSynth } from './synth.js';
+import { registerBenchVision } from './vision.js';
 
 const SUBCOMMANDS = [
   registerBenchReport,
   registerBenchKernels,
+  registerBenchVision,
   registerBenchSynth,
   registerBenchDrives,
   registerBenchServer,

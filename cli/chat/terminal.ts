@@ -1,7 +1,8 @@
 // The terminal side of `deltafin chat`. Answers go to stdout; prompts, reasoning and notes go to stderr.
+import { homedir } from 'node:os';
 import { createInterface, type Interface } from 'node:readline';
 import { Conversation, type ConversationOptions, type TurnStats } from './conversation.js';
-import { messageOf } from '../../support/errors.js';
+import { messageOf, UserError } from '../../support/errors.js';
 import { engineOptions, type EngineFlags } from '../common/engine-flags.js';
 import { openEngineShowingProgress, showPrefill } from '../common/engine-progress.js';
 import { warn, type ProgressBar } from '../common/terminal.js';
@@ -11,7 +12,8 @@ export interface ChatFlags extends EngineFlags, ConversationOptions {
   readonly stats?: boolean;
 }
 
-const HELP = '/new starts over and /exit leaves. End a line with \\ to go on. Ctrl-C stops an answer.';
+const HELP =
+  '/image FILE adds an image to the next message, /new starts over and /exit leaves. End a line with \\ to go on. Ctrl-C stops an answer.';
 
 /** The model's text must not drive the terminal. */
 const printable = (text: string, { isTTY }: NodeJS.WriteStream): string =>
@@ -22,6 +24,14 @@ function aside(text: string): void {
   stderr.write(
     stderr.isTTY && stderr.hasColors() ? `\x1b[2m${printable(text, stderr)}\x1b[22m` : printable(text, stderr),
   );
+}
+
+/** A path as it is typed, or as a terminal writes a file that is dropped on it: in quotes, or with backslashes. */
+function typedPath(typed: string): string {
+  const text = typed.trim();
+  if (text === '') throw new UserError('give the image’s file, as in /image flag.png');
+  const path = /^(["'])(.*)\1$/.exec(text)?.[2] ?? text.replace(/\\(.)/g, '$1');
+  return path.replace(/^~(?=\/)/, homedir);
 }
 
 function describeTurn({
@@ -105,6 +115,15 @@ async function converse(conversation: Conversation, prefill: ProgressBar, showSt
     answering = undefined;
   }
 
+  async function attach(typed: string): Promise<void> {
+    try {
+      await conversation.attach(typedPath(typed));
+    } catch (error) {
+      if (!isInteractive) throw error;
+      warn(messageOf(error));
+    }
+  }
+
   if (isInteractive) aside(`${HELP}\n`);
   try {
     for await (const message of messagesFrom(lines, prompt)) {
@@ -112,6 +131,7 @@ async function converse(conversation: Conversation, prefill: ProgressBar, showSt
       if (command === '/exit' || command === '/quit') break;
       if (command === '/new') conversation.reset();
       else if (command === '/help') aside(`${HELP}\n`);
+      else if (/^\/image(\s|$)/.test(command)) await attach(message.trim().slice('/image'.length));
       else await takeTurn(message);
     }
   } finally {

@@ -16,6 +16,7 @@ export interface EngineFlags extends Pick<
   | 'vramGb'
   | 'cacheGb'
   | 'context'
+  | 'imageMaxTokens'
   | 'draft'
   | 'draftModel'
   | 'draftWidth'
@@ -52,6 +53,7 @@ export function addEngineFlags(command: Command): Command {
     .option('--cache-gb <gb>', 'memory for cached experts; 0 is off (default: what is left)', numberIn(0))
     .option('--prefetch <on|off>', 'read likely experts a layer ahead (default: on)', oneOf(['on', 'off']))
     .option('--context <n>', 'the most positions of a request (default: from free memory)', integerIn(2))
+    .option('--image-max-tokens <n>', 'shrink each image to this many tokens; this changes the answer', integerIn(1))
     .option(
       '--draft <name>',
       'auto, off, ngram, dspark or qwen (default: auto)',

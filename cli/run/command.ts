@@ -1,6 +1,6 @@
 // `deltafin run`: one prompt, one answer.
 import { InvalidArgumentError, Option, type Command } from 'commander';
-import { integerIn } from '../common/arguments.js';
+import { collect, integerIn } from '../common/arguments.js';
 import { addEngineFlags } from '../common/engine-flags.js';
 import { addSamplingFlags, reasoningEffortOption, stopOption, thinkingBudgetOption } from '../common/sampling-flags.js';
 import type { RunFlags } from './input.js';
@@ -24,6 +24,14 @@ export function registerRun(program: Command): void {
       new Option('--prompt-ids <ids>', 'the prompt as token ids: 1,2,3').argParser(parseIds).conflicts('prompt'),
     )
     .option('--chat', 'use the chat format: the answer goes to stdout, the thinking to stderr')
+    .addOption(
+      new Option(
+        '--image <file>',
+        'with --chat: show an image, before the question or where it says <image>; repeatable',
+      )
+        .argParser(collect)
+        .conflicts('promptIds'),
+    )
     .addOption(reasoningEffortOption())
     .addOption(thinkingBudgetOption())
     .addOption(new Option('--partial <text>', 'with --chat: the answer begins with this text').conflicts('promptIds'))

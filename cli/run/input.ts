@@ -6,6 +6,8 @@ import { commandPrompt, enforcedChatPrompt, question, type Prompt } from '../../
 import { checkPrompt, checkSampling } from '../../coordinator/request.js';
 import { readConfig } from '../../model/config.js';
 import { Tokenizer } from '../../model/tokenizer.js';
+import { imagePartOfFile } from '../../model/vision/data-url.js';
+import { ImageReader } from '../../model/vision/image-reader.js';
 import { resolveInstall } from '../../setup/open/resolve.js';
 import { UserError } from '../../support/errors.js';
 import { decodeText, readJsonFile, readStream } from '../../support/text-file.js';
@@ -17,6 +19,7 @@ export interface RunFlags extends EngineFlags, AnswerSettings {
   readonly promptIds?: number[];
   readonly chat?: true;
   readonly reasoningEffort?: string;
+  readonly image?: readonly string[];
   readonly partial?: string;
   readonly jsonSchema?: string;
   readonly stats?: true;
@@ -35,8 +38,13 @@ async function readStdin(): Promise<string> {
   return lines.slice(0, lines.findLastIndex((line) => line.trim() !== '') + 1).join('\n');
 }
 
-function checkFlags({ chat, json, logprobs, thinkingBudget, partial, jsonSchema }: RunFlags): void {
-  const chatFlags = { '--thinking-budget': thinkingBudget, '--partial': partial, '--json-schema': jsonSchema };
+function checkFlags({ chat, json, logprobs, thinkingBudget, partial, jsonSchema, image }: RunFlags): void {
+  const chatFlags = {
+    '--thinking-budget': thinkingBudget,
+    '--partial': partial,
+    '--json-schema': jsonSchema,
+    '--image': image,
+  };
   for (const [flag, value] of Object.entries(chatFlags))
     if (value !== undefined && !chat) throw new UserError(`${flag} needs --chat`);
   if (logprobs !== undefined && !json) throw new UserError('--logprobs needs --json');
@@ -47,17 +55,18 @@ function strictFormat(schemaFile: string): object {
   return { type: 'json_schema', json_schema: { schema, strict: true } };
 }
 
-async function promptOf(tokenizer: Tokenizer, flags: RunFlags): Promise<Prompt> {
+async function promptOf(tokenizer: Tokenizer, root: string, flags: RunFlags): Promise<Prompt> {
   const { promptIds, partial, jsonSchema, reasoningEffort } = flags;
   const given = promptIds ?? flags.prompt ?? (await readStdin());
   if (typeof given !== 'string' || !flags.chat) return commandPrompt(tokenizer, given, flags);
   const begun = partial === undefined ? [] : [{ role: 'assistant', content: partial, partial: true }];
   const request = {
-    messages: [question(given), ...begun],
+    messages: [question(given, await Promise.all((flags.image ?? []).map(imagePartOfFile))), ...begun],
     reasoning_effort: reasoningEffort,
     response_format: jsonSchema === undefined ? undefined : strictFormat(jsonSchema),
   };
-  return enforcedChatPrompt(tokenizer, request, warn, jsonSchema);
+  const images = new ImageReader(tokenizer, root, flags.imageMaxTokens);
+  return enforcedChatPrompt(tokenizer, request, warn, { images, formatName: jsonSchema });
 }
 
 export async function readPrompt(flags: RunFlags): Promise<{ tokenizer: Tokenizer; prompt: Prompt }> {
@@ -65,7 +74,7 @@ export async function readPrompt(flags: RunFlags): Promise<{ tokenizer: Tokenize
   const { root } = resolveInstall(flags);
   const { vocabulary } = readConfig(root);
   const tokenizer = Tokenizer.open(root);
-  const prompt = await promptOf(tokenizer, flags);
+  const prompt = await promptOf(tokenizer, root, flags);
   checkPrompt(prompt.ids, vocabulary, flags.context ?? Infinity);
   checkSampling(flags, vocabulary);
   checkNumber('--logprobs', flags.logprobs, 0, vocabulary, true);

@@ -24,22 +24,22 @@ export class Snapshots {
   /** Opens the sequence on the device, and returns how many of its tokens a saved state covered. */
   async openFromLongestPrefix(sequence: Sequence, sampler: SamplerOrder): Promise<number> {
     const { pipeline } = this;
-    const { id, ids, positions, scoring } = sequence;
+    const { id, key, positions, scoring } = sequence;
     const open = (from?: Snapshot): Promise<void> => pipeline.openSequence(id, positions, sampler, from);
     // Scoring needs the logits of every position, which a saved state does not have.
     if (scoring) return open().then(() => 0);
-    const restored = await pipeline.states.withLongestPrefix(ids, open);
+    const restored = await pipeline.states.withLongestPrefix(key, open);
     if (this.saves === 'all')
-      this.savePoints.set(sequence, chooseSavePoints(sequence, restored, pipeline.states.longestOverlap(ids)));
+      this.savePoints.set(sequence, chooseSavePoints(sequence, restored, pipeline.states.longestOverlap(key)));
     return restored;
   }
 
   /** Room for the save points that lie within the sequence's next `rows` rows, shortest first. */
   reserveAlong(sequence: Sequence, rows: number): Snapshot[] {
-    const { ids, consumed } = sequence;
+    const { key, consumed } = sequence;
     const states = (this.savePoints.get(sequence) ?? [sequence.sharedLength])
       .filter((length) => length > consumed && length <= consumed + rows)
-      .flatMap((length) => this.pipeline.states.reserve(ids.slice(0, length)) ?? []);
+      .flatMap((length) => this.pipeline.states.reserve(key.slice(0, length)) ?? []);
     this.reserved.set(sequence, states);
     return states.map(({ snapshot }) => snapshot);
   }
@@ -83,12 +83,12 @@ export class Snapshots {
 
   /** Never rejects: a state that is not saved costs only time. */
   private async copyFromDevice(
-    { id, ids, scoring, isPaused }: Sequence,
+    { id, key, scoring, isPaused }: Sequence,
     length: number,
   ): Promise<SavedState | undefined> {
     const { pipeline } = this;
     const isWanted = !scoring && (this.saves === 'all' || isPaused);
-    const state = pipeline.isLoaded && isWanted ? pipeline.states.reserve(ids.slice(0, length)) : undefined;
+    const state = pipeline.isLoaded && isWanted ? pipeline.states.reserve(key.slice(0, length)) : undefined;
     try {
       if (state) await pipeline.saveSequence(id, state.snapshot);
       return state;

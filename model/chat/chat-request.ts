@@ -28,9 +28,15 @@ export function readChatEffort(request: Fields): Effort | undefined {
   return readEffort(thinking, 'effort') ?? readEffort(request, 'reasoning_effort');
 }
 
+/** Reads a field that holds an image's URL, bare or in an object. */
+export function readImage(part: Fields, key: string): Part {
+  const url = part.value(key) instanceof Map ? part.object(key)?.requiredString('url') : undefined;
+  return { type: 'image', url: url ?? part.requiredString(key), param: part.path ?? key };
+}
+
 function readPart(part: Fields): Part {
   const type = part.requiredString('type');
-  if (type === 'image' || type === 'image_url') throw part.error('type', `is ${type}, but only text is supported`);
+  if (type === 'image' || type === 'image_url') return readImage(part, type);
   return textPart(part.requiredString(type === 'refusal' && !part.has('text') ? 'refusal' : 'text'));
 }
 

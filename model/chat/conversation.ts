@@ -2,11 +2,15 @@
 // A `param` is the request field that a value came from, in that API's spelling, so that a refusal can name it.
 import type { Json, JsonObject } from './json-reader.js';
 
-/** One piece of a message's content. */
-export interface Part {
-  readonly type: 'text';
-  readonly text: string;
+export interface ImagePart {
+  readonly type: 'image';
+  /** As it was given. Only a data URL is ever read. */
+  readonly url: string;
+  readonly param: string;
 }
+
+/** One piece of a message's content. */
+export type Part = { readonly type: 'text'; readonly text: string } | ImagePart;
 
 export interface Schema {
   /** A JSON Schema. When it is absent, any JSON object will do. */
@@ -81,7 +85,13 @@ export interface Conversation {
 
 export const textPart = (text: string): Part => ({ type: 'text', text });
 
-export const textOf = (parts: readonly Part[]): string => parts.map(({ text }) => text).join('');
+export const isImage = (part: Part): part is ImagePart => part.type === 'image';
+
+/** Images are left out. */
+export const textOf = (parts: readonly Part[]): string =>
+  parts.map((part) => (isImage(part) ? '' : part.text)).join('');
+
+export const isBlank = (parts: readonly Part[]): boolean => parts.every((part) => !isImage(part) && part.text === '');
 
 /** Every tool that the prompt declares. */
 export const declaredTools = ({ tools, messages }: Conversation): Tool[] => [

@@ -1,11 +1,12 @@
 // Renders a conversation's messages.
 import type { AssistantMessage, Message, MoreTools, Part, TextMessage, ToolResult } from './conversation.js';
-import { textOf } from './conversation.js';
+import { isBlank, isImage } from './conversation.js';
 import { moreToolsNote } from './notes.js';
 import { element, message, openTag, text, type PromptText } from './segments.js';
 import { OpenCalls, renderCalls } from './tool-calls.js';
 
-const renderParts = (parts: readonly Part[]): PromptText[] => parts.flatMap((part) => text(part.text));
+const renderParts = (parts: readonly Part[]): PromptText[] =>
+  parts.flatMap((part): PromptText[] => (isImage(part) ? [['', false, part]] : text(part.text)));
 
 function renderAssistant({ name, reasoning, content, calls }: AssistantMessage, thinking: boolean): PromptText[] {
   return message({ role: 'assistant', name }, [
@@ -48,7 +49,7 @@ export function renderTurnStart(
   { reasoning, content }: Pick<AssistantMessage, 'reasoning' | 'content'> = { reasoning: '', content: [] },
 ): { segments: PromptText[]; endsInThink: boolean } {
   const start = openTag('message', { role: 'assistant' });
-  if (textOf(content) === '' && (thinking || reasoning !== '')) {
+  if (isBlank(content) && (thinking || reasoning !== '')) {
     return { segments: [...start, ...openTag('think'), ...text(reasoning)], endsInThink: true };
   }
   const thought = reasoning === '' ? [] : element('think', {}, text(reasoning));

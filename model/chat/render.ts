@@ -5,6 +5,7 @@ import { readChat } from './chat-request.js';
 import { partialMessage, type Conversation, type Message } from './conversation.js';
 import { renderMessages, renderTurnStart } from './messages.js';
 import { effortNote, jsonObjectNote, jsonSchemaNote, mustCallNote, mustNotCallNote, toolsNote } from './notes.js';
+import { ChatRequestError } from './request-fields.js';
 import { joinBodyTexts, type PromptText } from './segments.js';
 
 export interface RenderedChat {
@@ -64,7 +65,8 @@ export function encodeChat(
 ): { ids: number[]; boundaries: number[] } {
   const ids: number[] = [];
   const boundaries: number[] = [];
-  for (const [text, allowSpecial] of tokenizer.family === 'k3.1' ? joinBodyTexts(segments) : segments) {
+  for (const [text, allowSpecial, image] of tokenizer.family === 'k3.1' ? joinBodyTexts(segments) : segments) {
+    if (image) throw new ChatRequestError(image.param, 'is an image, but only text is supported here');
     const marker = allowSpecial ? tokenizer.specialIds.get(text) : undefined;
     for (const id of marker === undefined ? tokenizer.encode(text, allowSpecial, limit - ids.length) : [marker])
       ids.push(id);

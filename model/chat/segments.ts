@@ -1,8 +1,10 @@
 // Builds a prompt's markup as segments of text. Each segment is encoded alone, and only a marker's segment may hold a
 // special token, so nothing that a client sends can become one.
 import { Marker } from '../stop-ids.js';
+import type { ImagePart } from './conversation.js';
 
-export type PromptText = readonly [text: string, allowSpecial: boolean];
+/** An image's segment has no text. model/vision/image-reader.ts replaces it with the image's markers. */
+export type PromptText = readonly [text: string, allowSpecial: boolean, image?: ImagePart];
 /** A tag's attributes, in order. An undefined value leaves its attribute out. */
 export type Attributes = Readonly<Record<string, string | undefined>>;
 

@@ -90,11 +90,12 @@ export class Choice {
 
   private generate(signal: AbortSignal): Generation {
     const { generation, reply } = this.work;
-    const { ids, boundaries, maxNew } = this.prompt;
+    const { ids, images, boundaries, maxNew } = this.prompt;
     return this.parts.engine.generate({
       ...generation,
       seed: generation.seed === undefined ? undefined : (generation.seed + this.sample) % 2 ** 53,
       promptIds: Array.from(ids),
+      images,
       boundaries,
       maxNew,
       writtenIds: this.tokens.map(({ id }) => id),

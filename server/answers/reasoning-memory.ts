@@ -3,7 +3,14 @@
 import { createHash } from 'node:crypto';
 import { LRUCache } from 'lru-cache';
 import type { ReplyItem } from '../../coordinator/reply.js';
-import { textOf, textPart, type AssistantMessage, type Call, type Message } from '../../model/chat/conversation.js';
+import {
+  isImage,
+  textOf,
+  textPart,
+  type AssistantMessage,
+  type Call,
+  type Message,
+} from '../../model/chat/conversation.js';
 import { readJson, writeJson } from '../../model/chat/json-reader.js';
 import { sortedJson } from '../../model/chat/python-json.js';
 import type { Recall } from '../preparation/recall.js';
@@ -36,7 +43,9 @@ const turnKey = (key: string, content: string, calls: readonly Omit<Call, 'param
 function keyAfter(key: string, message: Message): string {
   if (message.role === 'more-tools') return key;
   const content = textOf(message.content);
-  return message.role === 'assistant' ? turnKey(key, content, message.calls) : chained(key, [message.role, content]);
+  const images = message.content.filter(isImage).map(({ url }) => url);
+  if (message.role !== 'assistant' || images.length > 0) return chained(key, [message.role, content, ...images]);
+  return turnKey(key, content, message.calls);
 }
 
 function restored(message: AssistantMessage, { reasoning, content }: WrittenTurn): AssistantMessage {

@@ -1,5 +1,12 @@
 // Builds the pieces of a neutral conversation that more than one API needs.
-import { textOf, textPart, type AssistantMessage, type Message, type Schema } from '../../model/chat/conversation.js';
+import {
+  isImage,
+  textOf,
+  textPart,
+  type AssistantMessage,
+  type Message,
+  type Schema,
+} from '../../model/chat/conversation.js';
 import type { Effort, Tool } from '../../model/chat/conversation.js';
 import type { Json } from '../../model/chat/json-reader.js';
 import { ChatRequestError, type Fields } from '../../model/chat/request-fields.js';
@@ -37,7 +44,7 @@ export function checkedFormat({ schema, strict, param }: Schema): Schema {
 }
 
 export const notText = (part: Fields): ChatRequestError =>
-  part.error('type', `is ${part.requiredString('type').slice(0, 60)}, but only text is supported`);
+  part.error('type', `is ${part.requiredString('type').slice(0, 60)}, but only text and images are supported`);
 
 /** APIs send one assistant turn as several items or messages. This joins each run of them into one message. */
 export function joinTurns(messages: readonly Message[]): Message[] {
@@ -50,11 +57,12 @@ export function joinTurns(messages: readonly Message[]): Message[] {
     }
     run.push(message);
     if (messages.at(at + 1)?.role === 'assistant') continue;
+    const parts = run.flatMap(({ content }) => content);
     joined.push({
       ...message,
       reasoning: run.map(({ reasoning }) => reasoning).join(''),
       // The model wrote its text as one stretch, and separate parts would be tokenised differently.
-      content: [textPart(textOf(run.flatMap(({ content }) => content)))],
+      content: parts.some(isImage) ? parts : [textPart(textOf(parts))],
       calls: run.flatMap(({ calls }) => calls),
     });
     run = [];

@@ -12,7 +12,7 @@ import type { JsonBody } from '../json-body.js';
 import { checkModelId } from '../model-ids.js';
 import type { PreparedRequest } from './prepared-request.js';
 import { checkTokenIds, PromptEncoder, type TokenLimit } from './prompts.js';
-import { completeConversation, prepareWork, type WorkContext } from './work.js';
+import { completeConversation, imageReaderFor, prepareWork, type WorkContext } from './work.js';
 
 // Counting does not stop at the context, since a client counts in order to learn how far past it a prompt is.
 const COUNT_LIMIT: TokenLimit = { tokens: 2_100_000, description: 'fewer than 2100000 can be counted' };
@@ -31,7 +31,9 @@ async function encodeConversation(
 ): Promise<Uint32Array> {
   checkModelId(model, context.rules.modelIds);
   const { conversation } = await completeConversation(input, context);
-  return new PromptEncoder(context.tokenizer, COUNT_LIMIT, inputParam).chat(renderConversation(conversation)).ids;
+  const rendered = renderConversation(conversation);
+  const expanded = await imageReaderFor(rendered, context).expand(rendered);
+  return new PromptEncoder(context.tokenizer, COUNT_LIMIT, inputParam).chat(expanded).ids;
 }
 
 const tokenizeFields = z.looseObject({ model: modelId, prompt: z.string() });

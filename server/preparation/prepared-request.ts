@@ -2,6 +2,7 @@
 import type { ReplyOptions } from '../../coordinator/reply.js';
 import type { GenerationRequest, Sampling } from '../../coordinator/types.js';
 import type { Effort } from '../../model/chat/conversation.js';
+import type { PromptImage } from '../../model/vision/picture.js';
 
 /** The server's flags that stand in for fields which a request leaves out. */
 export interface RequestDefaults extends Pick<Sampling, 'temperature' | 'topP'> {
@@ -16,12 +17,14 @@ export interface RequestRules {
   readonly vocabulary: number;
   readonly context: number;
   readonly maxTokens: number;
+  readonly imageMaxTokens?: number;
   readonly defaults: RequestDefaults;
   readonly restoreReasoning: boolean;
 }
 
 export interface PreparedPrompt {
   readonly ids: Uint32Array;
+  readonly images?: readonly PromptImage[];
   readonly boundaries?: readonly number[];
   readonly maxNew: number;
   /** It is equal for prompts that must get the same answer, and absent when the answer is left to chance. */

@@ -1,10 +1,12 @@
 // Encodes a request's prompt as token ids. A prompt past the limit is refused with as little tokenising as possible.
 import { encodeChat, type RenderedChat } from '../../model/chat/index.js';
 import type { Tokenizer } from '../../model/tokenizer.js';
+import type { PromptImage } from '../../model/vision/picture.js';
 import { badField } from '../api-error.js';
 
 export interface EncodedPrompt {
   readonly ids: Uint32Array;
+  readonly images?: readonly PromptImage[];
   readonly boundaries?: readonly number[];
 }
 

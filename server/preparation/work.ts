@@ -3,9 +3,10 @@
 import { createHash } from 'node:crypto';
 import { isRepeatable } from '../../coordinator/request.js';
 import { declaredTools, partialMessage, type Conversation } from '../../model/chat/conversation.js';
-import { demandOf, mayNeedGrammar, renderConversation } from '../../model/chat/index.js';
+import { demandOf, mayNeedGrammar, renderConversation, type RenderedChat } from '../../model/chat/index.js';
 import { planOutput } from '../../model/grammar/index.js';
 import type { Tokenizer } from '../../model/tokenizer.js';
+import { hasImages, ImageReader } from '../../model/vision/image-reader.js';
 import { restoreReasoning } from '../answers/reasoning-memory.js';
 import { badField } from '../api-error.js';
 import type { ParseContext, ParsedRequest, TextPrompts } from '../apis/api.js';
@@ -48,6 +49,12 @@ export async function completeConversation(
   return { conversation: { ...conversation, messages }, historyKey: partialMessage(given) ? undefined : historyKey };
 }
 
+/** A small file can hold a huge image, so images are read only where that holds up no small request. */
+export function imageReaderFor(rendered: RenderedChat, { tokenizer, rules, beforeSlowStep }: WorkContext): ImageReader {
+  if (hasImages(rendered)) beforeSlowStep();
+  return new ImageReader(tokenizer, rules.modelRoot, rules.imageMaxTokens);
+}
+
 async function readConversation(given: Conversation, request: ParsedRequest, context: WorkContext): Promise<Reading> {
   const { rules, tokenizer } = context;
   checkToolChoice(given);
@@ -56,7 +63,8 @@ async function readConversation(given: Conversation, request: ParsedRequest, con
   const { conversation, historyKey } = await completeConversation(given, context);
   const rendered = renderConversation(conversation);
   const { thinking } = rendered;
-  const prompt = new PromptEncoder(tokenizer, contextLimit(rules.context), request.inputParam).chat(rendered);
+  const encoder = new PromptEncoder(tokenizer, contextLimit(rules.context), request.inputParam);
+  const prompt = await imageReaderFor(rendered, context).encode(rendered, (chat) => encoder.chat(chat));
   const grammar = needsPlan ? (await planOutput(demandOf(conversation, thinking), tokenizer)).grammar : undefined;
   const thinkingBudget = thinking ? (request.thinkingBudget ?? rules.defaults.thinkingBudget) : undefined;
   // A stop string inside enforced JSON would end the answer as finished, but not valid.
@@ -102,7 +110,9 @@ export async function prepareWork(request: ParsedRequest, context: WorkContext):
   const settings = memoSettings(generation, reading.reply);
   const prompts = reading.prompts.map((prompt) => {
     const maxNew = Math.min(maxTokens, rules.maxTokens, rules.context - prompt.ids.length);
-    const memoKey = createHash('sha256').update(`${maxNew} ${settings}`).update(prompt.ids).digest('base64');
+    // Two pictures of one size have the same ids.
+    const pictures = prompt.images?.map(({ hash }) => hash).join() ?? '';
+    const memoKey = createHash('sha256').update(`${maxNew} ${settings}${pictures}`).update(prompt.ids).digest('base64');
     return { ...prompt, maxNew, memoKey: isRepeatable(generation) ? memoKey : undefined };
   });
   return { prompts, samples, generation, reply: reading.reply, historyKey: reading.historyKey };

@@ -1,6 +1,6 @@
 // Defines the file in which a stored response outlives the process. It is JSON Lines that only grow: a header, a line
 // for each step, and a last line if the answer failed or was cancelled. A crash can therefore tear only the last line.
-import { isUint32Array } from 'node:util/types';
+import { isUint32Array, isUint8Array } from 'node:util/types';
 import { z } from 'zod';
 import type { Step } from '../answers/steps.js';
 import type { Refusal } from '../api-error.js';
@@ -29,10 +29,20 @@ const anyObject = <Value>(): z.ZodCustom<Value> =>
   z.custom<Value>((value) => typeof value === 'object' && value !== null);
 const count = z.int().min(0);
 
+const imageFields = z.object({
+  position: count,
+  tokens: count,
+  width: count,
+  height: count,
+  pixels: z.string().transform((text) => new Uint8Array(Buffer.from(text, 'base64'))),
+  hash: z.string(),
+});
+
 const workFields = z.object({
   prompts: z.tuple([
     z.object({
       ids: z.array(count).transform((ids) => Uint32Array.from(ids)),
+      images: z.array(imageFields).optional(),
       boundaries: z.array(count).optional(),
       maxNew: count,
     }),
@@ -86,6 +96,7 @@ const failureFields = z.object({
 const entryFields = z.union([stepFields, failureFields]);
 
 function asJson(_: string, value: unknown): unknown {
+  if (isUint8Array(value)) return Buffer.from(value).toString('base64');
   if (isUint32Array(value)) return Array.from(value);
   return value === -Infinity ? LOWEST_LOGPROB : value;
 }

@@ -18,6 +18,7 @@ import { sizeOf } from '../install/layout.js';
 import { readManifest } from '../install/manifest.js';
 import { isKimiK3, REQUIRED_FILES } from '../releases/kimi-k3.js';
 import { resolveInstall, type Install } from '../open/resolve.js';
+import { checkVision } from '../vision/check.js';
 
 export interface CheckOptions {
   readonly modelRoot?: string;
@@ -105,6 +106,7 @@ export async function checkInstall(options: CheckOptions): Promise<Finding[]> {
     const { findings, checkpoint } = await checkModel(options);
     const { root, config } = checkpoint;
     for (const drafter of [DSPARK, ...QWEN_MODELS]) findings.push(...(await checkDrafter(drafter, root, options)));
+    findings.push(...(await checkVision(root, options)));
     if (isKimiK3(config) && !findDrafter(DSPARK, root)) {
       findings.push({ status: 'warning', message: 'DSpark is not installed', fix: `run: ${setupCommand(root)}` });
     }

@@ -63,7 +63,12 @@ export async function modelHashTasks(checkpoint: Checkpoint): Promise<FileCheck[
 
 export function drafterHashTasks({ weights }: DrafterRelease, folder: string): FileCheck[] {
   const isReleased = sizeOf(join(folder, weights.name)) === weights.bytes;
-  const files = readManifest(folder)?.files ?? (isReleased ? [weights] : []);
+  return folderHashTasks(folder, isReleased ? [weights] : []);
+}
+
+/** The files that the folder's manifest lists, or without one the `known` files. */
+export function folderHashTasks(folder: string, known: readonly ReleaseFile[] = []): FileCheck[] {
+  const files = readManifest(folder)?.files ?? known;
   return files.filter(({ hash }) => hash).map((file) => ({ file, segments: [join(folder, file.name)] }));
 }
 

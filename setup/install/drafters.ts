@@ -53,6 +53,16 @@ async function installDrafter(
   const isUpstreams = !earlier && existsSync(join(folder, WEIGHTS)) && existsSync(join(folder, 'config.json'));
   if (isUpstreams && !options.repair) return;
   const manifest = earlier ?? (await describeDrafter(options.hub, drafter, model));
+  await installFolder(folder, manifest, drafter.name, options);
+}
+
+/** Downloads the manifest's files into a folder of their own, or goes on with that. `label` names them in the progress. */
+export async function installFolder(
+  folder: string,
+  manifest: InstallManifest,
+  label: string,
+  options: DrafterOptions,
+): Promise<void> {
   if (options.repair) manifest.verified = [];
   const total = sum(manifest.files.map((file) => file.bytes));
   const lacking = total - bytesOnDisk(folder) - freeBytes(folder);
@@ -62,8 +72,8 @@ async function installDrafter(
   await withInstallLock(folder, async () => {
     await writeManifest(folder, manifest);
     let done = 0;
-    const onStored = (bytes: number): void => options.onProgress(drafter.name, (done += bytes), total);
-    // The engine takes a folder with a config.json for a drafter, so that file comes last.
+    const onStored = (bytes: number): void => options.onProgress(label, (done += bytes), total);
+    // The engine takes a folder with a config.json for complete, so that file comes last.
     for (const isConfig of [false, true]) {
       const files = manifest.files.filter(({ name }) => (name === 'config.json') === isConfig);
       await fetchRelease(folder, manifest, files, () => wholeFiles(folder), { ...options, onStored });

@@ -22,6 +22,7 @@ import { isShard, SHARD_NAME, writeManifest, type InstallManifest, type ReleaseF
 import { recordRoot } from './record.js';
 import { wantedFiles } from '../releases/kimi-k3.js';
 import { explainWriteFault } from '../../support/disk-space.js';
+import { installVision } from '../vision/install.js';
 import type { DownloadPlan, SetupPlan } from './setup-plan.js';
 
 export type InstallOptions = Omit<DrafterOptions, 'hub'>;
@@ -119,4 +120,6 @@ export async function install(plan: SetupPlan, options: InstallOptions): Promise
   for (const fault of await installDrafters(plan.drafters, root, plan.config, { ...options, hub })) {
     hub.onWarning(`${fault}; the model runs without it`);
   }
+  const fault = await installVision(root, { ...options, hub });
+  if (fault) hub.onWarning(`${fault}; text works without them`);
 }

@@ -33,7 +33,7 @@ function describeRelease({ release: { repo, revision, files } }: DownloadPlan): 
   return [
     `${repo} at ${revision.replace(/^([\da-f]{8})[\da-f]{32}$/, '$1')}: ${shards.length} shards, ${exactly(bytesOf(shards))}.`,
     ...(vision.length > 0
-      ? [`Text does not need its ${vision.length} vision shards, ${exactly(bytesOf(vision))}.`]
+      ? [`Only images need its ${vision.length} vision shards, ${exactly(bytesOf(vision))}, which are fetched last.`]
       : []),
   ];
 }

@@ -100,7 +100,7 @@ describe('rendering', () => {
     ['reasoning_effort', '{"messages":[],"reasoning_effort":"huge"}'],
     ['thinking.effort', '{"messages":[],"thinking":{"effort":3}}'],
     ['messages[1].role', '{"messages":[{"role":"user"},{"role":"robot"}]}'],
-    ['messages[0].content[0].type', '{"messages":[{"role":"user","content":[{"type":"image_url"}]}]}'],
+    ['messages[0].content[0].image_url', '{"messages":[{"role":"user","content":[{"type":"image_url"}]}]}'],
     ['messages[0].tool_call_id', '{"messages":[{"role":"tool","tool_call_id":"x"}]}'],
     [
       'messages[0].tool_calls[0].arguments',

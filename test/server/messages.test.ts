@@ -118,7 +118,7 @@ test('a wait has pings, and a failure ends the stream with an error event', asyn
 });
 
 test.each([
-  [400, 'invalid_request_error', /^messages\[0\]\.content\[0\]\.type/, { messages: [user([{ type: 'image' }])] }],
+  [400, 'invalid_request_error', /^messages\[0\]\.content\[0\]\.type/, { messages: [user([{ type: 'document' }])] }],
   [400, 'invalid_request_error', /^prompt is too long.*--context/, { system: 'word '.repeat(9000) }],
   [400, 'invalid_request_error', /^tool_choice/, { tool_choice: { type: 'any' } }],
   [404, 'not_found_error', /--model-name/, { model: 'claude-haiku' }],

@@ -26,7 +26,7 @@ describe('a 400 names the field, before any model work', () => {
         messages: [
           user([
             { type: 'text', text: 'a' },
-            { type: 'image_url', image_url: { url: 'data:,' } },
+            { type: 'input_audio', input_audio: { data: '' } },
           ]),
         ],
       },

@@ -122,7 +122,7 @@ test('a history gives one prompt, whether it is sent whole, by reference, sealed
 
 test.each([
   ['input', { input: [] }],
-  ['input[0].content[0].type', { input: [{ role: 'user', content: [{ type: 'input_image', image_url: 'data:,' }] }] }],
+  ['input[0].content[0].type', { input: [{ role: 'user', content: [{ type: 'input_file', file_data: 'data:,' }] }] }],
   ['input[0].id', { input: [{ type: 'item_reference', id: 'msg_1' }] }],
   ['input[0].call_id', { input: [{ type: 'function_call_output', call_id: 'c', output: '' }] }],
   ['previous_response_id', { previous_response_id: 'resp_1' }],

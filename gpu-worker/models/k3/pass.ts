@@ -7,6 +7,7 @@ import { Recorder } from '../../backend/recorder.js';
 import type { TokenLogprobs } from '../../sampling/sample.js';
 import type { SequenceLogits } from '../../sampling/samplers.js';
 import { sliceHeads, sliceRows, splitHeads } from '../../backend/tensor.js';
+import { overlayEmbeddings } from '../vision/given-embeddings.js';
 import type { HiddenStateDrafter } from './hidden-state-drafter.js';
 import { attentionOf } from './attention.js';
 import { depthEntries } from './footprint.js';
@@ -74,6 +75,7 @@ export class Pass {
     const ids = segments.flatMap((segment) => segment.ids);
     this.eachChunk((chunk) => {
       const embeddings = weights.embed(ids.slice(chunk.firstRow, chunk.firstRow + chunk.rows));
+      overlayEmbeddings(embeddings, chunk.runs, config.hidden);
       ops.backend.copy(this.running(chunk), ops.upload(embeddings, chunk.rows));
       if (setting.drafter) ops.backend.fill(rowsOf(this.features, chunk), 0);
     });

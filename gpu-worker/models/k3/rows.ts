@@ -1,4 +1,5 @@
 // How a pass's rows divide among sequences, and into chunks that bound its temporary memory.
+import type { GivenEmbeddings } from '../vision/given-embeddings.js';
 import type { SequenceState, Snapshot } from './sequence-state.js';
 
 /** Asks for the log-probability of a given token after each row. */
@@ -22,6 +23,8 @@ export interface SegmentOrder {
   /** States to save on the way, shortest first. */
   readonly snapshots: readonly Snapshot[];
   readonly scoring?: ScoringOrder;
+  /** These replace the embeddings of the ids at their positions. */
+  readonly embeddings?: readonly GivenEmbeddings[];
 }
 
 /** Rows at consecutive positions of one sequence: all of an order, or one document of it. */

@@ -1,7 +1,13 @@
 // Reads a chat completions request. An unknown field is refused, and so is one that asks for what cannot be done.
 import { z } from 'zod';
 import { readChatEffort, readEffort, readFormat, readMessage, readTools } from '../../../model/chat/chat-request.js';
-import type { Conversation, Effort, Message, Schema } from '../../../model/chat/conversation.js';
+import {
+  isBlank,
+  type Conversation,
+  type Effort,
+  type Message,
+  type Schema,
+} from '../../../model/chat/conversation.js';
 import { readFields, type Fields } from '../../../model/chat/request-fields.js';
 import { badField } from '../../api-error.js';
 import type { JsonBody } from '../../json-body.js';
@@ -11,7 +17,10 @@ import { checkFields, ignored, only, samplingOf, thinkingBudget, tokenLimit, top
 import { choiceFields, type ChoicesWire } from '../openai/choices.js';
 
 const contentPart = z.looseObject({
-  type: z.enum(['text', 'refusal'], 'only text is supported; images, audio and files are not'),
+  type: z.enum(
+    ['text', 'refusal', 'image_url', 'image'],
+    'only text and images are supported; audio and files are not',
+  ),
 });
 
 const strict = z.boolean().nullish();
@@ -99,7 +108,7 @@ function readMessageAndTools(source: Fields): Message[] {
   if (tools.length === 0 || (message.role !== 'system' && message.role !== 'user')) return [message];
   const declaration: Message = { role: 'more-tools', tools };
   if (message.role === 'user') return [declaration, message];
-  return message.content.some(({ text }) => text !== '') ? [message, declaration] : [declaration];
+  return isBlank(message.content) ? [declaration] : [message, declaration];
 }
 
 function toolChoiceOf({ tool_choice: choice }: ChatFields): Pick<Conversation, 'toolChoice' | 'allowedTools'> {

@@ -1,6 +1,6 @@
 // Reads the `system` and `messages` of a Messages request into neutral messages.
 import { readArguments, readContent } from '../../../model/chat/chat-request.js';
-import { textOf, textPart, type Message, type Part, type Tool } from '../../../model/chat/conversation.js';
+import { isBlank, isImage, textPart, type Message, type Part, type Tool } from '../../../model/chat/conversation.js';
 import type { Fields } from '../../../model/chat/request-fields.js';
 import { joinTurns, notText, toolName } from '../conversation-parts.js';
 import { unsealReasoning } from '../sealed-reasoning.js';
@@ -10,9 +10,18 @@ const CLIENT_HEADER = /^x-anthropic-billing-header:.*\n?/;
 // What hosted tools did, and thinking that only Anthropic can read, mean nothing to K3.
 const HOSTED_BLOCK = /^(redacted_thinking|\w+_tool_use|\w+_tool_result)$/;
 
+function readImageBlock(block: Fields): Part {
+  const source = block.object('source');
+  if (!source) throw block.error('source', 'is missing');
+  const isInline = source.oneOf('type', ['base64', 'url']) === 'base64';
+  const url = isInline ? `data:;base64,${source.requiredString('data')}` : source.requiredString('url');
+  return { type: 'image', url, param: block.path ?? 'messages' };
+}
+
 function readParts(block: Fields): Part[] {
   const type = block.requiredString('type');
   if (type === 'text') return [textPart(block.requiredString('text'))];
+  if (type === 'image') return [readImageBlock(block)];
   if (type === 'tool_reference') return [textPart(`${block.requiredString('tool_name')}\n`)];
   if (type === 'search_result') return readContent(block, 'content', readParts);
   const source = type === 'document' ? block.object('source') : undefined;
@@ -22,8 +31,10 @@ function readParts(block: Fields): Part[] {
 }
 
 function readSystem(holder: Fields, key: string): Message[] {
-  const content = readContent(holder, key, readParts).map(({ text }) => textPart(text.replace(CLIENT_HEADER, '')));
-  return textOf(content) === '' ? [] : [{ role: 'system', content }];
+  const content = readContent(holder, key, readParts).map((part) =>
+    isImage(part) ? part : textPart(part.text.replace(CLIENT_HEADER, '')),
+  );
+  return isBlank(content) ? [] : [{ role: 'system', content }];
 }
 
 const blocksOf = (holder: Fields): Fields[] =>

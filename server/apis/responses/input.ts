@@ -1,5 +1,5 @@
 // Reads the input items of a Responses request, and those of the stored responses that it refers to, into neutral messages.
-import { readArguments, readContent } from '../../../model/chat/chat-request.js';
+import { readArguments, readContent, readImage } from '../../../model/chat/chat-request.js';
 import { textOf, textPart, type Call, type Message, type Part } from '../../../model/chat/conversation.js';
 import { readJson, type Json } from '../../../model/chat/json-reader.js';
 import { Fields, readFields } from '../../../model/chat/request-fields.js';
@@ -52,6 +52,7 @@ export async function resolveInput(request: Fields, recall: Recall): Promise<Fie
 
 function readPart(part: Fields): Part {
   const type = part.requiredString('type');
+  if (type === 'input_image') return readImage(part, 'image_url');
   if (type !== 'refusal' && !TEXT_PARTS.includes(type)) throw notText(part);
   return textPart(part.requiredString(type === 'refusal' ? type : 'text'));
 }
