@@ -39,10 +39,12 @@ function scoreOf(ids: readonly number[], scores: readonly TokenLogprobs[], { log
   };
 }
 
-function* batchesOf(documents: Iterable<readonly number[]>): Generator<(readonly number[])[]> {
+type Documents = Iterable<readonly number[]> | AsyncIterable<readonly number[]>;
+
+async function* batchesOf(documents: Documents): AsyncGenerator<(readonly number[])[]> {
   const batch: (readonly number[])[] = [];
   let tokens = 0;
-  for (const ids of documents) {
+  for await (const ids of documents) {
     batch.push(ids);
     if ((tokens += ids.length) < BATCH_TOKENS) continue;
     yield batch.splice(0);
@@ -88,8 +90,8 @@ async function* scoreBatch(
 /** Yields each document's score in order, as soon as the pass that ends it has run. */
 export async function* scoreDocuments(
   engine: Engine,
-  documents: Iterable<readonly number[]>,
+  documents: Documents,
   options: ScoreOptions = {},
 ): AsyncGenerator<Score> {
-  for (const batch of batchesOf(documents)) yield* scoreBatch(engine, batch, options);
+  for await (const batch of batchesOf(documents)) yield* scoreBatch(engine, batch, options);
 }

@@ -1,6 +1,6 @@
 import { expect, test } from '@jest/globals';
 import fc from 'fast-check';
-import { streamReply } from '../../coordinator/reply.js';
+import { stopWatch, streamReply } from '../../coordinator/reply.js';
 import { StopStrings } from '../../coordinator/stop-strings.js';
 import { Tokenizer } from '../../model/tokenizer.js';
 import { K3_MINI, readVectors } from '../helpers/product.js';
@@ -89,4 +89,17 @@ test('however text is split, what is shown ends where the first complete stop st
     },
   );
   fc.assert(property, { seed: 4, numRuns: 500 });
+});
+
+test('an answer written inside `think` is the content too, and a thought that is cut short is not', async () => {
+  const closed = 'Lima.<|close|>response<|sep|><|close|>message<|sep|><|end_of_msg|>';
+  expect(await reply(closed, CHAT)).toMatchObject({ reasoning: 'Lima.', content: 'Lima.', finish: 'stop' });
+  expect(await reply('Lima.', CHAT)).toMatchObject({ reasoning: 'Lima.', content: '', finish: 'length' });
+});
+
+test('a stop watch ends where the reply does, and withholds the tokens from the stop string’s start on', () => {
+  const watch = stopWatch(tokenizer, { format: 'text', stop: [' of Peru', 'apital city'] });
+  const ids = ['The', ' capital', ' of', ' Peru'].flatMap((word) => tokenizer.encode(word, false));
+  expect(ids.map((id) => watch(id))).toEqual([0, 1, 1, 2, 3, 4].map((withheld, at) => ({ withheld, ends: at === 5 })));
+  expect(stopWatch(tokenizer, CHAT)).toBeUndefined();
 });
