@@ -2,7 +2,7 @@
 import { json } from 'node:stream/consumers';
 import { messageOf } from '../../support/errors.js';
 import type { CeilingsOrder } from './ceilings.js';
-import type { TrialResult } from './generation.js';
+import type { TrialResult } from './phases.js';
 import type { Ceilings } from './record.js';
 import type { TrialOrder } from './trial.js';
 

@@ -12,6 +12,8 @@ import { MAX_BINS } from './timeline.js';
 
 export const RUN_VERSION = 1;
 export const MAX_ARMS = 16;
+/** The rig's scenarios make more arms than a user may name. */
+const MAX_SAVED_ARMS = 64;
 const MAX_FILE_BYTES = 128 << 20;
 
 const amount = z.number().nonnegative();
@@ -100,7 +102,7 @@ const run = z.object({
   max_new: amount,
   /** Whether every answer was held to an expected one. */
   checked: z.boolean(),
-  arms: z.array(arm).min(1).max(MAX_ARMS),
+  arms: z.array(arm).min(1).max(MAX_SAVED_ARMS),
   peers: z.array(peer).max(MAX_ARMS),
   /** Why the run ended early. */
   failure: z.string().optional(),

@@ -8,7 +8,8 @@ import { streamReply } from '../../coordinator/reply.js';
 import { checkPrompt } from '../../coordinator/request.js';
 import type { Engine, EngineOptions } from '../../coordinator/types.js';
 import { Tokenizer } from '../../model/tokenizer.js';
-import { timeGeneration, type TrialResult } from './generation.js';
+import { timeGeneration } from './generation.js';
+import type { TrialResult } from './phases.js';
 
 export interface Question {
   readonly prompt: string;
@@ -59,10 +60,8 @@ export async function runTrial(order: TrialOrder, onWarning: (message: string) =
   try {
     if (monitoring) await monitor(engine);
     const { setting, trial } = await timeGeneration(
-      engine,
-      source,
+      { engine, source, loadSeconds: performance.now() / 1000 },
       { promptIds: prompt.ids, maxNew: question.maxNew },
-      performance.now() / 1000,
     );
     return { setting, trial: { ...trial, text: await textOf(trial.ids, tokenizer, prompt) } };
   } finally {

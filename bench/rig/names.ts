@@ -14,8 +14,15 @@ export const SCENARIO_NAMES = [
   'synthetic-trace',
   'packing',
   'packing-uncached',
+  'long-prompt',
+  'batch',
+  'batch-drafts',
+  'scoring',
 ] as const;
 export type ScenarioName = (typeof SCENARIO_NAMES)[number];
+
+/** Those that run when none is named. */
+export const DEFAULT_SCENARIOS = SCENARIO_NAMES.slice(0, SCENARIO_NAMES.indexOf('packing'));
 
 /** Those that need a recorded router trace. */
 export const REPLAYING: readonly ScenarioName[] = ['drafts', 'replay', 'packing'];

@@ -7,13 +7,13 @@ import type { EngineOptions } from '../../coordinator/types.js';
 import { describeHardware } from '../../setup/prediction/hardware.js';
 import { predict } from '../../setup/prediction/prediction.js';
 import { measureMachine } from '../harness/ceilings.js';
-import { timeGeneration } from '../harness/generation.js';
 import { emptyRun, saveRun, type Arm, type BenchRun, type Ceilings } from '../harness/record.js';
 import type { SyntheticShape } from '../synth/config.js';
 import { limitedTo, type Machine } from './machines.js';
 import { RigModel } from './model.js';
 import type { MachineName, ScenarioName } from './names.js';
-import { SCENARIOS, type Rig } from './scenarios.js';
+import type { Rig } from './rig.js';
+import { SCENARIOS } from './scenarios.js';
 
 export interface RigOrder {
   readonly shape: SyntheticShape;
@@ -25,6 +25,7 @@ export interface RigOrder {
   /** The user's engine flags, by name. */
   readonly flags: Arm['flags'];
   readonly trace?: string;
+  readonly usage?: readonly string[];
   readonly maxTokens?: number;
   readonly file: string;
   readonly signal?: AbortSignal;
@@ -51,7 +52,7 @@ function flagsOf(options: EngineOptions, packsExperts: boolean): Arm['flags'] {
 const resetPeakMemory = (): Promise<void> => writeFile('/proc/self/clear_refs', '5').catch(() => undefined);
 
 export async function runRigScenarios(order: RigOrder): Promise<BenchRun> {
-  const { shape, machine, trace, maxTokens = Infinity } = order;
+  const { shape, machine, trace, usage = [], signal, maxTokens = Infinity } = order;
   const options = limitedTo(machine, order.options);
   const run: BenchRun = { ...emptyRun(order.maxTokens ?? 0, false), rig: 'reference', machine: order.machineName };
   const hardware = await describeHardware({ ...machine, device: options.device });
@@ -80,23 +81,20 @@ export async function runRigScenarios(order: RigOrder): Promise<BenchRun> {
     const engine = await startEngine(source, engineOptions);
     const loadSeconds = (performance.now() - startedAt) / 1000;
     model.onRoutes = undefined;
-    await use(async ({ name, promptIds, passes, simulatesAcceptance }) => {
-      const tokens = 1 + Math.min(passes, maxTokens);
-      // With no limit of its own, the last pass is drafted like the others and no end state is saved.
-      const request = { promptIds, signal: order.signal };
-      const timed = await timeGeneration(engine, source, request, loadSeconds, tokens);
+    await use(async (name, time) => {
+      const timed = await time({ engine, source, loadSeconds });
       const { prefill, decode } = timed.trial;
-      if (simulatesAcceptance) decode.simulated_tokens = (decode.passes ?? 0) + (decode.drafts ?? 0);
       const trial = { ...timed.trial, process_seconds: loadSeconds + prefill.seconds + decode.seconds };
       const arm = { ...timed.setting, name, ...labels, trials: [trial] };
       run.arms.push(arm);
       await saveRun(order.file, run);
       order.onArm(arm);
-    }).finally(() => engine.close());
+    }, engine.info).finally(() => engine.close());
   };
 
   try {
-    for (const scenario of order.scenarios) await SCENARIOS[scenario]({ model, options, trace, maxTokens, withEngine });
+    for (const scenario of order.scenarios)
+      await SCENARIOS[scenario]({ model, options, trace, usage, maxTokens, signal, withEngine });
   } finally {
     await model.close();
   }

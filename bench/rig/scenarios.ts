@@ -1,24 +1,23 @@
 // What the rig measures. Each scenario starts an engine of its own, and so a cold cache.
-import type { DraftSetup } from '../../coordinator/drafting/index.js';
 import type { EngineOptions } from '../../coordinator/types.js';
 import { parseConfig } from '../../model/config.js';
 import { UserError } from '../../support/errors.js';
 import { expertGeometry } from '../../model/expert-geometry.js';
-import { randomNumbers } from '../../placement/simulator/workload.js';
+import { timeGeneration } from '../harness/generation.js';
 import { realConfigJson } from '../synth/config.js';
-import { FULL_SHAPE, type DriveMode, type RigModel } from './model.js';
+import { FULL_SHAPE } from './model.js';
 import type { ScenarioName } from './names.js';
-import { fittedRoutes, recordedRoutes, replay, uniformRoutes, type RecordedRoutes, type RouteRows } from './routes.js';
+import { prompt, randomDrafters, useRoutes, type EngineSetting, type Rig } from './rig.js';
+import { fittedRoutes, recordedRoutes, uniformRoutes, type RecordedRoutes } from './routes.js';
+import { batchDecode, draftedBatchDecode, scoring } from './throughput.js';
 
-export interface EngineSetting {
-  readonly options: EngineOptions;
-  readonly drives?: DriveMode;
-  /** Overrides the user's `--pack-experts`. */
-  readonly packsExperts?: boolean;
-  readonly drafters?: DraftSetup;
-}
+const UNAIDED: EngineOptions = { cacheGb: 0, prefetch: false };
+const [SHORT_PROMPT, LONG_PROMPT] = [512, 8192];
+const LONG_CONTEXT = 131_072;
+const ACCEPTANCE_LENGTHS = [2, 4, 8];
+const DRAFTED_PASSES = 3;
 
-export interface RigMeasurement {
+interface Decoding {
   readonly name: string;
   readonly promptIds: readonly number[];
   /** Passes to time after the first token. */
@@ -27,34 +26,27 @@ export interface RigMeasurement {
   readonly simulatesAcceptance?: boolean;
 }
 
-/** What a scenario runs on. */
-export interface Rig {
-  readonly model: RigModel;
-  readonly options: EngineOptions;
-  /** A router trace of the full model. */
-  readonly trace: string | undefined;
-  /** Caps each count of tokens, for a quick look. */
-  readonly maxTokens: number;
-  /** Starts an engine with these options over the user's, and closes it after `use`. */
-  withEngine(
-    setting: EngineSetting,
-    use: (measure: (what: RigMeasurement) => Promise<void>) => Promise<void>,
-  ): Promise<void>;
-}
-
-const UNAIDED: EngineOptions = { cacheGb: 0, prefetch: false };
-const PROMPT_LENGTHS = [512, 8192];
-const LONG_CONTEXT = 131_072;
-const ACCEPTANCE_LENGTHS = [2, 4, 8];
-const DRAFTED_PASSES = 3;
-
-function prompt({ model }: Rig, length: number): number[] {
-  const random = randomNumbers(length);
-  return Array.from({ length }, () => Math.floor(random() * model.config.vocabulary));
-}
-
-function useRoutes({ model }: Rig, rows: RouteRows): void {
-  model.onRoutes = replay(rows, model.geometry);
+/** As `rig.withEngine`, for measurements of one request at a time. */
+function withEngine(
+  rig: Rig,
+  setting: EngineSetting,
+  use: (measure: (what: Decoding) => Promise<void>) => Promise<void>,
+): Promise<void> {
+  return rig.withEngine(setting, (measure) =>
+    use(({ name, promptIds, passes, simulatesAcceptance }) =>
+      measure(name, async (loaded) => {
+        // With no limit of its own, the last pass is drafted like the others.
+        const timed = await timeGeneration(
+          loaded,
+          { promptIds, signal: rig.signal },
+          1 + Math.min(passes, rig.maxTokens),
+        );
+        const { decode } = timed.trial;
+        if (simulatesAcceptance) decode.simulated_tokens = (decode.passes ?? 0) + (decode.drafts ?? 0);
+        return timed;
+      }),
+    ),
+  );
 }
 
 function recorded({ trace }: Rig): RecordedRoutes {
@@ -67,19 +59,21 @@ async function longContext(rig: Rig): Promise<void> {
   const promptIds = prompt(rig, LONG_CONTEXT + 1);
   const stateDir = await rig.model.syntheticStateDir(promptIds.slice(0, -1), rig.options);
   const options = { ...UNAIDED, stateDir, context: LONG_CONTEXT + 1024 };
-  await rig.withEngine({ options }, (measure) =>
+  await withEngine(rig, { options }, (measure) =>
     measure({ name: '131,072 positions, synthetic state', promptIds, passes: 16 }),
   );
   await rig.model.dropStates();
 }
 
-const prefill = (rig: Rig): Promise<void> =>
-  rig.withEngine({ options: { cacheGb: 0 } }, async (measure) => {
-    for (const length of new Set(PROMPT_LENGTHS.map((tokens) => Math.min(tokens, rig.maxTokens)))) {
-      useRoutes(rig, uniformRoutes(rig.model.geometry, length));
-      await measure({ name: `${length}-token prompt, uniform routes`, promptIds: prompt(rig, length), passes: 0 });
-    }
-  });
+const prefill =
+  (lengths: readonly number[]) =>
+  (rig: Rig): Promise<void> =>
+    withEngine(rig, { options: { cacheGb: 0 } }, async (measure) => {
+      for (const length of new Set(lengths.map((tokens) => Math.min(tokens, rig.maxTokens)))) {
+        useRoutes(rig, uniformRoutes(rig.model.geometry, length));
+        await measure({ name: `${length}-token prompt, uniform routes`, promptIds: prompt(rig, length), passes: 0 });
+      }
+    });
 
 const replayed = (
   rig: Rig,
@@ -87,28 +81,19 @@ const replayed = (
   { layers, promptRows }: RecordedRoutes,
   setting: EngineSetting = { options: {} },
 ): Promise<void> =>
-  rig.withEngine(setting, (measure) => {
+  withEngine(rig, setting, (measure) => {
     useRoutes(rig, layers);
     return measure({ name, promptIds: prompt(rig, promptRows), passes: layers[0].length - promptRows });
   });
 
 /**
- * A pass costs the same whether its drafts stand or not. So this times passes of 2, 4 and 8 rows on recorded routes,
- * and counts each as if it had yielded that many tokens.
+ * Times passes of 2, 4 and 8 rows on recorded routes, and counts each as if it had yielded that many tokens.
  */
 async function simulatedDrafts(rig: Rig): Promise<void> {
   const { layers } = recorded(rig);
   let width = 0;
-  const ignore = (): void => undefined;
-  const drafting = {
-    propose: () => Promise.resolve(prompt(rig, width)),
-    report: ignore,
-    reportCost: ignore,
-    forget: ignore,
-  };
-  const needs = { bytes: 0, drafterCacheWidths: [], maxWidth: Math.max(...ACCEPTANCE_LENGTHS) - 1 };
-  const drafters: DraftSetup = { needs, withLess: () => drafters, start: () => Promise.resolve(drafting) };
-  await rig.withEngine({ options: UNAIDED, drafters }, async (measure) => {
+  const drafters = randomDrafters(rig, Math.max(...ACCEPTANCE_LENGTHS) - 1, () => width);
+  await withEngine(rig, { options: UNAIDED, drafters }, async (measure) => {
     for (const rows of ACCEPTANCE_LENGTHS) {
       width = rows - 1;
       // Each pass gets rows that really followed each other, spread over the recording.
@@ -132,21 +117,22 @@ async function comparePacking(measure: (label: string, setting: EngineSetting) =
 }
 
 const uncached = (rig: Rig, label: string, setting: EngineSetting): Promise<void> =>
-  rig.withEngine({ ...setting, options: { ...setting.options, ...UNAIDED } }, async (measure) => {
+  withEngine(rig, { ...setting, options: { ...setting.options, ...UNAIDED } }, async (measure) => {
     await measure({ name: `${label}, no cache`, promptIds: prompt(rig, 1), passes: 16 });
-    const length = Math.min(PROMPT_LENGTHS[0], rig.maxTokens);
+    const length = Math.min(SHORT_PROMPT, rig.maxTokens);
     useRoutes(rig, uniformRoutes(rig.model.geometry, length));
     await measure({ name: `${label}, ${length}-token prompt`, promptIds: prompt(rig, length), passes: 0 });
   });
 
 const steadyDecode = (name: string, passes: number, setting: EngineSetting) => (rig: Rig) =>
-  rig.withEngine(setting, (measure) => measure({ name, promptIds: prompt(rig, 1), passes }));
+  withEngine(rig, setting, (measure) => measure({ name, promptIds: prompt(rig, 1), passes }));
 
 export const SCENARIOS: Record<ScenarioName, (rig: Rig) => Promise<void>> = {
   decode: steadyDecode('no cache', 128, { options: UNAIDED }),
   'real-bytes': steadyDecode('real bytes at a third of the rate', 8, { options: UNAIDED, drives: 'real' }),
   'small-gpu': steadyDecode('24 GB of VRAM, int8 spine', 16, { options: { ...UNAIDED, vramGb: 24, spine: 'int8' } }),
-  prefill,
+  prefill: prefill([SHORT_PROMPT, LONG_PROMPT]),
+  'long-prompt': prefill([LONG_PROMPT]),
   'long-context': longContext,
   drafts: simulatedDrafts,
   replay: (rig) => replayed(rig, 'defaults, recorded routes', recorded(rig)),
@@ -157,5 +143,8 @@ export const SCENARIOS: Record<ScenarioName, (rig: Rig) => Promise<void>> = {
     }),
   packing: (rig) =>
     comparePacking((label, setting) => replayed(rig, `${label}, recorded routes`, recorded(rig), setting)),
+  batch: batchDecode,
+  'batch-drafts': draftedBatchDecode,
+  scoring,
   'packing-uncached': (rig) => comparePacking((label, setting) => uncached(rig, label, setting)),
 };

@@ -1,13 +1,14 @@
 // The flags of `deltafin bench --rig reference`.
 import type { Command } from 'commander';
 import {
+  DEFAULT_SCENARIOS,
   MACHINE_NAMES,
   REPLAYING,
   SCENARIO_NAMES,
   type MachineName,
   type ScenarioName,
 } from '../../bench/rig/names.js';
-import { integerIn, oneOf } from '../common/arguments.js';
+import { collect, integerIn, oneOf } from '../common/arguments.js';
 import { someOf } from './options.js';
 
 export interface RigFlags {
@@ -16,6 +17,8 @@ export interface RigFlags {
   readonly packExperts?: 'on' | 'off';
   readonly scenario?: readonly ScenarioName[];
   readonly replay?: string;
+  readonly usage?: readonly string[];
+  readonly rigModel?: 'k3' | 'k3.1';
   readonly rigLayers?: number;
   readonly rigTokens?: number;
 }
@@ -25,7 +28,7 @@ export function addRigFlags(bench: Command): Command {
     .option('--rig <name>', 'reference: K3’s shapes with synthetic weights, on emulated drives', oneOf(['reference']))
     .option(
       '--scenario <names>',
-      `with --rig: some of ${SCENARIO_NAMES.join(',')} (default: all)`,
+      `with --rig: some of ${SCENARIO_NAMES.join(',')} (default: the first ${DEFAULT_SCENARIOS.length})`,
       someOf(SCENARIO_NAMES),
     )
     .option(
@@ -39,6 +42,8 @@ export function addRigFlags(bench: Command): Command {
       oneOf(['on', 'off']),
     )
     .option('--replay <trace>', `with --rig: a router trace of Kimi K3, which ${REPLAYING.join(', ')} need`)
+    .option('--usage <file>', 'with --rig: expert usage to draw a batch’s routes from (default: uniform)', collect)
+    .option('--rig-model <name>', 'with --rig: the shapes of k3 or k3.1 (default: k3)', oneOf(['k3', 'k3.1']))
     .option('--rig-layers <n>', 'with --rig: fewer layers than 93, for a smaller machine', integerIn(2, 93))
     .option('--rig-tokens <n>', 'with --rig: at most this many tokens in a measurement', integerIn(1));
 }

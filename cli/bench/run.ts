@@ -6,7 +6,7 @@ import { runBench } from '../../bench/harness/harness.js';
 import { defaultRunFile, MAX_ARMS, type BenchRun } from '../../bench/harness/record.js';
 import { MACHINES } from '../../bench/rig/machines.js';
 import { FULL_SHAPE } from '../../bench/rig/model.js';
-import { REPLAYING, SCENARIO_NAMES } from '../../bench/rig/names.js';
+import { DEFAULT_SCENARIOS, REPLAYING } from '../../bench/rig/names.js';
 import { runRigScenarios } from '../../bench/rig/run.js';
 import { UserError } from '../../support/errors.js';
 import { ensureAddonsBuilt } from '../../setup/first-build.js';
@@ -87,14 +87,15 @@ export async function benchRig(flags: BenchFlags & RigFlags): Promise<void> {
   const [{ options, flags: named }] = parseArms([], flags);
   const { replay: trace, machine = 'reference' } = flags;
   const run = await runRigScenarios({
-    shape: { ...FULL_SHAPE, layers: flags.rigLayers ?? FULL_SHAPE.layers },
-    scenarios: flags.scenario ?? SCENARIO_NAMES.filter((name) => trace !== undefined || !REPLAYING.includes(name)),
+    shape: { ...FULL_SHAPE, layers: flags.rigLayers ?? FULL_SHAPE.layers, sparse: flags.rigModel === 'k3.1' },
+    scenarios: flags.scenario ?? DEFAULT_SCENARIOS.filter((name) => trace !== undefined || !REPLAYING.includes(name)),
     machine: MACHINES[machine],
     machineName: machine,
     packsExperts: flags.packExperts !== 'off',
     options,
     flags: named,
     trace,
+    usage: flags.usage,
     maxTokens: flags.rigTokens,
     signal: interruption(),
     file,

@@ -36,7 +36,7 @@ test('the rig runs every scenario through the engine, saves the run, and never b
         ...input,
         shape: { layers: 3, experts: 48, vocab: 512, narrow: true, overrides },
         scenarios: (await load('bench/rig/names.js')).SCENARIO_NAMES,
-        options: { device: 'cpu', ramGb: 8 },
+        options: { device: 'cpu', ramGb: 8, parallel: 3 },
         flags: {},
         maxTokens: 3,
         onArm: () => {},
@@ -70,6 +70,10 @@ test('the rig runs every scenario through the engine, saves the run, and never b
     ['unpacked, 3-token prompt', 3, 0, undefined, 0],
     ['packed, no cache', 1, 3, undefined, 96],
     ['packed, 3-token prompt', 3, 0, undefined, 0],
+    ['3-token prompt, uniform routes', 3, 0, undefined, 0],
+    ['batch of 3, synthetic states', 3, 2 * 3, undefined, expect.any(Number)],
+    ['batch of 3, 7 drafts, simulated acceptance length 3', 3, 2 * 3, 2 * 3 * 3, expect.any(Number)],
+    ['scoring 3 documents of 3 tokens', 9, 0, undefined, 0],
   ]);
   // Simulated tokens are the rows that the engine says it ran, and the drives' own counts show the reads.
   const drafted = run.arms.filter(({ name }) => name.startsWith('simulated')).map(({ trials }) => trials[0].decode);
@@ -92,7 +96,7 @@ test('the rig runs every scenario through the engine, saves the run, and never b
   const decodes = figuresOf(run).filter(({ figure }) => figure === 'decode');
   expect(decodes[0].floors.drives).toBeCloseTo((32 * EXPERT_BYTES) / 0.3e9, 9);
   expect(decodes[1].floors.drives).toBeCloseTo(3 * decodes[0].floors.drives, 9);
-  expect(decodes.filter(({ simulated }) => simulated)).toHaveLength(3);
+  expect(decodes.filter(({ simulated }) => simulated)).toHaveLength(4);
   for (const { seconds, floors } of decodes) expect(seconds.median).toBeGreaterThan(floors.drives);
   if (process.platform === 'linux') expect(run.arms[0].trials[0].peak_ram_bytes).toBeLessThan(1.5e9);
   expect(shareableBlock(run)).toContain('not measurements of Kimi K3');
