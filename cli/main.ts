@@ -10,6 +10,7 @@ import { registerCoordinate } from './coordinate/command.js';
 import { registerDoctor } from './doctor.js';
 import { registerPlacement } from './placement/command.js';
 import { registerRun } from './run/command.js';
+import { registerScore } from './score/command.js';
 import { registerService } from './service/command.js';
 import { registerSetup } from './setup/command.js';
 import { warn } from './common/terminal.js';
@@ -30,6 +31,7 @@ const program = new Command('deltafin')
 for (const register of [
   registerRun,
   registerChat,
+  registerScore,
   registerCoordinate,
   registerService,
   registerSetup,
