@@ -1,7 +1,7 @@
 // deltafin placement plan | simulate | apply | verify: the flags. The actions load when one runs.
 import { Option, type Command } from 'commander';
 import { collect, integerIn, numberIn } from '../common/arguments.js';
-import { packExpertsOption } from './flags.js';
+import { addMachineFlags, packExpertsOption } from './flags.js';
 import type { PlanFlags, SimulateFlags } from './planning.js';
 import type { StoreFlags } from './stores.js';
 
@@ -16,8 +16,7 @@ const addStoreFlags = (command: Command): Command =>
 
 export function registerPlacement(program: Command): void {
   const placement = program.command('placement').description('spread the experts over several drives');
-  placement
-    .command('plan')
+  addMachineFlags(placement.command('plan'))
     .description('choose what each drive holds, and predict the speed')
     .option('--model-root <dir>', 'the model; only its config.json is needed')
     .addOption(new Option('--model <name>', 'plan Kimi K3 with none of its files').choices(['k3']))
@@ -33,8 +32,7 @@ export function registerPlacement(program: Command): void {
     .option('--fresh', 'lay existing stores out anew, instead of keeping what they hold')
     .requiredOption('--out <file>', 'where to write the plan')
     .action(async (flags: PlanFlags) => (await planning()).plan(flags));
-  placement
-    .command('simulate')
+  addMachineFlags(placement.command('simulate'))
     .description('run the dispatcher on a virtual clock, beside simpler layouts, for 1 to N drives')
     .argument('<plan>', 'a plan file')
     .option('--trace <file>', 'a router trace to replay; repeatable (default: synthetic routing)', collect)

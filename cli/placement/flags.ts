@@ -1,5 +1,6 @@
 // The flags that `setup` and `placement` share.
-import { Option } from 'commander';
+import { Option, type Command } from 'commander';
+import { numberIn } from '../common/arguments.js';
 
 export const packExpertsOption = (): Option =>
   new Option(
@@ -8,3 +9,8 @@ export const packExpertsOption = (): Option =>
   )
     .choices(['auto', 'on', 'off'])
     .default('auto');
+
+export const addMachineFlags = (command: Command): Command =>
+  command
+    .option('--ram-gb <gb>', 'predict for a machine with this much RAM (default: this machine)', numberIn(0.001, 1e6))
+    .option('--vram-gb <gb>', 'predict for a GPU with this much memory, or with 0 for no GPU', numberIn(0, 1e6));

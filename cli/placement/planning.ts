@@ -13,13 +13,16 @@ import { describeSimulation } from '../../placement/simulator/report-text.js';
 import { syntheticLayers, traceLayers } from '../../placement/simulator/workload.js';
 import { keepCurrentPlan } from '../../setup/install/current-plan.js';
 import { decodeRate } from '../../setup/install/decode-rate.js';
+import { predictForPlan } from '../../setup/install/plan-prediction.js';
 import { describeSpineShares, spineRoomOf } from '../../setup/install/spine-shares.js';
+import { predictionLines } from '../../setup/prediction/describe.js';
+import type { GivenSizes } from '../../setup/prediction/hardware.js';
 import { checkOutput, replaceOutput } from '../../support/output-file.js';
 import { REPORT } from '../../support/report/kind.js';
 import { warn } from '../common/terminal.js';
 import { chooseModel, describeModel, modelOfPlan } from './model.js';
 
-export interface PlanFlags {
+export interface PlanFlags extends GivenSizes {
   readonly model?: 'k3';
   readonly modelRoot?: string;
   readonly drive: readonly string[];
@@ -32,7 +35,7 @@ export interface PlanFlags {
   readonly out: string;
 }
 
-export interface SimulateFlags {
+export interface SimulateFlags extends GivenSizes {
   readonly trace?: readonly string[];
   readonly slow?: number;
   readonly slowShare?: number;
@@ -60,7 +63,7 @@ export async function plan(flags: PlanFlags): Promise<void> {
     survive,
     scale4,
     packExperts,
-    decodeRate: () => decodeRate({}),
+    decodeRate: () => decodeRate(flags),
     spine: spineRoomOf(model.config),
     fresh,
     onWarning: warn,
@@ -71,6 +74,7 @@ export async function plan(flags: PlanFlags): Promise<void> {
     `${describeModel(model)}\n`,
     describePlan(made).trimEnd(),
     ...describeSpineShares(made, model.config),
+    ...predictionLines(await predictForPlan(model.config, made, flags)),
     `Wrote ${out}; "deltafin placement apply" carries it out.`,
   ]);
 }
@@ -96,6 +100,12 @@ export async function simulate(file: string, flags: SimulateFlags): Promise<void
     const { simulationPage } = await import('../../placement/simulator/report-html.js');
     await replaceOutput(report, REPORT, simulationPage(comparison));
   }
-  if (json) return printLines([JSON.stringify(comparison.report, null, 2)]);
-  printLines([`${describeModel(model)}\n`, describeSimulation(comparison.report).trimEnd()]);
+  const prediction = model.config && (await predictForPlan(model.config, loaded, flags));
+  if (!prediction) warn(`${model.root} has no config.json of this plan’s model, so only its reads are predicted`);
+  const lines = [
+    `${describeModel(model)}\n`,
+    describeSimulation(comparison.report).trimEnd(),
+    ...(prediction ? ['', ...predictionLines(prediction)] : []),
+  ];
+  printLines(json ? [JSON.stringify({ ...comparison.report, prediction }, null, 2)] : lines);
 }

@@ -4,7 +4,7 @@ import { UserError } from '../../support/errors.js';
 import type { Finding } from '../../setup/check/finding.js';
 import type { SetupRequest } from '../../setup/install/setup-plan.js';
 import { collect, numberIn } from '../common/arguments.js';
-import { packExpertsOption } from '../placement/flags.js';
+import { addMachineFlags, packExpertsOption } from '../placement/flags.js';
 import { withProgress, workersOption, type ByteProgress } from './progress.js';
 
 interface SetupFlags extends Omit<SetupRequest, 'onWarning'> {
@@ -33,20 +33,24 @@ async function check(flags: SetupFlags): Promise<void> {
 async function setup(flags: SetupFlags): Promise<void> {
   if (flags.check) return check(flags);
   const { planSetup } = await import('../../setup/install/setup-plan.js');
-  const { describeSetup, describeShortage } = await import('../../setup/install/setup-summary.js');
+  const { pinnedWithConfig } = await import('../../setup/releases/pinned.js');
+  const { describeExpectedSpeed, describeSetup, describeShortage } =
+    await import('../../setup/install/setup-summary.js');
   const { install } = await import('../../setup/install/install.js');
   const root = await withProgress(async ({ onProgress, onWarning }) => {
     const plan = await planSetup({ ...flags, onWarning });
     console.log(describeSetup(plan));
+    const startsLongDownload = pinnedWithConfig(plan.config) !== undefined && !plan.download?.earlier;
+    if (flags.dryRun || startsLongDownload) console.log(await describeExpectedSpeed(plan, flags));
     const shortage = describeShortage(plan);
     if (shortage && !flags.dryRun) throw new UserError(shortage);
     if (shortage) onWarning(shortage);
     if (!flags.dryRun) await install(plan, { ...flags, onProgress });
     return plan.root;
   });
-  if (flags.dryRun) return console.log('\nThis was a dry run: nothing was installed.');
   const { recordedRoot } = await import('../../setup/install/record.js');
-  console.log(`\n${root} is ready. Try: deltafin chat${recordedRoot() === root ? '' : ` --model-root "${root}"`}`);
+  if (flags.dryRun) console.log('\nThis was a dry run: nothing was installed.');
+  else console.log(`\n${root} is ready. Try: deltafin chat${recordedRoot() === root ? '' : ` --model-root "${root}"`}`);
 }
 
 async function setupDrafters(kind: 'dspark' | 'qwen', flags: SetupFlags): Promise<void> {
@@ -56,8 +60,7 @@ async function setupDrafters(kind: 'dspark' | 'qwen', flags: SetupFlags): Promis
 }
 
 export function registerSetup(program: Command): void {
-  program
-    .command('setup')
+  addMachineFlags(program.command('setup'))
     .description('download Kimi K3 or K3.1 Pro, or go on with a download')
     .addOption(
       new Option('--model <name>', 'which to install (default: the installed one, else k3)').choices(['k3', 'k3.1']),

@@ -10,13 +10,14 @@ import type { Plan } from '../../placement/planner/plan.js';
 import { plannedBytes } from '../../placement/planner/stored-size.js';
 import { searchMount } from '../../placement/store/open.js';
 import { UserError } from '../../support/errors.js';
+import type { GivenSizes } from '../prediction/hardware.js';
 import { currentPlanFile, followMove } from './current-plan.js';
 import { decodeRate } from './decode-rate.js';
 import { appliedPlanPath, planPath } from './layout.js';
 import { readManifest } from './manifest.js';
 import { spineRoomOf } from './spine-shares.js';
 
-export interface PlacementRequest {
+export interface PlacementRequest extends GivenSizes {
   readonly drive?: readonly string[];
   readonly packExperts?: PackChoice;
   readonly onWarning: (message: string) => void;
@@ -83,7 +84,7 @@ export async function choosePlacement(
     reserve: { path: root, bytes: reservedBytes + spine.shareBytes(1) },
     storesOnly: true,
     packExperts,
-    decodeRate: () => decodeRate({}),
+    decodeRate: () => decodeRate(request),
     spine,
     onWarning,
   });

@@ -5,6 +5,9 @@ import { RESIDENT_FOLDER } from '../../model/layout.js';
 import type { K3Config } from '../../model/types.js';
 import { formatBytes, sum } from '../../support/units.js';
 import { describePlan } from '../../placement/planner/describe.js';
+import { predictionLines } from '../prediction/describe.js';
+import type { GivenSizes } from '../prediction/hardware.js';
+import { predictForPlan } from './plan-prediction.js';
 import { describeSpineShares } from './spine-shares.js';
 import { drafterFolder } from './drafters.js';
 import { isVisionShard } from '../releases/kimi-k3.js';
@@ -83,6 +86,11 @@ export function describeSetup({ root, config, drafters, download }: SetupPlan): 
     ...(room ?? []),
     describeSpeed(config, download),
   ].join('\n');
+}
+
+export async function describeExpectedSpeed({ config, download }: SetupPlan, sizes: GivenSizes): Promise<string> {
+  const lines = predictionLines(await predictForPlan(config, download?.placement, sizes));
+  return ['', ...(download?.layout === 'stream' ? ['Once the experts are on disk:'] : []), ...lines].join('\n');
 }
 
 export function describeShortage({ root, download }: SetupPlan): string | undefined {

@@ -62,12 +62,14 @@ test('before any install the model is named, and Kimi K3 can be planned with no 
   const file = join(scratchFolder(), 'plan.json');
   const drive = ['--drive', `${scratchFolder()},rate=7.1GB/s,capacity=1.3TB`, '--out', file];
   expect(await placement('plan', ...drive)).toMatch(/^Model: k3-mini, .*not Kimi K3.*--model k3/);
-  const machine = [];
-  const printed = await placement('plan', '--model', 'k3', '--pack-experts', 'on', ...drive);
-  expect(printed).toMatch(/^Model: Kimi K3[^]*1.45 TB of experts, packed to about 1.27 TB/);
+  const machine = ['--ram-gb', '128', '--vram-gb', '96'];
+  const printed = await placement('plan', '--model', 'k3', ...machine, ...drive);
+  expect(printed).toMatch(
+    /^Model: Kimi K3[^]*1.45 TB of experts, packed to about 1.27 TB[^]*96 GB of VRAM[^]*Decode: /,
+  );
   const trace = fileWith(JSON.stringify({ step: 0, layer: 1, ids: [...Array(16).keys()] }));
   const json = JSON.parse(await placement('simulate', file, '--trace', trace, '--json', ...machine));
-  expect(json).toMatchObject({ model: 'Kimi K3' });
+  expect(json).toMatchObject({ model: 'Kimi K3', prediction: { machine: { vram_bytes: 96e9, drives_rate: 7.1e9 } } });
   expect(json.floor_ms / ((1000 * 16 * 17_547_264) / 7.1e9)).toBeCloseTo(0.875, 2);
   await expect(placement('apply', file)).rejects.toThrow('download the model with "deltafin setup"');
   await expect(placement('plan', '--model', 'k3', '--model-root', K3_MINI, ...drive)).rejects.toThrow('another model');
