@@ -1,6 +1,6 @@
 // Writes that survive a kill, a power cut and a full drive.
 import { fsync } from 'node:fs';
-import { open, rename, rm, type FileHandle } from 'node:fs/promises';
+import { open, realpath, rename, rm, type FileHandle } from 'node:fs/promises';
 import { dirname } from 'node:path';
 import { promisify } from 'node:util';
 
@@ -50,5 +50,8 @@ export async function writeThenRename(
   await syncFolder(dirname(path));
 }
 
-export const replaceFile = (path: string, content: Uint8Array | string): Promise<void> =>
-  writeThenRename(path, (file) => disk.write(file, [Buffer.from(content)], 0));
+/** If `path` is a link, it stays one. Two writers must not replace one file at once. */
+export async function replaceFile(path: string, content: Uint8Array | string): Promise<void> {
+  const target = await realpath(path).catch(() => path);
+  await writeThenRename(target, (file) => disk.write(file, [Buffer.from(content)], 0));
+}

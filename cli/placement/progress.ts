@@ -1,16 +1,9 @@
 // Progress of a copy that can take hours: a bar on a terminal, and an occasional line in a log.
-import { formatBytes, formatRate } from '../../support/units.js';
+import { formatBytes, formatDuration, formatRate } from '../../support/units.js';
 import { progressBar, warn } from '../common/terminal.js';
 
 const FIRST_LINE_MS = 1000;
 const LINE_EVERY_MS = 30_000;
-
-const formatDuration = (seconds: number): string =>
-  seconds < 90
-    ? `${Math.ceil(seconds)} s`
-    : seconds < 5400
-      ? `${Math.round(seconds / 60)} min`
-      : `${(seconds / 3600).toFixed(1)} h`;
 
 export function byteProgress(label: string): { update: (done: number, total: number) => void; stop: () => void } {
   const bar = progressBar(label, formatBytes);

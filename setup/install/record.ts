@@ -1,8 +1,8 @@
 // The install record: which model a bare `deltafin run` opens.
 import { existsSync } from 'node:fs';
 import { join } from 'node:path';
-import writeFileAtomic from 'write-file-atomic';
 import { z } from 'zod';
+import { replaceFile } from '../../support/durable.js';
 import { UserError } from '../../support/errors.js';
 import { familyAt } from '../../model/family.js';
 import { mkdirWithParents } from '../../support/files.js';
@@ -31,5 +31,5 @@ export async function recordRoot(root: string): Promise<void> {
   const earlier = familyAt(root) === 'k3.1' ? recordedRoot() : undefined;
   if (earlier !== undefined && familyAt(earlier) === 'k3') return;
   mkdirWithParents(deltafinHome());
-  await writeFileAtomic(recordPath(), `${JSON.stringify({ version: 1, root }, null, 2)}\n`);
+  await replaceFile(recordPath(), `${JSON.stringify({ version: 1, root }, null, 2)}\n`);
 }

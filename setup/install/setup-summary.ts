@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import { expertGeometry } from '../../model/expert-geometry.js';
 import { RESIDENT_FOLDER } from '../../model/layout.js';
 import type { K3Config } from '../../model/types.js';
-import { formatBytes, sum } from '../../support/units.js';
+import { formatBytes, formatDuration, sum, twoDigits } from '../../support/units.js';
 import { describePlan } from '../../placement/planner/describe.js';
 import { predictionLines } from '../prediction/describe.js';
 import type { GivenSizes } from '../prediction/hardware.js';
@@ -23,13 +23,6 @@ type Row = readonly [what: string, bytes: number, where: string];
 
 const exactly = (bytes: number): string => `${formatBytes(bytes)} (${bytes.toLocaleString('en')} bytes)`;
 const bytesOf = (files: readonly ReleaseFile[]): number => sum(files.map((file) => file.bytes));
-const round = (value: number): string =>
-  Number(value.toPrecision(2)).toLocaleString('en', { maximumFractionDigits: 6 });
-
-function formatDuration(seconds: number): string {
-  if (seconds < 120) return `${round(seconds)} s`;
-  return seconds < 7200 ? `${round(seconds / 60)} minutes` : `${round(seconds / 3600)} hours`;
-}
 
 function describeRelease({ release: { repo, revision, files } }: DownloadPlan): string[] {
   const [shards, vision] = [files.filter(isShard), files.filter(isVisionShard)];
@@ -61,7 +54,7 @@ function describeSpeed(config: K3Config, download: DownloadPlan | undefined): st
   const speed =
     download?.layout === 'stream'
       ? `expect ${formatDuration(tokenBytes / GIGABIT)} a token at 1 Gbit/s, until they are on disk`
-      : `one SSD of 7 GB/s allows ${round(TYPICAL_SSD / tokenBytes)} tokens/s from expert reads alone, with no cache`;
+      : `one SSD of 7 GB/s allows ${twoDigits(TYPICAL_SSD / tokenBytes)} tokens/s from expert reads alone, with no cache`;
   return `A token reads ${formatBytes(tokenBytes)} of experts: ${speed}.`;
 }
 

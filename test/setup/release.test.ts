@@ -29,7 +29,19 @@ test.each([
 ])('a dry run of Kimi K3 with %s makes no request and writes nothing', async (_, flagsOf, expected) => {
   const hub = await startHub();
   const user = inProcessUserOf(hub);
-  const { stdout } = await succeeded(user.run('setup', '--dry-run', '--ram-gb', '128', '--vram-gb', '32', '--pack-experts', 'off', ...flagsOf(user.folder)));
+  const { stdout } = await succeeded(
+    user.run(
+      'setup',
+      '--dry-run',
+      '--ram-gb',
+      '128',
+      '--vram-gb',
+      '32',
+      '--pack-experts',
+      'off',
+      ...flagsOf(user.folder),
+    ),
+  );
   expect(stdout).toContain('96 shards, 1.56 TB (1,560,936,091,448 bytes)');
   expect(stdout).toMatch(expected);
   expect(stdout).toMatch(/Predicted for 128 GB of RAM, 32 GB of VRAM[^]*Decode: about [^]*First token[^]*Context: /);
