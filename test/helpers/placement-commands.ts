@@ -6,6 +6,9 @@ import { registerPlacement } from '../../cli/placement/command.js';
 import { registerSetup } from '../../cli/setup/command.js';
 import { scratchFolder } from './product.js';
 
+/** Flags that spare `plan` the measuring of this machine for its prediction. */
+export const ANY_MACHINE = ['--ram-gb', '64', '--vram-gb', '24'];
+
 /** Answers as `deltafin()` does. Commands must not overlap, since they share the environment and the streams. */
 export async function runInProcess(args, env = {}) {
   const result = { code: 0, stdout: '', stderr: '' };

@@ -6,6 +6,7 @@ import { writeSyntheticCheckpoint } from '../../bench/synth/checkpoint.js';
 import { openCheckpoint } from '../../model/checkpoint.js';
 import { expertGeometry } from '../../model/expert-geometry.js';
 import { sharedRunJson } from './engine.js';
+import { ANY_MACHINE } from './placement-commands.js';
 import { driveOf } from './placement.js';
 import { scratchFolder } from './product.js';
 import { inProcessUserOf, startHub, succeeded } from './setup.js';
@@ -49,6 +50,6 @@ export async function driveUser(behaviour = {}) {
     drives: (shares) =>
       Object.entries(shares).flatMap(([name, share]) => ['--drive', driveOf(geometry, share, drive(name))]),
     setup: (...args) => succeeded(user.run(...setupArgs, ...args)),
-    placement: (...args) => succeeded(user.run('placement', ...args)),
+    placement: (...args) => succeeded(user.run('placement', ...args, ...(args[0] === 'plan' ? ANY_MACHINE : []))),
   };
 }

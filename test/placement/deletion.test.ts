@@ -7,7 +7,7 @@ import { expertGeometry } from '../../model/expert-geometry.js';
 import { openStore } from '../../placement/store/open.js';
 import { disk } from '../../support/durable.js';
 import { dataFilesOf, serveFolder, writeBinFolder, writeSpineOnly } from '../helpers/drives.js';
-import { runInProcess } from '../helpers/placement-commands.js';
+import { ANY_MACHINE, runInProcess } from '../helpers/placement-commands.js';
 import { driveOf, flipByte, snapshotOf, storeFile } from '../helpers/placement.js';
 import { K3_ODD, scratchFolder } from '../helpers/product.js';
 import { startServer } from '../helpers/server.js';
@@ -23,7 +23,9 @@ const placement = (...args) => runInProcess(['placement', ...args]);
 
 async function plan(drives, ...flags) {
   const file = join(scratchFolder(), 'plan.json');
-  await succeeded(placement('plan', '--model-root', ROOT, ...flags, '--drive', ...drives, '--out', file));
+  await succeeded(
+    placement('plan', '--model-root', ROOT, ...ANY_MACHINE, ...flags, '--drive', ...drives, '--out', file),
+  );
   return file;
 }
 

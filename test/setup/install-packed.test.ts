@@ -39,7 +39,7 @@ test('a packed install gives the same bits, and is checked and repaired without 
 test('a raw install is left alone by auto, and converted in place either way, by a plan or by setup', async () => {
   const user = await driveUser();
   const [drives, folder] = [user.drives({ a: 1 }), user.drive('a')];
-  const replan = (...flags) => user.placement('plan', ...drives, '--vram-gb', '24', ...flags, '--out', user.planFile);
+  const replan = (...flags) => user.placement('plan', ...drives, ...flags, '--out', user.planFile);
   await user.setup(...drives, '--pack-experts', 'off');
   expect((await replan()).stdout).not.toContain('packed to');
   // An install made before folded hashes were recorded, whose shards must be hashed before they are packed.
