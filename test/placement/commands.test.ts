@@ -42,7 +42,7 @@ test('plan needs only config.json and touches no drive; simulate reports on it, 
   ]);
   const html = readFileSync(report, 'utf8');
   expect([html.match(/<svg/g).length, html.includes('<script'), html.includes('&#60;script&#62;')]).toEqual([
-    5,
+    10,
     false,
     true,
   ]);
