@@ -141,6 +141,26 @@ describe('the vectors', () => {
 });
 
 describe('the bits', () => {
+  test('are the same when the tower takes the patches in chunks', async () => {
+    const vector = vectorNamed('RGBA, resized');
+    const [whole, chunked] = await inSharedProduct(
+      async ({ input: { root, image }, load }) => {
+        const { VisionTower } = await load('gpu-worker/models/vision/tower.js');
+        const { openBackend } = await load('gpu-worker/backend/device.js');
+        const vision = await (await load('model/vision/checkpoint.js')).openVision(root);
+        const backend = openBackend({ name: 'cpu', options: { threads: 1, ordinal: 0, instructionSet: '' } });
+        const picture = { ...image, pixels: Buffer.from(image.pixels, 'base64') };
+        const rowsWith = async (chunk) => [...(await new VisionTower(backend, chunk).encode(vision, picture))];
+        const results = [await rowsWith(undefined), await rowsWith(28)];
+        backend.close();
+        return results;
+      },
+      { root: rootOf(vector), image: (await imagesOf(vector))[0] },
+    );
+    expect(whole.filter(Number.isFinite)).toHaveLength(30 * 96);
+    expect(chunked).toEqual(whole);
+  });
+
   test('are the same when passes end inside images, with drafts, and on a GPU with memory of its own', async () => {
     const vector = vectorNamed('three images in two turns');
     const [options, rounds] = [{ modelRoot: rootOf(vector), device: 'cpu' }, [[await generationOf(vector)]]];

@@ -27,6 +27,7 @@ class Encoding {
     private readonly ops: Operations,
     private readonly vision: VisionCheckpoint,
     private readonly inputs: PatchInputs,
+    private readonly chunkPatches: number,
     private readonly checkCancelled: () => void,
   ) {
     const { hidden, heads } = widthsOf(vision.config);
@@ -116,16 +117,20 @@ class Encoding {
   }
 
   private eachChunk(work: (chunk: Chunk, first: number) => void): void {
-    for (let first = 0; first < this.inputs.count; first += CHUNK_PATCHES) {
+    for (let first = 0; first < this.inputs.count; first += this.chunkPatches) {
       this.checkCancelled();
-      const rows = Math.min(CHUNK_PATCHES, this.inputs.count - first);
+      const rows = Math.min(this.chunkPatches, this.inputs.count - first);
       this.ops.arena.scoped(() => work((tensor) => sliceRows(tensor, first, rows), first));
     }
   }
 }
 
 export class VisionTower {
-  constructor(private readonly backend: Backend) {}
+  /** `chunkPatches` is a multiple of 4, and at most the default. It changes no bit. */
+  constructor(
+    private readonly backend: Backend,
+    private readonly chunkPatches = CHUNK_PATCHES,
+  ) {}
 
   /** One row for each token, in shared memory. Another thread stops the work by setting `cancelled[0]`. */
   async encode(vision: VisionCheckpoint, picture: Picture, cancelled?: Int32Array): Promise<Float32Array> {
@@ -137,7 +142,7 @@ export class VisionTower {
       StageWeights.during(backend, vision, work);
     const arena = new Arena(backend, arenaBytes(vision.config, inputs.count));
     try {
-      const encoding = new Encoding(new Operations(backend, arena), vision, inputs, () => {
+      const encoding = new Encoding(new Operations(backend, arena), vision, inputs, this.chunkPatches, () => {
         if (cancelled && Atomics.load(cancelled, 0) !== 0) throw new Error('encoding the image was cancelled');
       });
       await stage((weights) => encoding.embedPatches(weights));
