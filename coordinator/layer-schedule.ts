@@ -24,6 +24,11 @@ export interface PassPart {
   readonly signal: AbortSignal;
 }
 
+/** A benchmark that replaces a layer's routes may also replace the look-ahead's guess of the next layer's. */
+export interface ReplayedRoutes extends Routes {
+  simulatedGuess?: () => Int32Array;
+}
+
 /** The device found a damaged expert, after it had computed on it. */
 export class DamagedPass extends Error {}
 
@@ -94,7 +99,7 @@ export class LayerSchedule {
 
     let start = this.startLayer(config.denseLayers, []);
     for (let layer = config.denseLayers; layer <= lastLayer; layer++) {
-      const routes = await start.routes;
+      const routes: ReplayedRoutes = await start.routes;
       const [earlier, earlierRows] = [this.reads, this.rows()];
       this.dropAborted();
       this.setting.onRoutes(layer, routes, this.live);
@@ -102,7 +107,8 @@ export class LayerSchedule {
       const steps = [start.prepared, k3.applyExperts(layer, this.reads.orders, experts.isShortOfSlots())];
       // Bookkeeping for the previous layer waits until this layer's reads are issued, so the drives start sooner.
       this.finish(earlier, earlierRows);
-      const guess = await start.guess;
+      let guess = await start.guess;
+      guess &&= routes.simulatedGuess?.() ?? guess;
       if (guess) experts.hint(layer + 1, guess, this.isDecoding());
       if (layer < lastLayer) start = this.startLayer(layer + 1, experts.stage(layer + 1, guess));
       await Promise.all(steps);

@@ -12,15 +12,20 @@ export interface EmulatedRig {
   readonly layout: Layout;
   /** Bytes a second, one per drive of the layout. */
   readonly rates: readonly number[];
+  /** Adds a measured drive's slow reads and its cost for each read: see latency-tail.ts. */
+  readonly latencyTail?: boolean;
 }
 
 /** Real bytes are read from `experts`, which should lie in tmpfs, and each read then waits for its modelled time. */
-export function pacedSources({ geometry, layout, rates }: EmulatedRig, experts: ExpertFile): ExpertSources {
+export function pacedSources(
+  { geometry, layout, rates, latencyTail }: EmulatedRig,
+  experts: ExpertFile,
+): ExpertSources {
   const drives = rates.map((rate, drive) => ({
     path: `emulated-${drive + 1}`,
     holder: aliasedHolder(geometry, layout, drive, experts),
     limit: rate,
-    thread: { module: 'bench/drives/emulated-drive-thread.js', settings: undefined },
+    thread: { module: 'bench/drives/emulated-drive-thread.js', settings: latencyTail ? 7919 * (drive + 1) : undefined },
   }));
   return driveSources(geometry, drives);
 }

@@ -1,9 +1,10 @@
 // Routes to stand in for those of random weights: recorded, synthetic or uniform.
-import type { Routes } from '../../gpu-worker/models/k3/pass.js';
+import type { ReplayedRoutes } from '../../coordinator/layer-schedule.js';
 import { UserError } from '../../support/errors.js';
 import type { ExpertGeometry } from '../../model/expert-geometry.js';
 import { randomNumbers } from '../../placement/simulator/workload.js';
 import { readTrace } from '../../placement/planner/usage-trace.js';
+import type { Guesser } from './guesses.js';
 
 /** Per routed layer, per row, the chosen experts. */
 export type RouteRows = readonly (readonly (readonly number[])[])[];
@@ -15,10 +16,13 @@ export interface RecordedRoutes {
 }
 
 /**
- * Fitted to the full model: popularity is log-normal, so that a tenth of the experts get about 43% of the picks, and
- * a pick repeats one of the row 1, 2 or 3 back with these chances, so that neighbouring rows share about 34%.
+ * Popularity is log-normal with this `spread`. A pick repeats each one of the last row and of the row before with the
+ * chances in `repeats`. Of the other picks a share of `older` repeats one from further back, half of those from within
+ * `halfLife` more rows. Fitted to the full model's LRU hit rates over 320 tokens, and to the overlap of its rows.
  */
-const FITTED = { spread: 1.1, repeats: [0.28, 0.08, 0.01] };
+const FITTED = { spread: 1.3, repeats: [0.31, 0.12], older: 0.18, halfLife: 4.3 };
+/** The cache and the prefetcher were tuned on another seed. */
+const PUBLISHED_SEED = 20_261;
 
 /** `geometry` is the recording's; a shallower rig uses its first layers. */
 export function recordedRoutes(path: string, geometry: ExpertGeometry): RecordedRoutes {
@@ -38,7 +42,7 @@ function drawRows(
   { expertsPerLayer, perToken }: ExpertGeometry,
   count: number,
   random: () => number,
-  { spread, repeats }: typeof FITTED,
+  { spread, repeats, older, halfLife }: typeof FITTED,
 ): number[][] {
   const normal = (): number => Math.sqrt(-2 * Math.log(random())) * Math.cos(2 * Math.PI * random());
   // Drawing from a table in which each expert stands in proportion to its popularity.
@@ -52,32 +56,49 @@ function drawRows(
       for (const expert of rows.at(-1 - back) ?? [])
         if (random() < chance && chosen.size < perToken) chosen.add(expert);
     }
-    while (chosen.size < perToken) chosen.add(table[Math.floor(random() * table.length)]);
+    while (chosen.size < perToken) {
+      const back = random() < older ? 1 + repeats.length + Math.floor(-halfLife * Math.log2(random())) : Infinity;
+      const from = rows.at(-back) ?? table;
+      chosen.add(from[Math.floor(random() * from.length)]);
+    }
     rows.push([...chosen]);
   }
   return rows;
 }
 
-function drawLayers(geometry: ExpertGeometry, rows: number, model: typeof FITTED): RouteRows {
-  const random = randomNumbers(1);
+function drawLayers(geometry: ExpertGeometry, rows: number, model: typeof FITTED, seed: number): RouteRows {
+  const random = randomNumbers(seed);
   return Array.from({ length: geometry.layers }, () => drawRows(geometry, rows, random, model));
 }
 
-export const fittedRoutes = (geometry: ExpertGeometry, rows: number): RouteRows => drawLayers(geometry, rows, FITTED);
+export const fittedRoutes = (geometry: ExpertGeometry, rows: number, seed = PUBLISHED_SEED): RouteRows =>
+  drawLayers(geometry, rows, FITTED, seed);
 
 /** The worst case for a prompt: it needs nearly every expert. */
 export const uniformRoutes = (geometry: ExpertGeometry, rows: number): RouteRows =>
-  drawLayers(geometry, rows, { spread: 0, repeats: [] });
+  drawLayers(geometry, rows, { spread: 0, repeats: [], older: 0, halfLife: 0 }, 1);
 
-/** Overwrites each pass's routes with the next rows, going round at the end. */
+/**
+ * Overwrites each pass's routes with the next rows, going round at the end. The real look-ahead cannot foretell those, so
+ * without a `guesser` it gains nothing.
+ */
 export function replay(
   layers: RouteRows,
   { firstLayer, perToken }: ExpertGeometry,
-): (layer: number, routes: Routes) => void {
+  guesser?: Guesser,
+): (layer: number, routes: ReplayedRoutes) => void {
   const cursors = layers.map(() => 0);
-  return (layer, { ids }) => {
+  return (layer, routes) => {
     const index = layer - firstLayer;
-    for (let at = 0; at < ids.length; at += perToken)
-      ids.set(layers[index][cursors[index]++ % layers[index].length], at);
+    const [first, rows] = [cursors[index], routes.ids.length / perToken];
+    for (let row = 0; row < rows; row++)
+      routes.ids.set(layers[index][(first + row) % layers[index].length], row * perToken);
+    cursors[index] += rows;
+    const next = layers.at(index + 1);
+    if (!guesser || !next) return;
+    routes.simulatedGuess = () =>
+      Int32Array.from(
+        Array.from({ length: rows }, (_, row) => guesser(layer + 1, next, (first + row) % next.length)).flat(),
+      );
   };
 }

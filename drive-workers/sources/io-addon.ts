@@ -8,6 +8,8 @@ export interface MemoryRange {
   readonly offset: number;
   readonly length: number;
   readonly at: number;
+  /** For a throttled reader: how much longer the read keeps the drive busy, and how much later than that it ends. */
+  readonly delay?: { readonly busySeconds: number; readonly lateSeconds: number };
 }
 
 export interface BlockExtent extends MemoryRange {

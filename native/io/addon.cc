@@ -111,6 +111,10 @@ ReadRequest parseRequest(const Napi::CallbackInfo& info) {
   request.target = room.data + at;
   request.room = {room.data, room.data + room.length};
   if (!fields.Get("blockBytes").IsUndefined()) parseBlocks(fields, request);
+  if (const Napi::Value delay = fields["delay"]; delay.IsObject()) {
+    request.busySeconds = numberIn(delay.As<Napi::Object>()["busySeconds"], 0, 60);
+    request.lateSeconds = numberIn(delay.As<Napi::Object>()["lateSeconds"], 0, 60);
+  }
   return request;
 }
 

@@ -118,7 +118,7 @@ void ReadQueue::submit(ReadRequest request) {
     size_t begin = 0;
     do {
       const size_t end = read->chunkEnd(begin);
-      chunks_.push_back({read, begin, end, reserveTime(end - begin, now)});
+      chunks_.push_back({read, begin, end, reserveTime(*read, begin, end, now)});
       read->chunksLeft++;
       begin = end;
     } while (begin < read->bytes);
@@ -128,10 +128,12 @@ void ReadQueue::submit(ReadRequest request) {
   for (; sleepers > 0; sleepers--) workArrived_.notify_one();
 }
 
-Clock::time_point ReadQueue::reserveTime(size_t bytes, Clock::time_point now) {
+Clock::time_point ReadQueue::reserveTime(const Read& read, size_t begin, size_t end, Clock::time_point now) {
   if (throttle_.bytesPerSecond <= 0) return {};
   bookedUntil_ = std::max(bookedUntil_, now + fromSeconds(throttle_.latencySeconds));
-  return bookedUntil_ += fromSeconds(static_cast<double>(bytes) / throttle_.bytesPerSecond);
+  bookedUntil_ += fromSeconds(static_cast<double>(end - begin) / throttle_.bytesPerSecond);
+  if (end < read.bytes) return bookedUntil_;
+  return (bookedUntil_ += fromSeconds(read.busySeconds)) + fromSeconds(read.lateSeconds);
 }
 
 void ReadQueue::startThreads() {

@@ -32,6 +32,8 @@ struct ReadRequest {
   std::vector<uint32_t> checksums;  // One per block, or none.
   int scaleBase = -1;               // If 0 or more, the last block is stored as scale4 with this base.
   bool unpacks = false;             // Blocks shorter than `blockBytes` are packed, and are to be decoded.
+  double busySeconds = 0;           // For emulated drives: how much longer the read keeps the drive busy,
+  double lateSeconds = 0;           // and how much later than that it ends.
 };
 
 struct ReadResult {
@@ -72,7 +74,7 @@ class ReadQueue : public std::enable_shared_from_this<ReadQueue> {
     Clock::time_point dueAt;
   };
 
-  Clock::time_point reserveTime(size_t bytes, Clock::time_point now);
+  Clock::time_point reserveTime(const Read& read, size_t begin, size_t end, Clock::time_point now);
   void startThreads();
   void runThread(size_t thread);
   int serve(const Chunk& chunk, size_t thread, std::unique_lock<std::mutex>& lock);
