@@ -6,7 +6,7 @@ import { PATIENT_STALL_MS } from './deadline.js';
 import type { Priority } from './dispatch/dispatcher.js';
 import { SMALL_EXPERT_BYTES } from './drive-set.js';
 import { EarlyStart } from './early-start.js';
-import type { ExpertRead, LandedPiece } from './expert-supply.js';
+import type { BorrowedSlot, ExpertRead, LandedPiece } from './expert-supply.js';
 import type { Drive } from './holder.js';
 import { PendingExpert, type ExpertQueue } from './pending-expert.js';
 import type { Attempt } from './pending-read.js';
@@ -49,6 +49,17 @@ export class ExpertReads implements ExpertQueue {
     const isDemand = pending.job !== undefined && priority === 'demand';
     if (isDemand && this.#earlyStart.isDue(loop.driveSet.ordersInFlight === 0)) loop.driveSet.dispatch();
     return pending;
+  }
+
+  borrowSlot(): BorrowedSlot | undefined {
+    const slot = this.setting.slots.main.take();
+    let isReleased = false;
+    const release = (): void => {
+      if (!isReleased) slot?.drop();
+      isReleased = true;
+      this.#schedule();
+    };
+    return slot && { slab: slot.slab, offset: slot.offset, release };
   }
 
   promote(pending: PendingExpert): void {

@@ -12,6 +12,8 @@ export interface LandedPiece {
   readonly unchecked?: readonly number[];
   /** Set if the blocks are still packed: the length of each. One of a whole block's length is raw. */
   readonly storedBytes?: readonly number[];
+  /** Set in a slot of packed size: how far into that slot the piece starts. */
+  readonly inPackedSlot?: number;
 }
 
 /** A piece that has landed, while the rest of its expert may not have. */
@@ -35,6 +37,13 @@ export interface ExpertRead {
   /** Turns a prefetch into a demand read. */
   promote(): void;
   /** Cancels what has not started, and frees the slot once no read touches it. The RAM cache is reads not yet released. */
+  release(): void;
+}
+
+/** A slot that the caller fills itself. */
+export interface BorrowedSlot {
+  readonly slab: number;
+  readonly offset: number;
   release(): void;
 }
 
@@ -93,11 +102,15 @@ export interface DriveRead {
 export interface ExpertSupply {
   /** Aligned views of SharedArrayBuffers, fixed for the supply's life. A page costs memory only once it is used. */
   readonly slabs: readonly Uint8Array[];
+  /** The size of a slot if it is less than a raw expert's, and else undefined. */
+  readonly packedSlotBytes: number | undefined;
   /**
    * Demand reads get slots and are served in order of call, so they land one by one; those asked for in one tick are
    * dispatched together. Prefetches use only idle drive time, and only slots that no demand read wants.
    */
   read(layer: number, expert: number, priority: Priority): ExpertRead;
+  /** Takes a free slot, if there is one. */
+  borrowSlot(): BorrowedSlot | undefined;
   /** Makes aligned shared memory known to the drive workers, for `readSpine`, and returns its number. */
   share(memory: Uint8Array): number;
   unshare(memory: number): void;

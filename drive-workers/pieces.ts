@@ -10,6 +10,7 @@ export interface PlannedPiece extends PlannedRead {
   /** The checksums that the reading thread checks. */
   checksums: readonly number[] | undefined;
   unchecked?: LandedPiece['unchecked'];
+  readonly inPackedSlot?: number;
 }
 
 /** Plans the read of some blocks of one run, or returns undefined if they have no room. */
@@ -55,6 +56,7 @@ export const landedPiece = (piece: PlannedPiece): LandedPiece => ({
   blocks: piece.blocks,
   unchecked: piece.unchecked,
   storedBytes: piece.unpacks ? undefined : piece.storedBytes,
+  inPackedSlot: piece.inPackedSlot,
 });
 
 /** An expert's pieces in block order, with raw neighbours joined. */

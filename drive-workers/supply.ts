@@ -60,6 +60,8 @@ async function startSupply(
   });
   return {
     slabs,
+    packedSlotBytes: slots.extra && sizes.slotBytes,
+    borrowSlot: () => experts.borrowSlot(),
     read: (layer, expert, priority) => experts.read(layer, expert, priority),
     share: (memory) => spine.share(memory),
     unshare: (memory) => spine.unshare(memory),

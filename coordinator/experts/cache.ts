@@ -1,7 +1,16 @@
 // Which experts stay in VRAM and RAM. Decoding scans the layers in a cycle, which defeats one shared LRU, so each
-// layer has its own room, and an expert gets in only by being likelier than the one it would replace.
+// layer has its own room, and an expert gets in only by being likelier than the one it would replace. The likeliest are
+// in VRAM, whose victims go back to RAM, and once both tiers are full no expert is in both.
 import type { ExpertRead } from '../../drive-workers/expert-supply.js';
 import { sum } from '../../support/units.js';
+
+/**
+ * VRAM cache slots that belong to no layer. An expert is uploaded to one of these while its victim is still being copied
+ * out of another, and staging borrows them too.
+ */
+const SPARE_VRAM_SLOTS = 12;
+/** A write-back costs link and compute time, so it is made only for an expert that is this many times likelier. */
+const SWAP_MARGIN = 1.5;
 
 /** Of `slots` dealt out to the layers in turn, how many `layer` gets. */
 const shareOf = (slots: number, layer: number, layers: number): number =>
@@ -19,76 +28,142 @@ function coldest(experts: Iterable<number>, bar: number, value: (expert: number)
   return found;
 }
 
+export interface VramEntry {
+  readonly slot: number;
+  /** The read that it was uploaded from. It may have been released, and then tells only how its pieces lie. */
+  readonly source: ExpertRead;
+}
+
+/** One layer's turn at the cache. */
+export interface CacheTurn {
+  /** How likely each of the layer's experts is to be chosen next. */
+  readonly heat: Float32Array;
+  /** The experts that the layer is about to run. */
+  readonly inUse: ReadonlyMap<number, unknown>;
+  /** Orders the copy of a victim to a slab slot, and returns that as a read; or undefined if there is no time or room. */
+  writeBack(expert: number, entry: VramEntry): ExpertRead | undefined;
+}
+
 export class LayerCache {
-  /** Each cached expert's VRAM cache slot. */
-  readonly vram = new Map<number, number>();
+  readonly vram = new Map<number, VramEntry>();
   /** Each cached expert's read, which keeps its slab slot until it is released. */
   readonly ram = new Map<number, ExpertRead>();
-  private freeVramSlots: number[] = [];
+  private vramRoom = 0;
+  private lastHeat: Float32Array | undefined;
 
-  constructor(private readonly ramRoom: number) {}
+  /** `freeVramSlots` is shared by all the layers. */
+  constructor(
+    private readonly ramRoom: number,
+    private readonly freeVramSlots: number[],
+  ) {}
 
   has(expert: number): boolean {
     return this.vram.has(expert) || this.ram.has(expert);
   }
 
-  setVramSlots(slots: readonly number[]): void {
-    const free = new Set(slots);
-    for (const [expert, slot] of this.vram) if (!free.delete(slot)) this.vram.delete(expert);
-    this.freeVramSlots = [...free].reverse();
+  /** Drops the experts in slots numbered `slots` or more, and then the coldest, until `room` are left. */
+  resizeVram(room: number, slots: number): void {
+    this.vramRoom = room;
+    for (const [expert, { slot }] of this.vram) if (slot >= slots) this.vram.delete(expert);
+    const heatOf = (expert: number): number => this.lastHeat?.[expert] ?? 0;
+    const hottestFirst = [...this.vram.keys()].sort((a, b) => heatOf(b) - heatOf(a));
+    for (const expert of hottestFirst.slice(room)) this.vram.delete(expert);
   }
 
-  /**
-   * The slot to upload `expert` into, if it deserves one. Nothing moves from VRAM back to RAM, so an expert is
-   * replaced only if RAM has it too, or holds nothing colder.
-   */
-  admitToVram(expert: number, heat: Float32Array, inUse: ReadonlyMap<number, unknown>): number | undefined {
-    let slot = this.freeVramSlots.pop();
-    if (slot === undefined && this.vram.size > 0) {
-      const ramFloor = this.ramFloor(heat);
-      const isSpare = (held: number): boolean => !inUse.has(held) && (heat[held] <= ramFloor || this.ram.has(held));
-      const victim = coldest(this.vram.keys(), heat[expert], (held) => (isSpare(held) ? heat[held] : Infinity));
+  /** The slot that `expert` is to stay in, if it deserves one. `stagedIn` is a cache slot that has it already. */
+  admitToVram(expert: number, source: ExpertRead, turn: CacheTurn, stagedIn?: number): number | undefined {
+    this.lastHeat = turn.heat;
+    const hasSlot = stagedIn !== undefined || this.freeVramSlots.length > 0;
+    let homeward: [victim: number, read: ExpertRead] | undefined;
+    if (this.vram.size >= this.vramRoom) {
+      homeward = hasSlot ? this.writeBackVictim(expert, turn) : undefined;
+      const victim = homeward?.[0] ?? this.spareVictim(expert, turn);
       if (victim === undefined) return undefined;
-      slot = this.vram.get(victim);
-      this.vram.delete(victim);
+      if (homeward) this.vram.delete(victim);
+      else this.dropFromVram(victim);
     }
-    if (slot !== undefined) this.vram.set(expert, slot);
+    const slot = stagedIn ?? this.freeVramSlots.pop();
+    if (slot !== undefined) this.vram.set(expert, { slot, source });
+    if (homeward && !this.admitToRam(...homeward, turn)) throw new Error('a victim was written back for nothing');
     return slot;
   }
 
-  /** Returns whether the cache has taken over `read`, and will release it. */
-  admitToRam(expert: number, read: ExpertRead, heat: Float32Array, inUse: ReadonlyMap<number, unknown>): boolean {
+  /**
+   * Returns whether the cache has taken over `read`, and will release it. An expert in use that this evicts is not
+   * released: its read passes to the layer.
+   */
+  admitToRam(expert: number, read: ExpertRead, turn: CacheTurn): boolean {
     if (this.ram.size >= this.ramRoom) {
-      const value = (held: number): number => (inUse.has(held) ? Infinity : this.ramValue(held, heat));
-      const victim = coldest(this.ram.keys(), this.ramValue(expert, heat), value);
-      if (victim === undefined) return false;
-      this.dropFromRam(victim);
+      const victim = this.ramVictim(turn);
+      if (victim === undefined || this.ramValue(victim, turn) >= this.ramValue(expert, turn)) return false;
+      if (turn.inUse.has(victim)) this.ram.delete(victim);
+      else this.dropFromRam(victim);
     }
     this.ram.set(expert, read);
     return true;
   }
 
   forget(expert: number): void {
-    const slot = this.vram.get(expert);
-    if (slot !== undefined) this.freeVramSlots.push(slot);
-    this.vram.delete(expert);
+    this.dropFromVram(expert);
     this.dropFromRam(expert);
   }
 
-  /** An expert that VRAM also has is worth least, so that once both tiers are full they hold different experts. */
-  private ramValue(expert: number, heat: Float32Array): number {
+  /** Orders the write-back of the coldest expert in VRAM, if that is worth it and RAM would keep it. */
+  private writeBackVictim(expert: number, turn: CacheTurn): [victim: number, read: ExpertRead] | undefined {
+    const { heat, inUse } = turn;
+    const victim = coldest(this.vram.keys(), heat[expert] / SWAP_MARGIN, (held) =>
+      inUse.has(held) ? Infinity : heat[held],
+    );
+    const entry = victim === undefined ? undefined : this.vram.get(victim);
+    if (victim === undefined || !entry || this.ram.has(victim)) return undefined;
+    // An expert that comes from RAM leaves its own place there.
+    if (!this.ram.has(expert) && heat[victim] <= this.ramFloor(turn)) return undefined;
+    const read = turn.writeBack(victim, entry);
+    return read && [victim, read];
+  }
+
+  /** The coldest expert that can leave VRAM with no write-back: RAM has it too, or holds nothing colder. */
+  private spareVictim(expert: number, turn: CacheTurn): number | undefined {
+    const { heat, inUse } = turn;
+    let ramFloor: number | undefined;
+    const isSpare = (held: number): boolean =>
+      heat[held] < heat[expert] &&
+      !inUse.has(held) &&
+      (this.ram.has(held) || heat[held] <= (ramFloor ??= this.ramFloor(turn)));
+    return coldest(this.vram.keys(), heat[expert], (held) => (isSpare(held) ? heat[held] : Infinity));
+  }
+
+  /** An expert that VRAM also has is worth least. */
+  private ramValue(expert: number, { heat }: CacheTurn): number {
     return this.vram.has(expert) ? -1 : heat[expert];
   }
 
-  /** What an expert must be worth to enter RAM. */
-  private ramFloor(heat: Float32Array): number {
-    if (this.ram.size < this.ramRoom) return -Infinity;
-    let least = Infinity;
-    for (const held of this.ram.keys()) least = Math.min(least, this.ramValue(held, heat));
-    return least;
+  /** The expert that RAM would give up first. This runs for every miss before the layer's uploads can start. */
+  private ramVictim({ heat, inUse }: CacheTurn): number | undefined {
+    for (const held of this.vram.keys()) if (this.ram.has(held)) return held;
+    let [victim, least]: [number | undefined, number] = [undefined, Infinity];
+    for (const held of this.ram.keys()) {
+      if (heat[held] >= least || inUse.has(held)) continue;
+      victim = held;
+      least = heat[held];
+    }
+    return victim;
   }
 
-  dropFromRam(expert: number): void {
+  /** What an expert must be worth to enter RAM. */
+  private ramFloor(turn: CacheTurn): number {
+    if (this.ram.size < this.ramRoom) return -Infinity;
+    const victim = this.ramVictim(turn);
+    return victim === undefined ? Infinity : this.ramValue(victim, turn);
+  }
+
+  private dropFromVram(expert: number): void {
+    const entry = this.vram.get(expert);
+    if (entry) this.freeVramSlots.push(entry.slot);
+    this.vram.delete(expert);
+  }
+
+  private dropFromRam(expert: number): void {
     this.ram.get(expert)?.release();
     this.ram.delete(expert);
   }
@@ -97,17 +172,29 @@ export class LayerCache {
 export class ExpertCache {
   /** One per routed layer. */
   readonly layers: readonly LayerCache[];
+  /** A stack. Whoever takes a slot from it and gives it to no layer puts it back. */
+  readonly freeVramSlots: number[] = [];
 
-  constructor(layers: number, ramSlots: number) {
-    this.layers = Array.from({ length: layers }, (_, layer) => new LayerCache(shareOf(ramSlots, layer, layers)));
+  constructor(
+    layers: number,
+    private readonly ramSlots: number,
+  ) {
+    this.layers = Array.from(
+      { length: layers },
+      (_, layer) => new LayerCache(shareOf(ramSlots, layer, layers), this.freeVramSlots),
+    );
   }
 
-  /** Experts in VRAM cache slots numbered `slots` or more are dropped. */
+  /** Call between passes. Experts in VRAM cache slots numbered `slots` or more are dropped. */
   resizeVram(slots: number): void {
-    const count = this.layers.length;
+    const spares = this.ramSlots > 0 ? Math.min(SPARE_VRAM_SLOTS, Math.floor(slots / 4)) : 0;
+    const taken = new Set<number>();
     for (const [layer, cache] of this.layers.entries()) {
-      cache.setVramSlots(Array.from({ length: shareOf(slots, layer, count) }, (_, turn) => turn * count + layer));
+      cache.resizeVram(shareOf(slots - spares, layer, this.layers.length), slots);
+      for (const { slot } of cache.vram.values()) taken.add(slot);
     }
+    this.freeVramSlots.length = 0;
+    for (let slot = slots - 1; slot >= 0; slot--) if (!taken.has(slot)) this.freeVramSlots.push(slot);
   }
 
   ramSlotsHeld(): number {

@@ -3,14 +3,16 @@
 import type { DriveRead, ExpertRead, ExpertSupply } from '../../drive-workers/expert-supply.js';
 import type { StagedExpert } from '../../gpu-worker/experts/device-experts.js';
 import type { LandingBoard } from '../../gpu-worker/experts/landing-board.js';
+import { expertGeometry } from '../../model/expert-geometry.js';
 import type { K3Config } from '../../model/types.js';
 import type { EngineCounters } from '../status.js';
-import { ExpertCache, type LayerCache } from './cache.js';
+import { ExpertCache, type CacheTurn, type LayerCache } from './cache.js';
 import type { Heat, RowRange } from './heat.js';
 import { LayerReads, type Fetch } from './layer-reads.js';
 import { Prefetcher } from './prefetcher.js';
 import { Stager } from './stager.js';
 import { chooseForParts } from './upload-in-parts.js';
+import { WriteBacks } from './write-backs.js';
 
 export interface FeedSetting {
   readonly config: K3Config;
@@ -28,7 +30,8 @@ export interface FeedSetting {
 
 export class ExpertFeed {
   readonly cache: ExpertCache;
-  readonly stager = new Stager();
+  readonly stager: Stager;
+  private readonly expertBytes: number;
   private readonly prefetcher: Prefetcher;
   /** By layer, how likely each expert was to be chosen, as of that layer's last pass. */
   private readonly estimates: (Float32Array | undefined)[] = [];
@@ -38,8 +41,11 @@ export class ExpertFeed {
   private damagedPasses = 0;
 
   constructor(private readonly setting: FeedSetting) {
-    const { config, supply, ramCacheSlots, prefetchSlots } = setting;
+    const { config, supply, board, ramCacheSlots, prefetchSlots } = setting;
     this.cache = new ExpertCache(config.attention.length - config.denseLayers, ramCacheSlots);
+    this.stager = new Stager(this.cache.freeVramSlots);
+    this.expertBytes = expertGeometry(config).expertBytes;
+    board.packedSlotBytes = supply.packedSlotBytes;
     this.prefetcher = new Prefetcher(config, supply, prefetchSlots);
   }
 
@@ -53,19 +59,15 @@ export class ExpertFeed {
     const landingLast = uploads ? chooseForParts(reads.keys()) : [];
 
     const estimates = (this.estimates[layer] = heat.observe(layer, ids, live));
-    const staged = this.stager.take();
+    const staged = this.stager.take(needed);
     const hottestFirst = [...needed].sort(([a], [b]) => estimates[b] - estimates[a]);
     const fetches = hottestFirst.map(([expert, outputs]): Fetch => {
-      const cacheSlot = cache.vram.get(expert) ?? staged.get(expert);
-      if (cacheSlot !== undefined)
-        return { expert, outputs, cacheSlot, isMiss: false, isOwned: false, isInParts: false };
-      const missed = reads.get(expert);
-      const read = missed ?? cache.ram.get(expert);
-      const admitted = cache.admitToVram(expert, estimates, needed);
-      const isOwned = missed !== undefined && !cache.admitToRam(expert, missed, estimates, needed);
-      const isInParts = landingLast.includes(expert);
-      return { expert, outputs, cacheSlot: admitted, read, isMiss: missed !== undefined, isOwned, isInParts };
+      const [missed, cacheSlot] = [reads.get(expert), cache.vram.get(expert)?.slot ?? staged.get(expert)];
+      const [read, isInParts] = [missed ?? cache.ram.get(expert), landingLast.includes(expert)];
+      const [isMiss, isOnDevice] = [missed !== undefined, cacheSlot !== undefined];
+      return { expert, outputs, read, isMiss, isOnDevice, isInParts, cacheSlot, victim: undefined };
     });
+    this.admit(cache, fetches, estimates, needed);
     return (this.current = new LayerReads(layer, startedAt, fetches, cache, board));
   }
 
@@ -125,11 +127,33 @@ export class ExpertFeed {
 
   cancelPrefetches(): void {
     this.prefetcher.cancel();
-    this.stager.take();
+    this.stager.cancel();
   }
 
   private layerCache(layer: number): LayerCache {
     return this.cache.layers[layer - this.setting.config.denseLayers];
+  }
+
+  /** Offers each expert to the cache in turn, and notes in its fetch where in VRAM it stays and what that evicts. */
+  private admit(cache: LayerCache, fetches: readonly Fetch[], heat: Float32Array, inUse: CacheTurn['inUse']): void {
+    const uploads = fetches.filter(({ isOnDevice }) => !isOnDevice).length;
+    const writeBacks = new WriteBacks(this.setting.supply, this.expertBytes, uploads);
+    const turn: CacheTurn = { heat, inUse, writeBack: (...victim) => writeBacks.order(...victim) };
+    const vacated: number[] = [];
+    for (const fetch of fetches) {
+      const { expert, read, cacheSlot: stagedIn } = fetch;
+      // The staging slots, whose numbers are negative, are no place to stay.
+      if (!read || cache.vram.has(expert) || (stagedIn ?? 0) < 0) continue;
+      const ordered = writeBacks.victims.length;
+      const admitted = cache.admitToVram(expert, read, turn, stagedIn);
+      fetch.cacheSlot ??= admitted;
+      fetch.victim = writeBacks.victims.at(ordered);
+      if (fetch.victim) vacated.push(fetch.victim.cacheSlot);
+      if (admitted === undefined && stagedIn !== undefined) vacated.push(stagedIn);
+      if (fetch.isMiss) cache.admitToRam(expert, read, turn);
+    }
+    // The device's fences keep the next uploads out of these slots until this layer is done with them.
+    this.cache.freeVramSlots.push(...vacated);
   }
 
   private startReads(layer: number, needed: ReadonlyMap<number, unknown>, cache: LayerCache): Map<number, ExpertRead> {

@@ -1,6 +1,7 @@
 // Posts one layer's experts to the GPU worker as they become ready, from the cache, a prefetch or the drives, and
 // releases their slots afterwards.
 import type { DriveRead, ExpertRead, LandedPiece } from '../../drive-workers/expert-supply.js';
+import type { WriteBack } from '../../gpu-worker/experts/device-experts.js';
 import type { ExpertOrder } from '../../gpu-worker/experts/expert-runner.js';
 import type { LandingBoard } from '../../gpu-worker/experts/landing-board.js';
 import type { LayerReport } from '../status.js';
@@ -9,18 +10,21 @@ import { postInParts } from './upload-in-parts.js';
 
 export interface Fetch extends ExpertOrder {
   readonly expert: number;
-  /** Absent when the expert is in VRAM already. */
-  readonly read?: ExpertRead;
+  /** Its read from the drives, or its copy in the RAM cache. */
+  readonly read: ExpertRead | undefined;
   readonly isMiss: boolean;
-  /** Whether the read is ours to release, rather than the cache's. */
-  readonly isOwned: boolean;
+  /** Whether it needs no upload, being in the VRAM cache or staged. */
+  readonly isOnDevice: boolean;
   /** Whether to post its pieces as they land: see upload-in-parts.ts. */
   readonly isInParts: boolean;
+  cacheSlot: number | undefined;
+  victim: (WriteBack & { readonly expert: number }) | undefined;
 }
 
 export class LayerReads {
   /** Why an expert could not be read. */
   failure: unknown;
+  /** By job, the reads that are the layer's to release, since the cache does not hold them. */
   private readonly owned = new Map<number, ExpertRead>();
   private readonly misses = new Set<number>();
   private lastRead: DriveRead | undefined;
@@ -34,17 +38,17 @@ export class LayerReads {
     private readonly board: LandingBoard,
   ) {
     board.clear();
-    for (const [job, { expert, read, isMiss, isOwned, isInParts }] of fetches.entries()) {
+    for (const [job, { expert, read, isMiss, isOnDevice, isInParts }] of fetches.entries()) {
       if (isMiss) this.misses.add(expert);
-      if (read && isOwned) this.owned.set(job, read);
-      const pieces = read ? read.piecesNow() : [];
+      if (read && cache.ram.get(expert) !== read) this.owned.set(job, read);
+      const pieces = isOnDevice ? [] : read?.piecesNow();
       if (pieces) board.post({ job, pieces });
       else if (read) this.postOnLanding(job, read, isInParts);
     }
   }
 
   get orders(): ExpertOrder[] {
-    return this.fetches.map(({ outputs, cacheSlot }) => ({ outputs, cacheSlot }));
+    return this.fetches.map(({ outputs, cacheSlot, victim }) => ({ outputs, cacheSlot, victim }));
   }
 
   /** How many of the layer's experts come from the drives. */
@@ -62,9 +66,9 @@ export class LayerReads {
     for (const job of jobs) {
       this.owned.get(job)?.release();
       this.owned.delete(job);
-      // The cache takes a read before it is known what kind of slot the read will land in.
+      // The cache takes an expert before it is known what kind of slot the read will land in.
       const { expert, read } = this.fetches[job];
-      if (read && !read.isCacheable() && this.cache.ram.get(expert) === read) this.cache.dropFromRam(expert);
+      if (read?.isCacheable() === false) this.cache.forget(expert);
     }
   }
 
@@ -85,7 +89,10 @@ export class LayerReads {
   /** Ends a layer that was cut short. The cache forgets the experts that were to enter it, as they may not have arrived. */
   abandon(): void {
     this.finish(0);
-    for (const { expert, read } of this.fetches) if (read) this.cache.forget(expert);
+    for (const { expert, read, victim } of this.fetches) {
+      if (read) this.cache.forget(expert);
+      if (victim) this.cache.forget(victim.expert);
+    }
   }
 
   private postOnLanding(job: number, read: ExpertRead, isInParts: boolean): void {

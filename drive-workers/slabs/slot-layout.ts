@@ -73,11 +73,13 @@ export class SlotLayout {
     const roomBytes = places[first + blocks] - places[first];
     if (length > roomBytes) return undefined;
     const lead = this.#padding > 0 && !unpacks && offset % 4 === 0 ? offset % this.#padding : 0;
+    const at = lead + length <= roomBytes ? lead : 0;
     return {
       file: run.file,
       offset,
       length,
-      at: lead + length <= roomBytes ? lead : 0,
+      at,
+      inPackedSlot: places === this.fullPlaces ? undefined : places[first] + at,
       blockBytes,
       checksums: checksumsOf(run, first, blocks),
       scaleBase,

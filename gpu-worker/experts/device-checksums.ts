@@ -27,6 +27,11 @@ export class DeviceChecksums {
     else checksums?.fill(0, firstBlock, firstBlock + blocks);
   }
 
+  /** For a slot that is filled by other means than an upload. */
+  forget(slot: number): void {
+    this.pending.delete(slot);
+  }
+
   /** Queues the check of whatever is unchecked in `slot`, which lies at `place`. */
   check(stream: Stream, slot: number, place: ExpertPiece): void {
     const checksums = this.pending.get(slot);

@@ -1,21 +1,27 @@
-// The slots for experts in a discrete GPU's memory, and the uploads into them. There is a ring for experts that are
-// used once, a few staging slots (coordinator/experts/stager.ts), and the VRAM cache. Every one holds its expert
-// decoded; packed pieces pass through packed-inbox.ts.
+// Brings experts into a discrete GPU's memory, decodes them there, and writes the VRAM cache's victims back to RAM.
+//
+// A raw piece goes straight to the slot that its expert runs from. A packed piece waits in the inbox, or in the VRAM cache
+// if that keeps experts packed, and is decoded into that slot just before the expert runs. An expert may be any mix.
 import type { LandedPiece } from '../../drive-workers/expert-supply.js';
 import { BLOCKS_PER_EXPERT, type ExpertGeometry } from '../../model/expert-geometry.js';
-import { roundUp } from '../../support/units.js';
-import { TENSOR_ALIGNMENT } from '../backend/arena.js';
 import { Stream, type Backend, type BufferHandle, type ExpertPiece } from '../backend/backend.js';
 import { drain } from '../backend/device.js';
 import { DeviceChecksums } from './device-checksums.js';
-import { PackedInbox } from './packed-inbox.js';
+import {
+  deviceSlotBytes,
+  DeviceSlots,
+  slotOfCache,
+  slotOfInbox,
+  SLOTS_PER_BUFFER,
+  STAGING_SLOTS,
+  UPLOAD_RING_SLOTS,
+} from './device-slots.js';
+import { PackedBlocks, type Unpacker } from './packed-blocks.js';
 
-export const UPLOAD_RING_SLOTS = 12;
-const STAGING_SLOTS = 4;
-/** The ring and the staging slots share a buffer, and the cache grows and shrinks by as many slots. */
-export const SLOTS_PER_BUFFER = UPLOAD_RING_SLOTS + STAGING_SLOTS;
+export { deviceSlotBytes, SLOTS_PER_BUFFER, uploadRoomBytes } from './device-slots.js';
+
 /** About how long the PCIe link is idle between two layers. */
-const GAP_MS = 1;
+const GAP_MS = 1.25;
 
 /** An expert that is uploaded before its layer's routes are known. */
 export interface StagedExpert {
@@ -23,61 +29,68 @@ export interface StagedExpert {
   readonly pieces: readonly LandedPiece[];
 }
 
-/** A staging slot's number among the cache's slots: they lie just before its slot 0. */
-export const stagingSlot = (index: number): number => -1 - index;
-
-export const deviceSlotBytes = (geometry: ExpertGeometry): number => roundUp(geometry.expertBytes, TENSOR_ALIGNMENT);
-
-/** The device memory that uploads need beside the cache: the ring and the staging slots, and an inbox for packed experts. */
-export const uploadRoomBytes = (geometry: ExpertGeometry, keepsPacked: boolean): number =>
-  (keepsPacked ? 2 : 1) * SLOTS_PER_BUFFER * deviceSlotBytes(geometry);
-
-/** Numbers the inbox's slots apart from the others. */
-const inboxSlot = (index: number): number => -1 - index;
-const isStaging = (slot: number): boolean => slot >= UPLOAD_RING_SLOTS && slot < SLOTS_PER_BUFFER;
-
-interface UploadTarget {
-  /** The slot that is overwritten. */
-  readonly room: number;
-  readonly buffer: BufferHandle;
+/** Copies the start of a VRAM cache slot to a slab slot. */
+export interface WriteBack {
+  readonly cacheSlot: number;
+  readonly slab: number;
   readonly offset: number;
   readonly bytes: number;
 }
 
-export class DeviceExperts {
-  /** The first buffer has the ring and the staging slots, and the others the cache. */
-  private readonly buffers: BufferHandle[] = [];
-  /** Per slot, the compute mark after which it may be overwritten. */
-  private readonly lastUse = new Map<number, number>();
-  /** By job, the slots of the experts that are on their way in. */
-  private readonly filling = new Map<number, number>();
-  private readonly checksums: DeviceChecksums;
-  /** Made when the first packed piece comes. */
-  private inbox: PackedInbox | undefined;
-  private uploads = 0;
+/** An expert that is about to run: the slot that it runs from, and the slot of its packed blocks, if it has any. */
+export interface ReadyExpert {
+  readonly job: number;
+  readonly slot: number;
+  readonly packedSlot: number | undefined;
+}
 
+export class DeviceExperts {
+  private readonly slots: DeviceSlots;
+  private readonly checksums: DeviceChecksums;
+  private readonly unpacker: Unpacker;
+  /** By job, the ring slots of the experts that are on their way in. */
+  private readonly filling = new Map<number, number>();
+  /** By the slot that an expert is to run from, the inbox slot that has its packed blocks. */
+  private readonly inboxes = new Map<number, number>();
+  /** By slot of the inbox or of a packed cache, what is in it. */
+  private readonly packed = new Map<number, PackedBlocks>();
+  /** Jobs that were meant for a packed cache, but came in a full-size slab slot and so may not fit. */
+  private readonly uncached = new Set<number>();
+  /** The slots that have been staged since the last layer started. */
+  private staged: number[] = [];
+  private ringTurns = 0;
+  private inboxTurns = 0;
+
+  /** With `packedSlotBytes`, a VRAM cache slot holds a copy of a slab slot of that size. */
   constructor(
     private readonly backend: Backend,
     private readonly geometry: ExpertGeometry,
     private readonly slabs: readonly BufferHandle[],
+    private readonly packedSlotBytes: number | undefined,
   ) {
     this.checksums = new DeviceChecksums(backend, geometry.blockBytes);
-    this.resizeCache(0);
+    this.unpacker = { backend, blockBytes: geometry.blockBytes, damage: this.checksums.damage };
+    this.slots = new DeviceSlots(backend, deviceSlotBytes(geometry), deviceSlotBytes(geometry, packedSlotBytes));
   }
 
   resizeCache(slots: number): void {
-    const buffers = 1 + Math.ceil(slots / SLOTS_PER_BUFFER);
-    for (const buffer of this.buffers.splice(buffers)) this.backend.free(buffer);
-    while (this.buffers.length < buffers) {
-      this.buffers.push(this.backend.allocate(SLOTS_PER_BUFFER * deviceSlotBytes(this.geometry)));
-    }
+    const end = this.slots.resizeCache(slots);
+    for (const slot of this.packed.keys()) if (slot >= end) this.packed.delete(slot);
   }
 
   /** Times an upload, and returns how many would fit between two layers. */
   measureStagingRoom(): number {
+    const { buffer } = this.slots.locate(0);
     const times = Array.from({ length: STAGING_SLOTS }, () => {
       const startedAt = performance.now();
-      this.upload(0, [{ slab: 0, offset: 0, blocks: BLOCKS_PER_EXPERT }]);
+      this.backend.copyBytes(
+        Stream.transfer,
+        buffer,
+        0,
+        this.slabs[0],
+        0,
+        this.packedSlotBytes ?? this.geometry.expertBytes,
+      );
       drain(this.backend, Stream.transfer);
       return performance.now() - startedAt;
     });
@@ -85,51 +98,46 @@ export class DeviceExperts {
   }
 
   stage({ cacheSlot, pieces }: StagedExpert): void {
-    this.upload(SLOTS_PER_BUFFER + cacheSlot, pieces);
+    this.staged.push(slotOfCache(cacheSlot));
+    this.copyPieces(slotOfCache(cacheSlot), pieces, 0);
   }
 
-  /** Gives up on the experts that a cancelled pass left half uploaded. */
+  /** Gives up on staged experts that the last layer did not need, and on those that a cancelled pass left half uploaded. */
   startLayer(): void {
     this.filling.clear();
-    this.inbox?.release((slot) => !isStaging(slot));
+    this.uncached.clear();
+    for (const slot of this.inboxes.keys()) if (!this.staged.includes(slot)) this.inboxes.delete(slot);
+    this.staged = [];
   }
 
-  /** The slot that a job's expert is in or will be uploaded to. It stays the job's until `noteUse`. */
-  slotFor(job: number, cacheSlot: number | undefined): number {
-    if (cacheSlot !== undefined) return SLOTS_PER_BUFFER + cacheSlot;
-    let slot = this.filling.get(job);
-    if (slot !== undefined) return slot;
-    const taken = [...this.filling.values()];
-    do slot = this.uploads++ % UPLOAD_RING_SLOTS;
-    while (taken.includes(slot));
-    this.filling.set(job, slot);
-    return slot;
+  /** Copies a job's pieces, which follow each other from `firstBlock` on, to the device on the transfer stream. */
+  upload(job: number, cacheSlot: number | undefined, pieces: readonly LandedPiece[], firstBlock = 0): void {
+    const isForPackedCache = this.isPackedCache(cacheSlot);
+    const fits = isForPackedCache && pieces[0].inPackedSlot !== undefined;
+    if (fits) this.uncached.delete(job);
+    else if (isForPackedCache) this.uncached.add(job);
+    this.copyPieces(fits ? slotOfCache(cacheSlot) : this.slotFor(job, cacheSlot), pieces, firstBlock);
   }
 
-  /** Copies the pieces, which follow each other from `firstBlock` on, to the device on the transfer stream. */
-  upload(slot: number, pieces: readonly LandedPiece[], firstBlock = 0): void {
-    let block = firstBlock;
-    let awaited: number | undefined;
-    for (const piece of pieces) {
-      const { room, buffer, offset, bytes } = this.admit(slot, block, piece);
-      if (room !== awaited) this.backend.holdUntil(Stream.transfer, this.lastUse.get(room) ?? 0);
-      awaited = room;
-      this.backend.copyBytes(Stream.transfer, buffer, offset, this.slabs[piece.slab], piece.offset, bytes);
-      block += piece.blocks;
-    }
+  /** Queues the decoding of whatever of a job is packed. Its slots stay the job's until `noteUse`. */
+  unpack(job: number, cacheSlot: number | undefined): ReadyExpert {
+    const slot = this.slotFor(job, cacheSlot);
+    const isCached = this.isPackedCache(cacheSlot) && !this.uncached.has(job);
+    if (isCached) this.checksums.forget(slot);
+    const ready = { job, slot, packedSlot: isCached ? slotOfCache(cacheSlot) : this.inboxes.get(slot) };
+    this.packedBlocksOf(ready)?.unpack(this.locate(ready));
+    return ready;
   }
 
-  /** Queues the decoding of whatever was uploaded packed, and returns where the whole expert will then lie. */
-  unpack(slot: number): ExpertPiece {
-    const place = this.locate(slot);
-    this.inbox?.unpack(slot, place);
-    return place;
+  locate({ slot }: ReadyExpert): ExpertPiece {
+    const { buffer, offset } = this.slots.locate(slot);
+    return { buffer, offset, blocks: BLOCKS_PER_EXPERT };
   }
 
-  /** Queues the check of the blocks in `slot` that were uploaded unchecked. */
-  check(stream: Stream, slot: number): void {
-    this.checksums.check(stream, slot, this.locate(slot));
-    this.inbox?.check(stream, slot);
+  /** Queues the check of the expert's blocks that were uploaded unchecked. */
+  check(stream: Stream, expert: ReadyExpert): void {
+    this.checksums.check(stream, expert.slot, this.locate(expert));
+    this.packedBlocksOf(expert)?.check(stream);
   }
 
   /** Whether a check has failed since this was last asked. */
@@ -137,38 +145,76 @@ export class DeviceExperts {
     return this.checksums.takeDamage();
   }
 
-  /** Call after queueing the work that reads `slots`. */
-  noteUse(slots: readonly number[]): void {
-    const mark = this.backend.mark(Stream.compute);
-    for (const slot of slots) {
-      this.lastUse.set(slot, mark);
-      const index = this.inbox?.indexOf(slot);
-      if (index !== undefined) this.lastUse.set(inboxSlot(index), mark);
+  /** Call after queueing the work that reads `experts`. */
+  noteUse(experts: readonly ReadyExpert[]): void {
+    this.slots.noteUse(experts.flatMap(({ slot, packedSlot }) => [slot, packedSlot ?? slot]));
+    for (const { job, slot } of experts) {
+      this.filling.delete(job);
+      this.inboxes.delete(slot);
     }
-    this.inbox?.release((slot) => slots.includes(slot));
-    for (const [job, slot] of this.filling) if (slots.includes(slot)) this.filling.delete(job);
   }
 
-  /** Notes a piece that is bound for `slot`, and returns where to copy it: that slot, or one of the inbox's. */
-  private admit(slot: number, firstBlock: number, piece: LandedPiece): UploadTarget {
+  /** The copies go on the compute stream, which is idle while the layer's uploads take the link's other direction. */
+  writeBack(victims: readonly WriteBack[]): void {
+    for (const { cacheSlot, slab, offset, bytes } of victims) {
+      const place = this.slots.locate(slotOfCache(cacheSlot));
+      this.backend.copyBytes(Stream.compute, this.slabs[slab], offset, place.buffer, place.offset, bytes);
+    }
+    if (victims.length > 0) this.slots.noteUse(victims.map(({ cacheSlot }) => slotOfCache(cacheSlot)));
+  }
+
+  private isPackedCache(cacheSlot: number | undefined): cacheSlot is number {
+    return this.packedSlotBytes !== undefined && cacheSlot !== undefined && cacheSlot >= 0;
+  }
+
+  private packedBlocksOf({ packedSlot }: Pick<ReadyExpert, 'packedSlot'>): PackedBlocks | undefined {
+    return packedSlot === undefined ? undefined : this.packed.get(packedSlot);
+  }
+
+  /** The slot that a job's expert runs from. */
+  private slotFor(job: number, cacheSlot: number | undefined): number {
+    if (cacheSlot !== undefined && !this.isPackedCache(cacheSlot)) return slotOfCache(cacheSlot);
+    let slot = this.filling.get(job);
+    if (slot !== undefined) return slot;
+    const taken = [...this.filling.values()];
+    do slot = this.ringTurns++ % UPLOAD_RING_SLOTS;
+    while (taken.includes(slot));
+    this.filling.set(job, slot);
+    return slot;
+  }
+
+  /** The inbox slot for the packed blocks of the expert that is to run from `slot`. */
+  private inboxFor(slot: number): number {
+    let inbox = this.inboxes.get(slot);
+    if (inbox !== undefined) return inbox;
+    const taken = [...this.inboxes.values()];
+    if (taken.length === SLOTS_PER_BUFFER) throw new Error('too many packed experts are waiting on the device');
+    do inbox = slotOfInbox(this.inboxTurns++ % SLOTS_PER_BUFFER);
+    while (taken.includes(inbox));
+    this.inboxes.set(slot, inbox);
+    this.packed.delete(inbox);
+    return inbox;
+  }
+
+  private copyPieces(slot: number, pieces: readonly LandedPiece[], firstBlock: number): void {
     const { blockBytes } = this.geometry;
-    this.checksums.noteUpload(slot, firstBlock, piece.blocks, piece.storedBytes ? undefined : piece.unchecked);
-    if (piece.storedBytes) {
-      const shape = { slots: SLOTS_PER_BUFFER, slotBytes: deviceSlotBytes(this.geometry), blockBytes };
-      this.inbox ??= new PackedInbox(this.backend, shape, this.checksums.damage);
-      const { index, offset, bytes } = this.inbox.admit(slot, firstBlock, piece);
-      return { room: inboxSlot(index), buffer: this.inbox.buffer, offset, bytes };
+    const isPackedCache = this.isPackedCache(slot - SLOTS_PER_BUFFER);
+    let block = firstBlock;
+    let awaited: number | undefined;
+    for (const piece of pieces) {
+      const target = piece.storedBytes && !isPackedCache ? this.inboxFor(slot) : slot;
+      const { buffer, offset: start } = this.slots.locate(target);
+      const offset = start + (isPackedCache ? (piece.inPackedSlot ?? 0) : block * blockBytes);
+      let bytes = piece.blocks * blockBytes;
+      if (piece.storedBytes) {
+        const blocks = this.packed.get(target) ?? new PackedBlocks(this.unpacker, buffer);
+        this.packed.set(target, blocks);
+        bytes = blocks.add(block, piece, offset);
+      } else this.packedBlocksOf({ packedSlot: this.inboxes.get(slot) })?.remove(block, piece.blocks);
+      this.checksums.noteUpload(slot, block, piece.blocks, piece.storedBytes ? undefined : piece.unchecked);
+      if (target !== awaited) this.slots.awaitVacancy((awaited = target));
+      this.backend.copyBytes(Stream.transfer, buffer, offset, this.slabs[piece.slab], piece.offset, bytes);
+      block += piece.blocks;
     }
-    this.inbox?.supersede(slot, firstBlock, piece.blocks);
-    const { buffer, offset } = this.locate(slot);
-    return { room: slot, buffer, offset: offset + firstBlock * blockBytes, bytes: piece.blocks * blockBytes };
-  }
-
-  private locate(slot: number): ExpertPiece {
-    return {
-      buffer: this.buffers[Math.floor(slot / SLOTS_PER_BUFFER)],
-      offset: (slot % SLOTS_PER_BUFFER) * deviceSlotBytes(this.geometry),
-      blocks: BLOCKS_PER_EXPERT,
-    };
   }
 }

@@ -1,7 +1,8 @@
 // Runs a layer's experts in the order in which they land, and reports when their slab slots are no longer needed.
 import type { ExpertGeometry } from '../../model/expert-geometry.js';
 import { Stream, type Backend, type BufferHandle, type ExpertJob } from '../backend/backend.js';
-import { DeviceExperts, UPLOAD_RING_SLOTS } from './device-experts.js';
+import { DeviceExperts, type WriteBack } from './device-experts.js';
+import { UPLOAD_RING_SLOTS } from './device-slots.js';
 import type { Landing, LandingBoard } from './landing-board.js';
 
 /** One expert that a layer needs. Its index among the layer's orders is called its job. */
@@ -10,6 +11,8 @@ export interface ExpertOrder {
   readonly outputs: Int32Array;
   /** The VRAM cache slot that holds the expert, or is to hold it. */
   readonly cacheSlot?: number;
+  /** The expert that leaves the VRAM cache for it, if that one goes back to RAM. */
+  readonly victim?: WriteBack;
 }
 
 type Compute = (jobs: readonly ExpertJob[]) => void;
@@ -43,7 +46,8 @@ export class ExpertRunner {
     slabs: readonly Uint8Array[],
   ) {
     this.slabs = slabs.map((slab) => backend.wrap(slab));
-    if (!backend.info().sharesHostMemory) this.device = new DeviceExperts(backend, geometry, this.slabs);
+    if (!backend.info().sharesHostMemory)
+      this.device = new DeviceExperts(backend, geometry, this.slabs, board.packedSlotBytes);
   }
 
   /**
@@ -54,6 +58,7 @@ export class ExpertRunner {
     const { backend, board } = this;
     const unreported: Batch[] = [];
     this.device?.startLayer();
+    const victims = orders.flatMap(({ victim }) => victim ?? []);
     for (let seen = 0, left = orders.length; left > 0;) {
       while (unreported.length > 0 && backend.reached(unreported[0].stream, unreported[0].mark)) {
         onConsumed?.(unreported.splice(0, 1)[0].jobs);
@@ -61,6 +66,7 @@ export class ExpertRunner {
       const landings = board.take(seen, BATCH_LIMIT);
       seen += landings.length;
       const whole = this.upload(landings, orders);
+      this.device?.writeBack(victims.splice(0)); // After the first uploads, which the layer will wait for.
       left -= whole.length;
       if (whole.length > 0) {
         const batch = this.queue(whole, orders, compute, left === 0);
@@ -77,7 +83,7 @@ export class ExpertRunner {
   private upload(landings: readonly Landing[], orders: readonly ExpertOrder[]): Landing[] {
     const { device } = this;
     for (const { job, pieces, partFrom } of landings) {
-      if (pieces.length > 0) device?.upload(device.slotFor(job, orders[job].cacheSlot), pieces, partFrom);
+      if (pieces.length > 0) device?.upload(job, orders[job].cacheSlot, pieces, partFrom);
     }
     return landings.filter(({ partFrom }) => partFrom === undefined);
   }
@@ -98,14 +104,14 @@ export class ExpertRunner {
       return { jobs, stream: Stream.compute, mark: backend.mark(Stream.compute) };
     }
 
-    const slots = jobs.map((job) => device.slotFor(job, orders[job].cacheSlot));
     const mark = backend.mark(Stream.transfer);
     backend.holdUntil(Stream.compute, mark);
-    compute(slots.map((slot, index) => ({ pieces: [device.unpack(slot)], outputs: outputs[index] })));
+    const experts = jobs.map((job) => device.unpack(job, orders[job].cacheSlot));
+    compute(experts.map((expert, index) => ({ pieces: [device.locate(expert)], outputs: outputs[index] })));
     // The layer waits for uploads, and after the last upload for compute, so checks go on the other stream.
     const stream = isLast ? Stream.transfer : Stream.compute;
-    for (const slot of slots) device.check(stream, slot);
-    device.noteUse(slots);
+    for (const expert of experts) device.check(stream, expert);
+    device.noteUse(experts);
     return { jobs, stream: Stream.transfer, mark };
   }
 }

@@ -16,38 +16,59 @@ export interface Landing {
 export const EXPERTS_IN_PARTS = 2;
 
 const CANCELLED = -1;
+const NONE = 0xffffffff;
+/** The board starts with the number of landings, and `packedSlotBytes`. */
+const BOARD_HEAD_BYTES = 8;
 const WHOLE = BLOCKS_PER_EXPERT;
 /** A record is the job, `partFrom`, the number of pieces, and the pieces. */
 const HEAD_WORDS = 3;
-/** A piece is its slab, offset and blocks, and then `unchecked` and `storedBytes`, each after its length. */
-const PIECE_WORDS = 5;
+/** A piece is its slab, offset, blocks and `inPackedSlot`, and then `unchecked` and `storedBytes`, each after its length. */
+const PIECE_WORDS = 6;
 const RECORD_WORDS = HEAD_WORDS + BLOCKS_PER_EXPERT * (PIECE_WORDS + 2);
 
 export class LandingBoard {
-  private readonly count: Int32Array;
+  private readonly head: Int32Array;
   private readonly records: Uint32Array;
 
   constructor(readonly memory: Uint8Array) {
-    this.count = new Int32Array(memory.buffer, 0, 1);
-    this.records = new Uint32Array(memory.buffer, 4);
+    this.head = new Int32Array(memory.buffer, 0, 2);
+    this.records = new Uint32Array(memory.buffer, BOARD_HEAD_BYTES);
   }
 
   static create(expertsPerLayer: number): LandingBoard {
     const records = expertsPerLayer + EXPERTS_IN_PARTS * BLOCKS_PER_EXPERT;
-    return new LandingBoard(new Uint8Array(new SharedArrayBuffer(4 + 4 * RECORD_WORDS * records)));
+    return new LandingBoard(new Uint8Array(new SharedArrayBuffer(BOARD_HEAD_BYTES + 4 * RECORD_WORDS * records)));
+  }
+
+  /** As `ExpertSupply.packedSlotBytes`. Set it before the GPU worker is given the board. */
+  get packedSlotBytes(): number | undefined {
+    return this.head[1] || undefined;
+  }
+
+  set packedSlotBytes(bytes: number | undefined) {
+    this.head[1] = bytes ?? 0;
   }
 
   /** Call only while the GPU worker is not reading the board. */
   clear(): void {
-    Atomics.store(this.count, 0, 0);
+    Atomics.store(this.head, 0, 0);
   }
 
   post({ job, pieces, partFrom = WHOLE }: Landing): void {
-    const posted = Atomics.load(this.count, 0);
+    const posted = Atomics.load(this.head, 0);
     if (posted === CANCELLED) return;
     const words = [job, partFrom, pieces.length];
-    for (const { slab, offset, blocks, unchecked = [], storedBytes = [] } of pieces) {
-      words.push(slab, offset, blocks, unchecked.length, ...unchecked, storedBytes.length, ...storedBytes);
+    for (const { slab, offset, blocks, inPackedSlot = NONE, unchecked = [], storedBytes = [] } of pieces) {
+      words.push(
+        slab,
+        offset,
+        blocks,
+        inPackedSlot,
+        unchecked.length,
+        ...unchecked,
+        storedBytes.length,
+        ...storedBytes,
+      );
     }
     this.records.set(words, posted * RECORD_WORDS);
     this.publish(posted + 1);
@@ -59,7 +80,7 @@ export class LandingBoard {
 
   /** Up to `limit` landings after the first `seen`. Throws once cancelled. */
   take(seen: number, limit: number): Landing[] {
-    const posted = Atomics.load(this.count, 0);
+    const posted = Atomics.load(this.head, 0);
     if (posted === CANCELLED) throw new Error('the pass was cancelled');
     const landings: Landing[] = [];
     for (let at = seen; at < Math.min(seen + limit, posted); at++) landings.push(this.record(at * RECORD_WORDS));
@@ -68,8 +89,8 @@ export class LandingBoard {
 
   /** Blocks until more than `seen` landings have been posted, or the board is cancelled. */
   waitBeyond(seen: number, maySpin: boolean): void {
-    if (maySpin) spinWhile(() => Atomics.load(this.count, 0) === seen);
-    Atomics.wait(this.count, 0, seen);
+    if (maySpin) spinWhile(() => Atomics.load(this.head, 0) === seen);
+    Atomics.wait(this.head, 0, seen);
   }
 
   private record(start: number): Landing {
@@ -82,13 +103,16 @@ export class LandingBoard {
     };
     const [job, partFrom, count] = [word(), word(), word()];
     const pieces: LandedPiece[] = [];
-    while (pieces.length < count)
-      pieces.push({ slab: word(), offset: word(), blocks: word(), unchecked: list(), storedBytes: list() });
+    while (pieces.length < count) {
+      const [slab, offset, blocks, inSlot] = [word(), word(), word(), word()];
+      const inPackedSlot = inSlot === NONE ? undefined : inSlot;
+      pieces.push({ slab, offset, blocks, inPackedSlot, unchecked: list(), storedBytes: list() });
+    }
     return { job, pieces, partFrom: partFrom === WHOLE ? undefined : partFrom };
   }
 
   private publish(count: number): void {
-    Atomics.store(this.count, 0, count);
-    Atomics.notify(this.count, 0);
+    Atomics.store(this.head, 0, count);
+    Atomics.notify(this.head, 0);
   }
 }

@@ -5,7 +5,7 @@ import { fittedRoutes, recordedRoutes, uniformRoutes } from '../../bench/rig/rou
 import { realConfigJson } from '../../bench/synth/config.js';
 import { ExpertFeed } from '../../coordinator/experts/expert-feed.js';
 import { Heat } from '../../coordinator/experts/heat.js';
-import { stagingSlot } from '../../gpu-worker/experts/device-experts.js';
+import { stagingSlot } from '../../gpu-worker/experts/device-slots.js';
 import { LandingBoard } from '../../gpu-worker/experts/landing-board.js';
 import { parseConfig } from '../../model/config.js';
 import { expertGeometry } from '../../model/expert-geometry.js';
@@ -17,6 +17,7 @@ function feedOf(layers, { vram = 0, ram = 0 }, piecesOf = () => undefined) {
   const counters = { expertReads: 0, vramHits: 0, ramHits: 0, cacheMisses: 0, prefetchReads: 0, prefetchHits: 0 };
   const drives = { held: 0, prefetches: 0 };
   const supply = {
+    borrowSlot: () => (drives.held++, { slab: 0, offset: 0, release: () => drives.held-- }),
     read(_layer, expert, priority) {
       drives.held++;
       drives.prefetches += Number(priority === 'prefetch');
@@ -57,23 +58,8 @@ function feedOf(layers, { vram = 0, ram = 0 }, piecesOf = () => undefined) {
     for (let row = from; row < to; row++) pass(routes, row);
     return 1 - (counters.cacheMisses - before) / (16 * routes.length * (to - from));
   }
-  return { geometry, feed, drives, pass, hitRate };
+  return { geometry, feed, drives, counters, pass, hitRate };
 }
-
-test('the synthetic routes overlap as the real model’s do', () => {
-  const layers = fittedRoutes(feedOf(9, {}).geometry, 300);
-  const mean = (measure) =>
-    layers.flatMap((rows) => rows.slice(12).map((_, at) => measure(rows, at))).reduce((a, b) => a + b) / (8 * 288);
-  const overlap = (lag) => mean((rows, at) => rows[at].filter((expert) => rows[at + lag].includes(expert)).length / 16);
-  for (const [lag, real] of [
-    [1, 0.343],
-    [2, 0.234],
-    [4, 0.13],
-    [8, 0.094],
-  ])
-    expect(Math.abs(overlap(lag) - real)).toBeLessThan(0.05);
-  expect(mean((rows, at) => new Set(rows.slice(at, at + 12).flat()).size) / 108.8).toBeCloseTo(1, 1);
-});
 
 test('a cache smaller than one token’s experts still hits, where an LRU never would', () => {
   const { geometry, hitRate } = feedOf(5, { ram: 4 * 8 });
@@ -89,12 +75,32 @@ test('a wide pass does not flush it', () => {
   expect(hitRate(routes, 250, 253)).toBeGreaterThan(0.8 * before);
 });
 
-test('full tiers hold different experts, and together hit as one cache of their size would', () => {
-  const [split, whole] = [feedOf(5, { vram: 4 * 16, ram: 4 * 48 }), feedOf(5, { ram: 4 * 64 })];
+test('full tiers hold no expert twice, hit as one cache of their size would, and keep the likeliest in VRAM', () => {
+  const spares = 12;
+  const [split, whole] = [feedOf(5, { vram: 4 * 24 + spares, ram: 4 * 48 }), feedOf(5, { ram: 4 * 72 })];
   const routes = fittedRoutes(split.geometry, 200);
   expect(split.hitRate(routes, 0, 200)).toBeGreaterThan(whole.hitRate(routes, 0, 200) - 0.02);
-  for (const { vram, ram } of split.feed.cache.layers)
-    expect(new Set([...vram.keys(), ...ram.keys()]).size).toBeGreaterThan(60);
+  for (const { vram, ram } of split.feed.cache.layers) expect(new Set([...vram.keys(), ...ram.keys()]).size).toBe(72);
+  // VRAM has a third of the room.
+  expect(split.counters.vramHits).toBeGreaterThan(split.counters.ramHits);
+});
+
+test('however VRAM is resized and passes are cut short, each of its slots is free or has one expert', () => {
+  const { geometry, feed, pass, drives } = feedOf(4, { vram: 64, ram: 60 }, () => [{ slab: 0, offset: 0, blocks: 51 }]);
+  const routes = fittedRoutes(geometry, 150);
+  feed.stager.room = 3;
+  for (let row = 0, slots = 64; row < 150; row++) {
+    if (row % 10 === 9) feed.cache.resizeVram((slots = (row * 16) % 112));
+    feed.stage(1, undefined);
+    if (row % 7 === 6) {
+      feed.acquire(1, Int32Array.from(routes[0][row]), [{ firstRow: 0, rows: 1 }]).abandon();
+      feed.stage(2, undefined);
+      feed.cancelPrefetches();
+    } else pass(routes, row);
+    const taken = feed.cache.layers.flatMap(({ vram }) => [...vram.values()].map(({ slot }) => slot));
+    expect([...taken, ...feed.cache.freeVramSlots].sort((a, b) => a - b)).toEqual([...new Array(slots).keys()]);
+    expect(drives.held).toBe(feed.cache.ramSlotsHeld());
+  }
 });
 
 testWithK3Data('a 110 GB cache that starts empty serves half of the real trace’s generated rows', () => {

@@ -25,11 +25,11 @@ const model = packedDrives(
 );
 const { geometry } = model;
 
-async function machine(drives, { order = 'shuffled', ram = 0, vram = 0 } = {}) {
-  const options = { slots: EXPERTS + ram, keepsPacked: true, leavesChecks: true };
+async function machine(drives, { order = 'shuffled', ram = 0, vram = 0, keepsPacked = true } = {}) {
+  const options = { slots: EXPERTS + ram, keepsPacked, leavesChecks: true };
   const { supply } = await startSupply(driveSources(geometry, drives), options);
   const [board, heat] = [LandingBoard.create(EXPERTS), new Heat(geometry, undefined)];
-  const counters = { expertReads: 0, vramHits: 0, ramHits: 0, cacheMisses: 0 };
+  const counters = { expertReads: 0, vramHits: 0, ramHits: 0, cacheMisses: 0, writeBacks: 0 };
   const feed = new ExpertFeed({
     config,
     supply,
@@ -67,6 +67,7 @@ async function machine(drives, { order = 'shuffled', ram = 0, vram = 0 } = {}) {
       backend.read(seen, at * bytes.length, bytes);
       return !model.hasRightValues(expert, bytes);
     });
+    counters.writeBacks += reads.orders.filter(({ victim }) => victim).length;
     reads.finish(1);
     return { wrong, isDamaged: runner.device.takeDamage() };
   }
@@ -79,9 +80,30 @@ describe.each(STREAM_ORDERS)('with the streams running %s', (order) => {
   test('they are decoded into the ring, the staging slots and the VRAM cache, from the drives and from RAM', async () => {
     const drives = [model.drive({ count: 30 }), model.drive({ first: 20, count: 31 })];
     const { runLayer, counters } = await machine(drives, { order, ram: 20, vram: 8 });
-    for (const experts of [upTo(48), upTo(16, 4), upTo(32, 16)]) expect(await runLayer(experts)).toEqual(SOUND);
+    for (const experts of [upTo(48), upTo(16, 4), upTo(32, 4)]) expect(await runLayer(experts)).toEqual(SOUND);
     expect(Math.min(counters.ramHits, counters.vramHits)).toBeGreaterThan(0);
   });
+});
+
+describe.each([
+  ['packed', () => [model.drive({ count: 30 }), model.drive({ first: 20, count: 31 })]],
+  ['raw', () => [model.drive({ packed: false })]],
+  ['half packed', () => [model.drive({ count: 30 }), model.drive({ first: 30, count: 21, packed: false })]],
+])('with %s drives', (_, drives) => {
+  test.each(['compute first', 'transfers first'])('VRAM’s victims come back from RAM whole, with %s', async (order) => {
+    const { runLayer, counters } = await machine(drives(), { order, ram: 36, vram: 16 });
+    for (const from of [0, 16, 32, 0, 16, 8]) expect(await runLayer(upTo(16, from))).toEqual(SOUND);
+    expect([counters.cacheMisses, counters.writeBacks > 8]).toEqual([EXPERTS, true]);
+  });
+});
+
+test('an expert that has to come from the raw reserve takes no place in a packed VRAM cache', async () => {
+  const drive = model.drive();
+  const { runLayer, feed } = await machine([drive, model.drive({ packed: false, reserve: true })], { vram: 32 });
+  expect(await runLayer(upTo(16))).toEqual(SOUND);
+  rmSync(drive.file);
+  for (const from of [8, 8]) expect(await runLayer(upTo(16, from))).toEqual(SOUND);
+  expect([...feed.cache.layers[0].vram.keys()].sort((a, b) => a - b)).toEqual(upTo(16));
 });
 
 test('an expert may be raw in the middle and packed at both ends', async () => {
