@@ -2,6 +2,7 @@
 import { cpSync, existsSync, mkdirSync, readdirSync, readFileSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from '@jest/globals';
+import semver from 'semver';
 import { packageRoot } from '../../support/package-root.js';
 import { scratchFolder, startNode } from '../helpers/product.js';
 import { expectOneLine, succeeded } from '../helpers/setup.js';
@@ -76,4 +77,14 @@ test('dependencies are installed only when they differ from the lock file', asyn
     stdout: '',
     stderr: expect.stringContaining('npm ci'),
   });
+});
+
+test('no locked package warns on the oldest Node that we name', () => {
+  const { packages } = JSON.parse(readFileSync(join(packageRoot, 'package-lock.json'), 'utf8'));
+  const oldest = semver.minVersion(packages[''].engines.node);
+  const tooNew = Object.entries(packages).filter(
+    ([, { engines, optional }]) => !optional && engines?.node && !semver.satisfies(oldest, engines.node),
+  );
+  expect(tooNew.map(([name]) => name)).toEqual([]);
+  expect(readFileSync(join(packageRoot, 'README.md'), 'utf8')).toContain(`Node ${oldest.major}.${oldest.minor} or`);
 });
