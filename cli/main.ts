@@ -2,6 +2,7 @@
 import { Command, CommanderError } from 'commander';
 import { codeOf, messageOf } from '../support/errors.js';
 import { readPackageFacts } from '../support/package-root.js';
+import { registerBatch } from './batch/command.js';
 import { registerBench } from './bench/command.js';
 import { registerChat } from './chat/command.js';
 import { registerConformance } from './conformance.js';
@@ -32,6 +33,7 @@ for (const register of [
   registerRun,
   registerChat,
   registerScore,
+  registerBatch,
   registerCoordinate,
   registerService,
   registerSetup,

@@ -1,10 +1,9 @@
 // Serves the routes that read a prompt. A request is prepared, queued and answered, and stops when its client disconnects.
-import { randomBytes } from 'node:crypto';
 import type { FastifyInstance, FastifyReply, FastifyRequest } from 'fastify';
 import type { Tokenizer } from '../model/tokenizer.js';
 import type { RequestMetrics } from '../observability/request-metrics.js';
 import type { Answerer } from './answers/answerer.js';
-import type { AnswerHead, Api } from './apis/api.js';
+import { answerHead, type Api } from './apis/api.js';
 import { chatApi } from './apis/chat/index.js';
 import { completionsApi } from './apis/completions/index.js';
 import { messagesApi } from './apis/messages/index.js';
@@ -55,11 +54,6 @@ export function afterPreparing<Name extends Job>(
       metrics.count('cancelled');
     }
   };
-}
-
-export function answerHead<Wire>({ work, wire }: PreparedRequest<Wire>, model: string): AnswerHead<Wire> {
-  const createdAt = Math.floor(Date.now() / 1000);
-  return { id: randomBytes(24).toString('hex'), createdAt, model, promptTokens: work.prompts[0].ids.length, wire };
 }
 
 export function addGenerationRoutes(app: FastifyInstance, parts: GenerationParts): void {

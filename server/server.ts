@@ -6,7 +6,6 @@ import { addEngineMetrics } from '../observability/engine-metrics.js';
 import { liveFeed } from '../observability/live-feed.js';
 import { RequestMetrics } from '../observability/request-metrics.js';
 import type { Engine, EngineInfo } from '../coordinator/types.js';
-import { familyAt } from '../model/family.js';
 import type { AccessPolicy } from './access.js';
 import { cannotListen, checkAddress, urlOf, type ListenSettings } from './address.js';
 import { Answerer } from './answers/answerer.js';
@@ -16,20 +15,15 @@ import { ReasoningMemory } from './answers/reasoning-memory.js';
 import { addGenerationRoutes } from './generation-routes.js';
 import { createApp } from './http-app.js';
 import { addInfoRoutes } from './info-routes.js';
-import { modelIdsOf } from './model-ids.js';
 import { OpenRequests } from './open-requests.js';
 import { PreparationPool } from './preparation/pool.js';
-import type { RequestDefaults, RequestRules } from './preparation/prepared-request.js';
 import type { Memories } from './preparation/recall.js';
+import { rulesOf, weightsOf, type RuleSettings } from './rules.js';
 import { ResponseFolder } from './stored-responses/folder.js';
 import { addResponseRoutes } from './stored-responses/routes.js';
 import { ResponseStore } from './stored-responses/store.js';
 
-export interface ServerSettings extends ListenSettings, RequestDefaults {
-  readonly modelName?: readonly string[];
-  readonly restoreReasoning?: boolean;
-  readonly maxTokens: number;
-  readonly imageMaxTokens?: number;
+export interface ServerSettings extends ListenSettings, RuleSettings {
   readonly maxRequestBytes: number;
   readonly queue: number;
   readonly responseMemoEntries: number;
@@ -60,14 +54,6 @@ function describe({ device, spine, context, isMiniature }: EngineInfo): string {
   return (isMiniature ? [facts[0], facts[2], 'a miniature, not Kimi K3'] : facts).join(' · ');
 }
 
-function rulesOf({ modelRoot, vocabulary, context, isMiniature }: EngineInfo, settings: ServerSettings): RequestRules {
-  const { maxTokens, temperature, topP, reasoningEffort, thinkingBudget, restoreReasoning = false } = settings;
-  const { imageMaxTokens } = settings;
-  const modelIds = modelIdsOf(isMiniature, settings.modelName, familyAt(modelRoot));
-  const defaults = { temperature, topP, reasoningEffort, thinkingBudget };
-  return { modelRoot, modelIds, vocabulary, context, maxTokens, imageMaxTokens, defaults, restoreReasoning };
-}
-
 async function assemble(
   engine: Engine,
   settings: ServerSettings,
@@ -90,7 +76,7 @@ async function assemble(
   const responses = new ResponseStore({
     answerer,
     tokenizer,
-    weights: `${info.identity} ${info.spine}`,
+    weights: weightsOf(info),
     maxResponses: settings.storedResponses,
     maxBytes: settings.storedResponseBytes,
     folder: settings.stateDir === undefined ? undefined : new ResponseFolder(settings.stateDir, onWarning),

@@ -5,13 +5,8 @@ import type { Server, ServerSettings } from '../../server/server.js';
 import type { EngineOptions } from '../../coordinator/types.js';
 import { collect, integerIn, numberIn } from '../common/arguments.js';
 import { addEngineFlags, engineOptions, type EngineFlags } from '../common/engine-flags.js';
-import {
-  reasoningEffortOption,
-  temperatureOption,
-  thinkingBudgetOption,
-  topPOption,
-} from '../common/sampling-flags.js';
 import { warn } from '../common/terminal.js';
+import { addRequestFlags } from './request-flags.js';
 
 interface CoordinateFlags extends EngineFlags, ServerSettings, Pick<EngineOptions, 'parallel' | 'stateDirGb'> {
   readonly config?: string;
@@ -66,14 +61,8 @@ export function registerCoordinate(program: Command): void {
     .option('--allow-unauthenticated', 'listen beyond loopback with no key')
     .option('--allow-host <name>', 'on loopback, also accept this Host header; repeatable', collect)
     .option('--allow-origin <origin>', 'let pages of this origin call the server; repeatable', collect)
-    .option('--model-name <name>', 'a model id to answer to, the first being the one listed; repeatable', collect)
-    .option('--parallel <n>', 'requests that share a pass', integerIn(1, 64), 4)
+    .option('--parallel <n>', 'requests that share a pass', integerIn(1, 1024), 4)
     .option('--queue <n>', 'requests that may wait; more get 429', integerIn(0, 1024), 16)
-    .option('--max-tokens <n>', 'the longest answer', integerIn(1), 1_000_000)
-    .addOption(temperatureOption())
-    .addOption(topPOption())
-    .addOption(reasoningEffortOption())
-    .addOption(thinkingBudgetOption())
     .option('--restore-reasoning', 'put back reasoning that a client drops from its history')
     .option('--max-request-bytes <n>', 'the largest request body', integerIn(1, 1024 * MIB), 128 * MIB)
     .option('--keep-alive <seconds>', 'the time between keep-alives of an answer', numberIn(0.01, 3600), 10)
@@ -89,5 +78,5 @@ export function registerCoordinate(program: Command): void {
     .option('--response-memo-bytes <n>', 'memory for them; 0 is off', integerIn(0), 64 * MIB)
     .option('--stored-responses <n>', 'responses of /v1/responses to keep', integerIn(1, 100_000), 1000)
     .option('--stored-response-bytes <n>', 'the most that they may take, as JSON', integerIn(1), 128 * MIB);
-  addEngineFlags(command).action(coordinate);
+  addEngineFlags(addRequestFlags(command)).action(coordinate);
 }

@@ -7,11 +7,12 @@ import { messageOf } from '../../support/errors.js';
 import { sum } from '../../support/units.js';
 import type { Work } from '../preparation/prepared-request.js';
 import { Choice, type ChoiceParts } from './choice.js';
+import { Echo } from './echo.js';
 import type { RequestQueue, Ticket } from './queue.js';
 import type { ReasoningMemory } from './reasoning-memory.js';
 import { CANCELLED, type AnswerSink, type Step, type Usage } from './steps.js';
 
-export interface AnswererParts extends ChoiceParts {
+export interface AnswererParts extends Omit<ChoiceParts, 'echo'> {
   readonly queue: RequestQueue;
   readonly reasoning: ReasoningMemory;
   readonly metrics: RequestMetrics;
@@ -23,11 +24,11 @@ export interface Question {
   /** `performance.now()` when the request arrived. */
   readonly arrivedAt: number;
   readonly signal: AbortSignal;
-  /** The tokens of an answer that an earlier process had begun. Such a request is never refused. */
-  readonly resumeFrom?: readonly GeneratedToken[];
+  /** For each choice, the tokens that an earlier process had written. Such a request is never refused. */
+  readonly resumeFrom?: readonly (readonly GeneratedToken[])[];
 }
 
-/** Writes an admitted request's answer. It must be called, and never rejects: a failure goes to the sink. */
+/** Writes an admitted request's answer. It must be called. A failure goes to the sink, and does not reject. */
 export type Answering = (sink: AnswerSink) => Promise<void>;
 
 function usageOf(choices: readonly Choice[]): Usage {
@@ -47,9 +48,10 @@ export class Answerer {
   admit(question: Question): Answering {
     const { work, signal, resumeFrom } = question;
     signal.throwIfAborted();
-    const written = resumeFrom && { tokens: resumeFrom, isFinished: false };
+    const { engine, tokenizer, memo } = this.parts;
+    const parts = { engine, tokenizer, memo, echo: work.echo ? new Echo(engine, tokenizer, work) : undefined };
     const count = work.prompts.length * work.samples;
-    const choices = Array.from({ length: count }, (_, index) => new Choice(this.parts, work, index, written));
+    const choices = Array.from({ length: count }, (_, index) => new Choice(parts, work, index, resumeFrom?.[index]));
     if (choices.every((choice) => choice.written.isFinished)) return (sink) => this.answer(question, choices, sink);
     if (!resumeFrom) this.parts.queue.checkRoom();
     const ticket = this.parts.queue.join(signal);
@@ -110,9 +112,9 @@ export class Answerer {
         await choice.write(
           stop.signal,
           () => Promise.all([turn, firstSample]),
-          (item) => {
+          (step) => {
             if (choice.usedEngine) onPrefilled();
-            relay({ ...item, choice: choice.index });
+            relay(step);
           },
         );
       } catch (error) {

@@ -3,19 +3,23 @@ import { stopWatch, streamReply, type ReplyItem } from '../../coordinator/reply.
 import type { Engine, GeneratedToken, Generation } from '../../coordinator/types.js';
 import type { Tokenizer } from '../../model/tokenizer.js';
 import type { PreparedPrompt, Work } from '../preparation/prepared-request.js';
+import type { Echo } from './echo.js';
 import type { ResponseMemo, WrittenAnswer } from './memo.js';
+import type { Step } from './steps.js';
 
 export interface ChoiceParts {
   readonly engine: Engine;
   readonly tokenizer: Tokenizer;
   readonly memo: ResponseMemo;
+  /** It is set for a request that has its prompts repeated. */
+  readonly echo?: Echo;
 }
 
 export class Choice {
   readonly prompt: PreparedPrompt;
   /** Which of its prompt's samples this is, from 0. */
   readonly sample: number;
-  readonly written: WrittenAnswer;
+  written: WrittenAnswer;
   readonly items: ReplyItem[] = [];
   private readonly memoKey?: string;
   private readonly tokens: GeneratedToken[] = [];
@@ -24,35 +28,39 @@ export class Choice {
   constructor(
     private readonly parts: ChoiceParts,
     private readonly work: Work,
-    readonly index: number,
-    written?: WrittenAnswer,
+    private readonly index: number,
+    resumeFrom?: readonly GeneratedToken[],
   ) {
     this.prompt = work.prompts[Math.floor(index / work.samples)];
     this.sample = index % work.samples;
     this.memoKey = this.prompt.memoKey && `${this.prompt.memoKey}/${this.isGreedy ? 0 : this.sample}`;
-    this.written = written ?? parts.memo.get(this.memoKey);
+    this.written = resumeFrom ? { tokens: resumeFrom, isFinished: false } : parts.memo.get(this.memoKey);
   }
 
   get usedEngine(): boolean {
-    return this.generation !== undefined;
+    return this.generation !== undefined || this.parts.echo?.usedEngine === true;
   }
 
   get cachedTokens(): number {
-    return this.generation?.stats.cachedTokens ?? this.prompt.ids.length;
+    return this.usedEngine ? (this.generation?.stats.cachedTokens ?? 0) : this.prompt.ids.length;
   }
 
   /** The known tokens come at once. `mayGenerate` is awaited before the engine is used. */
-  async write(
-    signal: AbortSignal,
-    mayGenerate: () => Promise<unknown>,
-    onItem: (item: ReplyItem) => void,
-  ): Promise<void> {
-    const { memo, tokenizer } = this.parts;
+  async write(signal: AbortSignal, mayGenerate: () => Promise<unknown>, onStep: (step: Step) => void): Promise<void> {
+    const { memo, tokenizer, echo } = this.parts;
+    if (echo) {
+      await mayGenerate();
+      signal.throwIfAborted();
+      const { items, answer } = await echo.of(Math.floor(this.index / this.work.samples), signal);
+      for (const item of items) onStep({ ...item, choice: this.index, isEcho: true });
+      if (this.prompt.maxNew === 0) return;
+      if (answer) this.written = { tokens: [answer], isFinished: true };
+    }
     memo.watch(this.memoKey, this.tokens);
     try {
       for await (const item of streamReply(this.allTokens(signal, mayGenerate), tokenizer, this.work.reply)) {
         this.items.push(item);
-        onItem(item);
+        onStep({ ...item, choice: this.index });
       }
     } catch (error) {
       memo.keep(this.tokens, false);

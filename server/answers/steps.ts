@@ -14,6 +14,8 @@ export interface Usage {
 export interface Step extends ReplyItem {
   /** Which of the request's choices the token belongs to. The steps of several choices interleave. */
   readonly choice: number;
+  /** The token is one of the prompt's, repeated ahead of the answer. */
+  readonly isEcho?: boolean;
   /** The totals of all choices. Only the answer's very last step has them. */
   readonly usage?: Usage;
 }

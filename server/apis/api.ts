@@ -1,12 +1,13 @@
 // Declares the seam between the server and a wire format. An API is three functions around the neutral conversation:
 // `parse` reads a request, `events` spells an answer, and `error` spells a refusal.
+import { randomBytes } from 'node:crypto';
 import type { Sampling } from '../../coordinator/types.js';
 import type { Conversation } from '../../model/chat/conversation.js';
 import type { Tokenizer } from '../../model/tokenizer.js';
 import type { Step } from '../answers/steps.js';
 import type { Refusal } from '../api-error.js';
 import type { JsonBody } from '../json-body.js';
-import type { RequestRules } from '../preparation/prepared-request.js';
+import type { PreparedRequest, RequestRules } from '../preparation/prepared-request.js';
 import type { Recall } from '../preparation/recall.js';
 
 export interface ParseContext {
@@ -30,6 +31,7 @@ export interface ParsedRequest<Wire = unknown, Input = Conversation | TextPrompt
   readonly maxTokens?: number;
   readonly thinkingBudget?: number;
   readonly logprobs?: number;
+  readonly echo?: boolean;
   readonly stop?: readonly string[];
   readonly stream: boolean;
   /** Plain data that only this API's `events` reads. */
@@ -69,4 +71,9 @@ export interface Api<Wire> {
   readonly parse: (body: JsonBody, context: ParseContext) => ParsedRequest<Wire> | Promise<ParsedRequest<Wire>>;
   readonly events: (head: AnswerHead<Wire>, tokenizer: Tokenizer) => AnswerEvents;
   readonly error: (refusal: Refusal) => object;
+}
+
+export function answerHead<Wire>({ work, wire }: PreparedRequest<Wire>, model: string): AnswerHead<Wire> {
+  const createdAt = Math.floor(Date.now() / 1000);
+  return { id: randomBytes(24).toString('hex'), createdAt, model, promptTokens: work.prompts[0].ids.length, wire };
 }

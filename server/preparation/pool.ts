@@ -68,6 +68,12 @@ export class PreparationPool {
     }
   }
 
+  /** Prepares a body that did not come over HTTP. */
+  async prepareText<Name extends Job>(job: Name, body: string): Promise<JobResult<Name>> {
+    const bytes = new TextEncoder().encode(body);
+    return (await this.run(job, [bytes], bytes.length)) as JobResult<Name>;
+  }
+
   async close(): Promise<void> {
     await Promise.all(this.lanes.map(({ threads }) => threads.destroy()));
   }
@@ -79,7 +85,12 @@ export class PreparationPool {
     }
   }
 
-  private async run(job: Job, chunks: PreparationTask['chunks'], bytes: number, signal: AbortSignal): Promise<unknown> {
+  private async run(
+    job: Job,
+    chunks: PreparationTask['chunks'],
+    bytes: number,
+    signal?: AbortSignal,
+  ): Promise<unknown> {
     for (const lane of this.lanes.filter(({ maxBytes }) => bytes <= maxBytes)) {
       const preparation = await lane.turn(() => this.runIn(lane, job, chunks, bytes, signal));
       if ('result' in preparation) return preparation.result;
@@ -94,7 +105,7 @@ export class PreparationPool {
     job: Job,
     chunks: PreparationTask['chunks'],
     bytes: number,
-    signal: AbortSignal,
+    signal?: AbortSignal,
   ): Promise<Preparation> {
     const memories = serveMemories(this.memories, Math.min(lane.maxBytes, this.maxRequestBytes) - bytes);
     const mayBeSlow = lane !== this.lanes[0];

@@ -37,6 +37,8 @@ export interface Work {
   readonly samples: number;
   readonly generation: Sampling & Pick<GenerationRequest, 'logprobs' | 'grammar' | 'thinkingBudget'>;
   readonly reply: ReplyOptions;
+  /** Each choice begins by repeating its prompt. */
+  readonly echo?: boolean;
   /** With --restore-reasoning, it names the messages that are being answered. */
   readonly historyKey?: string;
 }

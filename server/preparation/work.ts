@@ -7,6 +7,7 @@ import { demandOf, mayNeedGrammar, renderConversation, type RenderedChat } from 
 import { planOutput } from '../../model/grammar/index.js';
 import type { Tokenizer } from '../../model/tokenizer.js';
 import { hasImages, ImageReader } from '../../model/vision/image-reader.js';
+import { sum } from '../../support/units.js';
 import { restoreReasoning } from '../answers/reasoning-memory.js';
 import { badField } from '../api-error.js';
 import type { ParseContext, ParsedRequest, TextPrompts } from '../apis/api.js';
@@ -14,6 +15,7 @@ import type { Work } from './prepared-request.js';
 import { checkTokenIds, contextLimit, PromptEncoder, type EncodedPrompt } from './prompts.js';
 
 const MAX_CHOICES = 1024;
+const MAX_ECHOED_ENTRIES = 2_000_000;
 
 export interface WorkContext extends ParseContext {
   readonly tokenizer: Tokenizer;
@@ -97,13 +99,22 @@ function memoSettings({ grammar, ...settings }: Work['generation'], reply: Work[
 
 export async function prepareWork(request: ParsedRequest, context: WorkContext): Promise<Work> {
   const { rules } = context;
-  const { input, sampling, logprobs, samples = 1, maxTokens = Infinity } = request;
+  const { input, sampling, logprobs, echo, samples = 1, maxTokens = Infinity } = request;
   checkTokenIds('logit_bias', Object.keys(sampling.logitBias ?? {}).map(Number), rules.vocabulary);
   if ('prompts' in input && input.prompts.length * samples > MAX_CHOICES) {
     throw badField(request.inputParam, `a request may ask for at most ${MAX_CHOICES} choices, over all its prompts`);
   }
   const reading =
     'prompts' in input ? readPrompts(input, request, context) : await readConversation(input, request, context);
+  if (
+    echo &&
+    sum(reading.prompts.map(({ ids }) => ids.length)) * samples * (1 + (logprobs ?? 0)) > MAX_ECHOED_ENTRIES
+  ) {
+    throw badField(
+      'echo',
+      `at most ${MAX_ECHOED_ENTRIES} tokens can be repeated, their likeliest alternatives included`,
+    );
+  }
 
   const { temperature = rules.defaults.temperature, topP = rules.defaults.topP } = sampling;
   const generation = { ...sampling, temperature, topP, logprobs, ...reading.generation };
@@ -113,7 +124,7 @@ export async function prepareWork(request: ParsedRequest, context: WorkContext):
     // Two pictures of one size have the same ids.
     const pictures = prompt.images?.map(({ hash }) => hash).join() ?? '';
     const memoKey = createHash('sha256').update(`${maxNew} ${settings}${pictures}`).update(prompt.ids).digest('base64');
-    return { ...prompt, maxNew, memoKey: isRepeatable(generation) ? memoKey : undefined };
+    return { ...prompt, maxNew, memoKey: isRepeatable(generation) && !echo ? memoKey : undefined };
   });
-  return { prompts, samples, generation, reply: reading.reply, historyKey: reading.historyKey };
+  return { prompts, samples, generation, reply: reading.reply, echo, historyKey: reading.historyKey };
 }

@@ -1,11 +1,10 @@
 // Defines the file in which a stored response outlives the process. It is JSON Lines that only grow: a header, a line
 // for each step, and a last line if the answer failed or was cancelled. A crash can therefore tear only the last line.
-import { isUint32Array, isUint8Array } from 'node:util/types';
 import { z } from 'zod';
+import { savedJson, savedToken } from '../answers/saved-tokens.js';
 import type { Step } from '../answers/steps.js';
 import type { Refusal } from '../api-error.js';
 import type { AnswerHead } from '../apis/api.js';
-import { LOWEST_LOGPROB } from '../apis/openai/logprobs.js';
 import type { ResponsesWire } from '../apis/responses/parse.js';
 import type { Work } from '../preparation/prepared-request.js';
 
@@ -78,11 +77,7 @@ const headerFields = z.object({
 
 const stepFields = z.object({
   choice: z.literal(0),
-  token: z.object({
-    id: count,
-    logprobs: z.object({ logprob: z.number(), topIds: z.array(count), topLogprobs: z.array(z.number()) }).optional(),
-    finish: z.enum(['stop', 'length']).optional(),
-  }),
+  token: savedToken,
   content: z.string(),
   reasoning: z.string(),
   toolCalls: z.array(z.object({ index: count, id: z.string(), name: z.string(), arguments: z.string() })),
@@ -95,13 +90,7 @@ const failureFields = z.object({
 });
 const entryFields = z.union([stepFields, failureFields]);
 
-function asJson(_: string, value: unknown): unknown {
-  if (isUint8Array(value)) return Buffer.from(value).toString('base64');
-  if (isUint32Array(value)) return Array.from(value);
-  return value === -Infinity ? LOWEST_LOGPROB : value;
-}
-
-const line = (value: object): string => `${JSON.stringify(value, asJson)}\n`;
+const line = (value: object): string => `${savedJson(value)}\n`;
 
 export const headerLine = ({ head, resumption }: Journal): string => line({ version: VERSION, head, resumption });
 export const stepLine = (step: Step): string => line(step);

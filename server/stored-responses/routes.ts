@@ -2,11 +2,12 @@
 import type { FastifyInstance, FastifyReply, FastifyRequest } from 'fastify';
 import { z } from 'zod';
 import { ApiError, badField } from '../api-error.js';
+import { answerHead } from '../apis/api.js';
 import { checkFields } from '../apis/fields.js';
 import { ResponseEvents } from '../apis/responses/events.js';
 import { itemId } from '../apis/responses/ids.js';
 import { responsesApi } from '../apis/responses/index.js';
-import { afterPreparing, answerHead, type GenerationParts } from '../generation-routes.js';
+import { afterPreparing, type GenerationParts } from '../generation-routes.js';
 import { openResponder } from '../responder.js';
 import type { ResponseStore } from './store.js';
 import type { StoredResponse } from './stored-response.js';

@@ -51,7 +51,7 @@ export class ResponseStore {
       if (!resumption) failure('The server stopped before this answer was finished.');
       else if (resumption.weights !== this.parts.weights) failure('The server was restarted with another model.');
       else {
-        const resumeFrom = steps.map(({ token }) => token);
+        const resumeFrom = [steps.map(({ token }) => token)];
         const question = { work: resumption.work, arrivedAt: performance.now(), signal: response.signal, resumeFrom };
         this.whenOver(response, response.run(this.parts.answerer.admit(question)));
       }

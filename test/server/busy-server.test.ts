@@ -1,6 +1,6 @@
 // Requests that meet: batching, the queue, keep-alives, clients that leave, faults and shutdown.
 import { once } from 'node:events';
-import { cpSync, readFileSync, writeFileSync } from 'node:fs';
+import { cpSync, readFileSync, truncateSync, writeFileSync } from 'node:fs';
 import { request } from 'node:http';
 import { join } from 'node:path';
 import { beforeAll, describe, expect, test } from '@jest/globals';
@@ -168,11 +168,13 @@ test('big prompts are tokenised aside, and no longer than their clients stay', a
   expect((await server.metrics())('requests_total{outcome="invalid"}')).toBe(0);
 });
 
+const shardsOf = (root) => JSON.parse(readFileSync(join(root, 'model.safetensors.index.json'), 'utf8')).weight_map;
+
 /** A copy of k3-mini in which one token's embedding is NaN. */
 function modelWithPoisonedToken(id) {
   const root = scratchFolder();
   cpSync(K3_MINI, root, { recursive: true });
-  const shards = JSON.parse(readFileSync(join(root, 'model.safetensors.index.json'), 'utf8')).weight_map;
+  const shards = shardsOf(root);
   const name = Object.keys(shards).find((tensor) => tensor.endsWith('embed_tokens.weight'));
   const bytes = readFileSync(join(root, shards[name]));
   const dataStart = 8 + bytes.readUInt32LE(0);
@@ -199,23 +201,29 @@ test('a pass that yields NaN fails that request alone, and the next is clean', a
   expect(server.output.stderr).toMatch(/a request failed: /);
 });
 
-test('a failure after a keep-alive does not read as a success', async () => {
-  const root = modelWithPoisonedToken(1900);
-  const server = await startServer([
-    '--model-root',
-    root,
-    '--drive',
-    `${root},limit=3MB/s`,
-    ...PLAIN_READS,
-    '--parallel',
-    '1',
-    '--keep-alive',
-    '0.01',
-  ]);
-  const leave = leaver(server, STORY);
-  await server.until(isRunning);
-  const response = await server.post('completions', { prompt: [300, 1900], max_tokens: 1 });
-  await leave();
-  expect(response.status).toBe(200);
-  await expect(response.json()).rejects.toThrow(/terminated/);
+describe('with a slow drive of its own', () => {
+  let server, drive;
+  beforeAll(async () => {
+    drive = modelWithPoisonedToken(1900);
+    const reads = ['--model-root', drive, '--drive', `${drive},limit=3MB/s`, ...PLAIN_READS];
+    server = await startServer([...reads, '--parallel', '1', '--keep-alive', '0.01']);
+  });
+
+  test('a failure after a keep-alive does not read as a success', async () => {
+    const leave = leaver(server, STORY);
+    await server.until(isRunning);
+    const response = await server.post('completions', { prompt: [300, 1900], max_tokens: 1 });
+    await leave();
+    expect(response.status).toBe(200);
+    await expect(response.json()).rejects.toThrow(/terminated/);
+  });
+
+  test('/healthz is 503 once the experts cannot be read', async () => {
+    expect((await fetch(`${server.url}/healthz`)).status).toBe(200);
+    const [, shard] = Object.entries(shardsOf(drive)).findLast(([tensor]) => tensor.includes('.experts.'));
+    truncateSync(join(drive, shard));
+    await expect(collect(server.text({ ...FRANCE, stream: true }))).rejects.toMatchObject({ type: 'server_error' });
+    const health = await fetch(`${server.url}/healthz`);
+    expect([health.status, await health.json()]).toEqual([503, { status: 'failing', problem: expect.any(String) }]);
+  });
 });

@@ -64,6 +64,7 @@ const PROMPTS = {
   'qwen-code': [`${calledWith('read_file', 'file_path', 'project/a.txt')}hello\n</message>`],
 };
 
+// lm-eval's request needs real scores, and is in openai-client.test.ts.
 test.each(Object.keys(CLIENTS).filter((name) => name !== 'lm-eval'))('%s is answered', async (name) => {
   const { route, body } = CLIENTS[name];
   const response = await send(name);
@@ -73,14 +74,6 @@ test.each(Object.keys(CLIENTS).filter((name) => name !== 'lm-eval'))('%s is answ
   for (const expected of PROMPTS[name]) expect(server.engine.prompt).toContain(expected);
   expect(server.engine.prompt).not.toMatch(/web_search|billing|Placeholder/);
   expect(server.engine.last.grammar !== undefined).toBe('response_format' in body);
-});
-
-test('lm-eval’s list of prompts is answered, but its scoring is refused by name', async () => {
-  expect((await (await send('lm-eval')).json()).error).toMatchObject({ param: 'echo' });
-  const [ids] = CLIENTS['lm-eval'].body.prompt;
-  const { choices, usage } = await (await send('lm-eval', { echo: false, prompt: [ids, ids.slice(1)] })).json();
-  expect(choices).toMatchObject([0, 1].map((index) => ({ index, finish_reason: 'length' })));
-  expect(usage).toMatchObject({ prompt_tokens: 2 * ids.length - 1, completion_tokens: 2 });
 });
 
 test('lm-eval finds the end token and tokenises through the server', async () => {

@@ -1,5 +1,8 @@
 // The official client against the built server and k3-mini.
+import { readFileSync } from 'node:fs';
+import { join } from 'node:path';
 import { beforeAll, describe, expect, test } from '@jest/globals';
+import { packageRoot } from '../../support/package-root.js';
 import { deltafin, readVectors } from '../helpers/product.js';
 import { collect, MODEL, NO_MEMO, startServer, user, vector } from '../helpers/server.js';
 
@@ -78,6 +81,46 @@ describe.each(VECTORS.filter((each) => each.prompt))('completion vector $name', 
     const chunks = await collect(server.text({ prompt: expected.prompt_ids, max_tokens, ...streaming }));
     expect([joined(chunks, ({ text }) => text), ...finishes(chunks)]).toEqual([expected.text, 'length']);
     expect(chunks.at(-1).usage).toMatchObject(usageOf(expected));
+  });
+});
+
+describe('echo', () => {
+  const vectors = VECTORS.filter((each) => each.prompt);
+
+  test('lm-eval’s request scores a list of prompts in one pass, as the reference does', async () => {
+    const { body } = JSON.parse(readFileSync(join(packageRoot, 'test/fixtures/clients/lm-eval.json'), 'utf8'));
+    const continued = vectors.map(({ prompt_ids, greedy_ids }) => [...prompt_ids, ...greedy_ids.slice(0, -1)]);
+    const before = await server.metrics();
+    const { choices, usage } = await server.text({ ...body, prompt: [...continued, ...body.prompt, [300]] });
+    expect((await server.metrics())('passes_total') - before('passes_total')).toBe(1);
+    expect(usage.completion_tokens).toBe(vectors.length + 2);
+    vectors.forEach((expected, index) => {
+      const { text, logprobs } = choices[index];
+      expect(text).toBe(expected.prompt + expected.text);
+      expect([logprobs.token_logprobs[0], logprobs.top_logprobs[0]]).toEqual([null, null]);
+      const answered = logprobs.token_logprobs.slice(expected.prompt_ids.length);
+      expectNear(
+        answered,
+        expected.top_logprobs.map(([best]) => best),
+      );
+      // lm-eval calls a continuation greedy when each token's score is the best of its position.
+      expect(logprobs.top_logprobs.slice(expected.prompt_ids.length).flatMap(Object.values)).toEqual(answered);
+    });
+    expect(choices.slice(-2).map(({ logprobs }) => logprobs.tokens.length)).toEqual([body.prompt[0].length + 1, 2]);
+  });
+
+  test('the prompt alone, or ahead of a longer answer, streamed or not', async () => {
+    const request = { prompt: 'The capital of France is', echo: true };
+    expect(await server.text({ ...request, max_tokens: 0 })).toMatchObject({
+      choices: [{ text: request.prompt, logprobs: null, finish_reason: 'length' }],
+      usage: { completion_tokens: 0 },
+    });
+    const scored = (await server.text({ ...request, max_tokens: 0, logprobs: 0 })).choices[0].logprobs;
+    const chunks = await collect(server.text({ ...request, max_tokens: 2, logprobs: 0, stream: true }));
+    expect(joined(chunks, ({ text }) => text)).toBe('The capital of France is Paris.');
+    expect(chunks.flatMap(({ choices }) => choices[0].logprobs.token_logprobs).slice(0, -2)).toEqual(
+      scored.token_logprobs,
+    );
   });
 });
 

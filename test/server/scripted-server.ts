@@ -30,7 +30,7 @@ export const call = (tool, args) =>
 export const turn = (content, calls = [], reasoning = 'Hm.') =>
   `${reasoning}</think><response>${content}</response>${calls.length > 0 ? `<tools>${calls.join('')}</tools>` : ''}</message><end>`;
 
-class ScriptedEngine {
+export class ScriptedEngine {
   events = new EventEmitter();
   requests = [];
   script = turn('Hello.');

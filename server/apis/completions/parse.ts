@@ -1,9 +1,14 @@
 // Reads a completions request. An unknown field is refused, and so is one that asks for what cannot be done.
 import { z } from 'zod';
+import { badField } from '../../api-error.js';
 import type { JsonBody } from '../../json-body.js';
 import type { ParsedRequest, TextPrompts } from '../api.js';
 import { checkFields, only, samplingOf, topLogprobs } from '../fields.js';
 import { choiceFields, type ChoicesWire } from '../openai/choices.js';
+
+export interface CompletionsWire extends ChoicesWire {
+  readonly hasLogprobs: boolean;
+}
 
 const isPrompt = (value: unknown): boolean =>
   typeof value === 'string' || (Array.isArray(value) && value.every(Number.isInteger));
@@ -19,15 +24,17 @@ const prompts = z.preprocess(
 const completionFields = z.strictObject({
   ...choiceFields,
   prompt: prompts,
+  max_tokens: z.int().min(0).optional(),
   logprobs: z.preprocess((value) => (value === false ? undefined : value), topLogprobs),
   best_of: only('not supported; use n', 1),
-  echo: only('not supported; give false', false),
+  echo: z.boolean().optional(),
   suffix: only('not supported', ''),
 });
 
-export function parseCompletion(body: JsonBody): ParsedRequest<ChoicesWire, TextPrompts> {
+export function parseCompletion(body: JsonBody): ParsedRequest<CompletionsWire, TextPrompts> {
   const fields = checkFields(completionFields, body.fields);
-  const { prompt, n = 1 } = fields;
+  const { prompt, echo, n = 1 } = fields;
+  if (fields.max_tokens === 0 && !echo) throw badField('max_tokens', 'it may be 0 only with "echo": true');
   return {
     model: fields.model,
     input: { prompts: prompt },
@@ -36,8 +43,13 @@ export function parseCompletion(body: JsonBody): ParsedRequest<ChoicesWire, Text
     samples: n,
     maxTokens: fields.max_tokens,
     logprobs: fields.logprobs,
+    echo,
     stop: fields.stop,
     stream: fields.stream === true,
-    wire: { choices: prompt.length * n, includeUsage: fields.stream_options?.include_usage === true },
+    wire: {
+      choices: prompt.length * n,
+      includeUsage: fields.stream_options?.include_usage === true,
+      hasLogprobs: fields.logprobs !== undefined,
+    },
   };
 }

@@ -17,11 +17,16 @@ export interface ScoredToken extends Score {
 }
 
 /** A token that is only part of a character is spelled by its bytes, as OpenAI does. */
-function score(tokenizer: Tokenizer, id: number, logprob: number): Score {
+export function spellToken(tokenizer: Tokenizer, id: number): Omit<Score, 'logprob'> {
   const buffer = Buffer.from(tokenizer.tokenBytes(id));
   const token = isUtf8(buffer) ? buffer.toString() : `bytes:${buffer.toString('hex').replace(/../g, '\\x$&')}`;
-  return { token, bytes: [...buffer], logprob: Math.max(logprob, LOWEST_LOGPROB) };
+  return { token, bytes: [...buffer] };
 }
+
+const score = (tokenizer: Tokenizer, id: number, logprob: number): Score => ({
+  ...spellToken(tokenizer, id),
+  logprob: Math.max(logprob, LOWEST_LOGPROB),
+});
 
 export function scoredTokens(tokenizer: Tokenizer, items: readonly ReplyItem[]): ScoredToken[] {
   return items.flatMap(({ token: { id, logprobs } }) => {
