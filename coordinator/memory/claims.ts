@@ -118,16 +118,19 @@ function takeSpine(input: PlanInput, { ram, compute }: Budgets, layers: readonly
 }
 
 /** How many experts each cache holds when the engine is idle, and the most that the device's may grow to. */
-function cacheSlots({ config, device, slotBytes, options }: PlanInput, { ram, compute }: Budgets, stillNeeded: number) {
+function cacheSlots(input: PlanInput, { ram, compute }: Budgets, stillNeeded: number) {
+  const { config, device, slotBytes, slabExtraBytes, options } = input;
   const geometry = expertGeometry(config);
   const experts = geometry.layers * geometry.expertsPerLayer;
   const cacheBytes = (options.cacheGb ?? Infinity) * GB;
-  const vramSlotBytes = deviceSlotBytes(geometry);
+  // Full-size slots are added only beside slots of packed size, and the VRAM cache then keeps experts packed too.
+  const packedSlotBytes = slabExtraBytes ? slotBytes : undefined;
+  const vramSlotBytes = deviceSlotBytes(geometry, packedSlotBytes);
   const mostVramSlots = device.sharesHostMemory ? 0 : Math.min(experts, vramSlotsIn(cacheBytes, vramSlotBytes));
   const vramSlots = Math.min(mostVramSlots, vramSlotsIn(compute.left, vramSlotBytes));
   // The slabs are fixed for the engine's life, so the RAM cache cannot give room back later.
   const keptFree = Math.max(stillNeeded, device.sharesHostMemory ? SHARE.demand * ram.left : 0);
-  const forRamCache = Math.min(cacheBytes - vramSlots * geometry.expertBytes, ram.left - keptFree);
+  const forRamCache = Math.min(cacheBytes - vramSlots * (packedSlotBytes ?? geometry.expertBytes), ram.left - keptFree);
   const ramCacheSlots = device.integrated ? 0 : clamp(forRamCache / slotBytes, 0, experts - vramSlots);
   return { vramSlots, vramSlotBytes, mostVramSlots, ramCacheSlots };
 }
