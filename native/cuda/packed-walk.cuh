@@ -10,6 +10,14 @@
 
 namespace deltafin::cuda::few {
 
+// Decoding already leaves each pair in the register where an MMA wants it.
+struct DecodedBf16 : Bf16 {
+  template <bool kAnyScale>
+  __device__ static Octet widen(const WeightStep& step, int) {
+    return {{step.bits.x, step.bits.y, step.bits.z, step.bits.w}};
+  }
+};
+
 // Besides what product-math.cuh lists, the product has `packed` and `firstPackedGroup(head, weightRow)`.
 template <typename Product>
 class PackedWalk : RowWalk<Bf16, typename Product::Group, 1> {
@@ -19,11 +27,11 @@ class PackedWalk : RowWalk<Bf16, typename Product::Group, 1> {
  public:
   static constexpr int kTiles = 1;
   static constexpr int kMaxWarps = 12;  // With 16, a thread's registers would spill.
-  // The patch bytes, as [the lane's weight row][pair of lines][lane].
-  static constexpr int kOwnOctets = 2 * kLinePairs * kLanes;
+  // The patch bytes, as [weight row][pair of lines][lane of the quad]. Padding puts neighbouring rows in different banks.
+  static constexpr int kRowChanges = (kLinePairs + 1) * kQuad, kOwnOctets = kTileWeights * kRowChanges;
 
   __device__ PackedWalk(const Product& product, const typename Product::Group& group, int firstWeight, Octet* shared)
-      : Rows(group, product.depth, shared + kOwnOctets), packed_(product.packed), changes_(shared) {
+      : Rows(group, product.depth, shared + kOwnOctets), packed_(product.packed), changes_(shared + laneIndex() / kQuad * kRowChanges) {
 #pragma unroll
     for (int i = 0; i < 2; i++) {
       const int weightRow = min(firstWeight + i * 8 + laneIndex() / kQuad, product.weightRows - 1);
@@ -33,7 +41,7 @@ class PackedWalk : RowWalk<Bf16, typename Product::Group, 1> {
     loadHalf<0>();
     loadHalf<1>();
 #pragma unroll
-    for (int i = 0; i < kOwnOctets; i += kLanes) changes_[i + laneIndex()] = {};
+    for (int i = 0; i < kOwnOctets; i += kLanes) shared[i + laneIndex()] = {};
     loadPatches();
     loadEntries(blockDim.x / kLanes);
     __syncwarp();
@@ -142,11 +150,13 @@ class PackedWalk : RowWalk<Bf16, typename Product::Group, 1> {
     }
   }
 
-  // Of each four values, the first pair has bytes 0 and 2 of a word, and the second pair bytes 1 and 3.
+  __device__ Octet* changesOf(int row) const { return changes_ + row * 8 * kRowChanges; }
+
+  // From the top, a position's bits are its line (3), its lane (2) and its place in the octet (3). The line's lowest bit
+  // moves below the lane's. The lowest two bits swap, so that a pair of values has bytes 0 and 2, or 1 and 3, of a word.
   __device__ void writePatch(int row, uint32_t patch) const {
-    const uint32_t line = patch / packing::kLineValues % packing::kGroupLines, lane = patch / kOctet % kQuad;
-    Octet& target = changes_[(row * kLinePairs + line / 2) * kLanes + laneIndex() / kQuad * kQuad + lane];
-    reinterpret_cast<uint8_t*>(&target)[line % 2 * 8 + (patch & 4) + (patch & 1) * 2 + (patch & 2) / 2] = patch >> 8;
+    const uint32_t byte = (patch & 0xc4) | (patch << 1 & 0x32) | (patch >> 2 & 0x08) | (patch >> 1 & 0x01);
+    reinterpret_cast<uint8_t*>(changesOf(row))[byte] = patch >> 8;
   }
 
   __device__ void writePatches() const {
@@ -172,7 +182,7 @@ class PackedWalk : RowWalk<Bf16, typename Product::Group, 1> {
       Octet changes[2];
 #pragma unroll
       for (int i = 0; i < 2; i++) {
-        Octet& mine = changes_[(i * kLinePairs + pair) * kLanes + laneIndex()];
+        Octet& mine = changesOf(i)[pair * kQuad + quarter()];
         changes[i] = mine;
         mine = {};
       }
@@ -187,13 +197,13 @@ class PackedWalk : RowWalk<Bf16, typename Product::Group, 1> {
           steps[i].bits = {plain.words[0] ^ (low << 7 & kExponents), plain.words[1] ^ (low >> 1 & kExponents),
                            plain.words[2] ^ (high << 7 & kExponents), plain.words[3] ^ (high >> 1 & kExponents)};
         }
-        multiplyOctet<Bf16, false>(sums, steps, 0, this->activations(line));
+        multiplyOctet<DecodedBf16, false>(sums, steps, 0, this->activations(line));
       }
     }
   }
 
   const packing::PackedWeights& packed_;
-  Octet* const changes_;
+  Octet* const changes_;  // Of this lane's first weight row.
   Row rows_[2];
 };
 
