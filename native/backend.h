@@ -63,6 +63,18 @@ struct DeltaScan {
   float lowerBound;
 };
 
+// Consecutive rows of one sequence, and the contiguous state that they advance.
+struct StateRun {
+  int64_t row, rows;
+  Tensor state;
+
+  Tensor rowsOf(Tensor tensor) const {
+    tensor.offset += row * tensor.rowStride * sizeof(float);
+    tensor.rows = rows;
+    return tensor;
+  }
+};
+
 // w1 (gate), w2 (down) and w3 (up) follow each other. Each is 16 blocks that hold a sixteenth of its packed rows
 // apiece, then one block with all of its scales.
 constexpr int kWeightBlocks = 16;
@@ -87,8 +99,6 @@ struct BackendInfo {
   bool multipliesPacked = false;
   bool unpacksBlocks = false;
   bool integrated = false;
-  bool selectsKeys = false;
-  bool hasGelu = false;
 };
 
 struct DeviceMemory {
@@ -118,6 +128,8 @@ class Backend {
   virtual void copy(const Tensor& out, const Tensor& x) = 0;
   virtual void elementwise(Elementwise kind, const Tensor& out, const Tensor& a, const Tensor& b, SituCaps caps) = 0;
   virtual void rmsNorm(const Tensor& out, const Tensor& x, const Tensor& weight, float epsilon) = 0;
+  virtual void layerNorm(const Tensor& out, const Tensor& x, const Tensor& weight, const Tensor& bias,
+                         float epsilon) = 0;
   virtual void matmul(const Tensor& out, const Tensor& x, const Tensor& weights, const Tensor* scales,
                       bool accumulate) = 0;
   virtual void depthMix(const Tensor& out, const Tensor& sources, const Tensor& query, float epsilon) = 0;
@@ -125,6 +137,9 @@ class Backend {
   virtual void deltaScan(const DeltaScan& scan) = 0;
   virtual void attend(const Tensor& out, const Tensor& q, const Tensor& keys, const Tensor& values, float scale,
                       bool causal) = 0;
+  virtual void selectKeys(const Tensor& ids, const Tensor& q, const Tensor& weights, const Tensor& keys) = 0;
+  virtual void attendSelected(const Tensor& out, const Tensor& q, const Tensor& keys, const Tensor& values,
+                              const Tensor& ids, float scale) = 0;
   virtual void rotate(const Tensor& x, const Tensor& turns, bool adjacent) = 0;
   virtual void route(const Tensor& ids, const Tensor& shares, const Tensor& logits, const Tensor& bias,
                      float scaling) = 0;
@@ -133,12 +148,16 @@ class Backend {
   virtual void combine(const Tensor& out, const Tensor& outputs, const Tensor& shares) = 0;
   virtual void argmax(const Tensor& out, const Tensor& x) = 0;
 
-  // The glue calls these only on a backend whose info has `selectsKeys`.
-  virtual void layerNorm(const Tensor& /*out*/, const Tensor& /*x*/, const Tensor& /*weight*/, const Tensor& /*bias*/,
-                         float /*epsilon*/) {}
-  virtual void selectKeys(const Tensor& /*ids*/, const Tensor& /*q*/, const Tensor& /*weights*/, const Tensor& /*keys*/) {}
-  virtual void attendSelected(const Tensor& /*out*/, const Tensor& /*q*/, const Tensor& /*keys*/,
-                              const Tensor& /*values*/, const Tensor& /*ids*/, float /*scale*/) {}
+  // A backend that can take many runs in one launch overrides these. `all.state` is unused.
+  virtual void shortConvRuns(const Tensor& out, const Tensor& x, const Tensor& taps, const std::vector<StateRun>& runs) {
+    for (const StateRun& run : runs) shortConv(run.rowsOf(out), run.rowsOf(x), taps, run.state);
+  }
+  virtual void deltaScanRuns(const DeltaScan& all, const std::vector<StateRun>& runs) {
+    for (const StateRun& run : runs) {
+      deltaScan({run.rowsOf(all.out), run.rowsOf(all.q), run.rowsOf(all.k), run.rowsOf(all.v), run.rowsOf(all.forget),
+                 run.rowsOf(all.beta), all.bias, all.rate, run.state, all.lowerBound});
+    }
+  }
 
   // The glue calls these only on a backend whose info has `unpacksBlocks`.
   virtual void checkSpans(Stream, const Tensor& /*flag*/, Address /*source*/, const std::vector<Span>&,

@@ -102,7 +102,6 @@ function sparseAttention(rows: number, keyCount: number): KernelCase {
   const [indexHeads, keyCols, valueCols, kept] = [32, 576, 512, 2048];
   return {
     name: `sparse attention ${keyCount} keys, ${rowsOf(rows)}`,
-    needs: 'selectsKeys',
     prepare(backend, { inputs, outputs }) {
       const [out, ids] = [outputs.tensor(rows, HEADS, valueCols), outputs.tensor(rows, 1, kept)];
       const [q, entries] = [inputs.tensor(rows, HEADS, keyCols), inputs.tensor(keyCount, 1, keyCols + HEAD_SIZE)];

@@ -76,6 +76,13 @@ export interface ExpertJob {
   readonly outputs: Int32Array;
 }
 
+/** Consecutive rows of one sequence, and the contiguous state that they advance. */
+export interface StateRun {
+  readonly row: number;
+  readonly rows: number;
+  readonly state: Tensor;
+}
+
 export interface BackendInfo {
   /** For people, such as "NVIDIA H200" or "CPU (avx2, 16 threads)". */
   readonly description: string;
@@ -87,15 +94,11 @@ export interface BackendInfo {
   readonly multipliesPacked: boolean;
   /** Whether it has `checkBlocks`, `checkSpans` and `unpackBlocks`. A device with memory of its own always does. */
   readonly unpacksBlocks: boolean;
-  /** Whether it has `layerNorm`, `selectKeys` and `attendSelected`. */
-  readonly selectsKeys: boolean;
-  /** Whether `elementwise` has the two GELUs. */
-  readonly hasGelu: boolean;
   readonly maxBufferBytes: number;
 }
 
 /** The groups of operations that a backend may lack. */
-export type Capability = 'multipliesPacked' | 'unpacksBlocks' | 'selectsKeys' | 'hasGelu';
+export type Capability = 'multipliesPacked' | 'unpacksBlocks';
 
 export interface Backend {
   info(): BackendInfo;
@@ -176,6 +179,24 @@ export interface Backend {
     bias: Tensor,
     rate: Tensor,
     state: Tensor,
+    lowerBound: number,
+  ): void;
+  /**
+   * `shortConv` on each run's rows, with its state as the history, and the same bits. CUDA takes up to 192 runs in a
+   * launch. Runs are in ascending order, and share neither rows nor state. Other rows of `out` are left alone.
+   */
+  shortConvRuns(out: Tensor, x: Tensor, taps: Tensor, runs: readonly StateRun[]): void;
+  /** As `shortConvRuns`, for `deltaScan`. */
+  deltaScanRuns(
+    out: Tensor,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    forget: Tensor,
+    beta: Tensor,
+    bias: Tensor,
+    rate: Tensor,
+    runs: readonly StateRun[],
     lowerBound: number,
   ): void;
   /**

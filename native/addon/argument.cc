@@ -253,6 +253,11 @@ NamedTensor Call::input(const char* name) {
   return tensor;
 }
 
+NamedTensor Call::outputIn(const Argument& holder, const char* name) const {
+  const napi_value value = holder.field(name).value();
+  return Call(device, tensors_, env_, &value).output(name);
+}
+
 NamedTensor Call::output(const char* name) {
   const NamedTensor t = input(name);
   if (!nests(t.rows, t.rowStride, t.heads, t.headStride, t.cols) &&

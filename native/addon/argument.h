@@ -41,6 +41,7 @@ class Argument {
   std::vector<int32_t> int32s() const;
   std::vector<uint32_t> uint32s() const;
 
+  napi_value value() const { return value_; }
   Argument field(const char* name) const;
   uint32_t length() const;
   Argument element(uint32_t index) const;
@@ -73,6 +74,8 @@ class Call {
   NamedTensor input(const char* name);
   NamedTensor output(const char* name);
   NamedTensor anyTensor(const char* name);
+  // Reads a field of an argument as a call of its own would.
+  NamedTensor outputIn(const Argument& holder, const char* name) const;
   // Steps over the next argument if it is null.
   bool skipNull();
 

@@ -93,8 +93,6 @@ class BackendObject : public Napi::ObjectWrap<BackendObject> {
       result["integrated"] = call.device.info().integrated;
       result["multipliesPacked"] = call.device.info().multipliesPacked;
       result["unpacksBlocks"] = call.device.info().unpacksBlocks;
-      result["selectsKeys"] = call.device.info().selectsKeys;
-      result["hasGelu"] = call.device.info().hasGelu;
       result["maxBufferBytes"] = toNumber(info, call.device.info().maxBufferBytes);
       return result;
     });

@@ -70,8 +70,7 @@ void copy(Call& call) {
 }
 
 void elementwise(Call& call) {
-  const Elementwise last = call.device.info().hasGelu ? Elementwise::geluErf : Elementwise::situ;
-  const auto kind = static_cast<Elementwise>(call.next("kind").integer(0, static_cast<int>(last)));
+  const auto kind = static_cast<Elementwise>(call.next("kind").integer(0, static_cast<int>(Elementwise::geluErf)));
   const auto out = call.output("out");
   const auto a = call.input("a").shapedLike(out);
   const auto b = call.input("b").shapedLike(out);
@@ -85,10 +84,7 @@ void rmsNorm(Call& call) {
   call.device.backend().rmsNorm(out, x, weight, readEpsilon(call));
 }
 
-void requireSelection(const Call& call) { require(call.device.info().selectsKeys, "this device has no sparse attention"); }
-
 void layerNorm(Call& call) {
-  requireSelection(call);
   const auto out = call.output("out");
   const auto x = call.input("x").shapedLike(out);
   const auto weight = call.input("weight").shaped(1, 1, out.cols);
@@ -121,15 +117,53 @@ void depthMix(Call& call) {
   call.device.backend().depthMix(out, sources, query, readEpsilon(call));
 }
 
-void shortConv(Call& call) {
+void requireContiguous(const NamedTensor& state) {
+  const bool headsAbut = state.heads == 1 || state.headStride == state.cols;
+  if (!headsAbut || (state.rows > 1 && state.rowStride != state.heads * state.cols)) state.fail("must be contiguous");
+}
+
+// The runs lie within `allRows`, and each has a state of this shape.
+std::vector<StateRun> readRuns(Call& call, int64_t allRows, int64_t rows, int64_t heads, int64_t cols) {
+  const Argument list = call.next("runs");
+  std::vector<StateRun> runs;
+  std::vector<std::pair<uintptr_t, size_t>> places;
+  for (uint32_t index = 0, count = list.length(); index < count; ++index) {
+    const Argument entry = list.element(index);
+    const int64_t row = entry.field("row").integer(runs.empty() ? 0 : runs.back().row + runs.back().rows, allRows - 1);
+    const int64_t runRows = entry.field("rows").integer(1, allRows - row);
+    const NamedTensor state = call.outputIn(entry, "state").shaped(rows, heads, cols);
+    requireContiguous(state);
+    runs.push_back({row, runRows, state});
+    places.emplace_back(reinterpret_cast<uintptr_t>(state.buffer), state.offset);
+  }
+  std::sort(places.begin(), places.end());
+  const auto overlap = [&](const auto& a, const auto& b) {
+    return a.first == b.first && b.second - a.second < rows * heads * cols * sizeof(float);
+  };
+  require(std::adjacent_find(places.begin(), places.end(), overlap) == places.end(), "two runs share a state");
+  return runs;
+}
+
+std::array<NamedTensor, 3> readConvolution(Call& call) {
   const auto out = call.output("out"), x = call.input("x"), taps = call.input("taps");
   out.shaped(x.rows, 1, x.cols).requireApartFrom(x.shapedLike(out));
   taps.shaped(out.cols, 1, taps.cols);
   require(taps.cols >= 2 && taps.cols <= 8, "taps must have 2 to 8 columns");
+  return {out, x, taps};
+}
+
+void shortConv(Call& call) {
+  const auto [out, x, taps] = readConvolution(call);
   call.device.backend().shortConv(out, x, taps, call.output("history").shaped(taps.cols - 1, 1, out.cols));
 }
 
-void deltaScan(Call& call) {
+void shortConvRuns(Call& call) {
+  const auto [out, x, taps] = readConvolution(call);
+  call.device.backend().shortConvRuns(out, x, taps, readRuns(call, out.rows, taps.cols - 1, 1, out.cols));
+}
+
+// All but the state and the bound.
+DeltaScan readScan(Call& call) {
   DeltaScan scan;
   const Tensor& out = scan.out = call.output("out");
   const int64_t size = out.cols;
@@ -141,11 +175,23 @@ void deltaScan(Call& call) {
   scan.beta = call.input("beta").shaped(out.rows, out.heads, 1);
   scan.bias = call.input("bias").shaped(1, out.heads, size);
   scan.rate = call.input("rate").shaped(1, out.heads, 1);
-  scan.state = call.output("state").shaped(out.heads, size, size);
-  require(scan.state.headStride == size && (out.heads == 1 || scan.state.rowStride == size * size),
-          "state must be contiguous");
+  return scan;
+}
+
+void deltaScan(Call& call) {
+  DeltaScan scan = readScan(call);
+  const auto state = call.output("state").shaped(scan.out.heads, scan.out.cols, scan.out.cols);
+  requireContiguous(state);
+  scan.state = state;
   scan.lowerBound = call.next("lowerBound").finite();
   call.device.backend().deltaScan(scan);
+}
+
+void deltaScanRuns(Call& call) {
+  DeltaScan scan = readScan(call);
+  const auto runs = readRuns(call, scan.out.rows, scan.out.heads, scan.out.cols, scan.out.cols);
+  scan.lowerBound = call.next("lowerBound").finite();
+  call.device.backend().deltaScanRuns(scan, runs);
 }
 
 std::array<NamedTensor, 4> readAttention(Call& call) {
@@ -168,7 +214,6 @@ void attend(Call& call) {
 }
 
 void selectKeys(Call& call) {
-  requireSelection(call);
   const auto ids = call.output("ids"), q = call.input("q");
   ids.shaped(q.rows, 1, ids.cols);
   const auto weights = call.input("weights").shaped(q.rows, q.heads, 1);
@@ -182,7 +227,6 @@ void selectKeys(Call& call) {
 }
 
 void attendSelected(Call& call) {
-  requireSelection(call);
   const auto [out, q, keys, values] = readAttention(call);
   keys.shaped(keys.rows, 1, keys.cols);
   const auto ids = call.input("ids");
@@ -344,15 +388,34 @@ uint64_t readMark(Call& call, Stream stream) {
 
 const std::vector<Operation>& operations() {
   static const std::vector<Operation> all = {
-      {"free", freeBuffer},     {"write", write},         {"read", read},
-      {"copyBytes", copyBytes}, {"waitFor", waitFor},     {"holdUntil", holdUntil},
-      {"fill", fill},           {"copy", copy},           {"elementwise", elementwise},
-      {"rmsNorm", rmsNorm},     {"matmul", matmul},       {"depthMix", depthMix},
-      {"shortConv", shortConv}, {"deltaScan", deltaScan}, {"attend", attend},
-      {"rotate", rotate},       {"route", route},         {"experts", experts},
-      {"combine", combine},     {"argmax", argmax},       {"checkBlocks", checkBlocks},
-      {"checkSpans", checkSpans}, {"unpackBlocks", unpackBlocks},
-      {"layerNorm", layerNorm}, {"selectKeys", selectKeys}, {"attendSelected", attendSelected},
+      {"free", freeBuffer},
+      {"write", write},
+      {"read", read},
+      {"copyBytes", copyBytes},
+      {"waitFor", waitFor},
+      {"holdUntil", holdUntil},
+      {"fill", fill},
+      {"copy", copy},
+      {"elementwise", elementwise},
+      {"rmsNorm", rmsNorm},
+      {"matmul", matmul},
+      {"depthMix", depthMix},
+      {"shortConv", shortConv},
+      {"deltaScan", deltaScan},
+      {"attend", attend},
+      {"rotate", rotate},
+      {"route", route},
+      {"experts", experts},
+      {"combine", combine},
+      {"argmax", argmax},
+      {"checkBlocks", checkBlocks},
+      {"checkSpans", checkSpans},
+      {"unpackBlocks", unpackBlocks},
+      {"layerNorm", layerNorm},
+      {"selectKeys", selectKeys},
+      {"attendSelected", attendSelected},
+      {"shortConvRuns", shortConvRuns},
+      {"deltaScanRuns", deltaScanRuns},
   };
   return all;
 }

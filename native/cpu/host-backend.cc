@@ -33,7 +33,7 @@ BackendInfo HostBackend::info() const {
   const int threads = work_.pool.size();
   const std::string count = std::to_string(threads) + (threads == 1 ? " thread" : " threads");
   BackendInfo info{"CPU (" + instructionSet_ + ", " + count + ")", true, kMaxBufferBytes};
-  info.selectsKeys = info.hasGelu = info.multipliesPacked = info.unpacksBlocks = true;
+  info.multipliesPacked = info.unpacksBlocks = true;
   return info;
 }
 

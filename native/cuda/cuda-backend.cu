@@ -99,7 +99,7 @@ void requireKernels(const cudaDeviceProp& device) {
 
 BackendInfo describe(const cudaDeviceProp& device) {
   BackendInfo info{device.name, false, device.totalGlobalMem};
-  info.selectsKeys = info.hasGelu = info.multipliesPacked = info.unpacksBlocks = true;
+  info.multipliesPacked = info.unpacksBlocks = true;
   info.integrated = device.integrated != 0;
   return info;
 }
@@ -183,6 +183,12 @@ class CudaBackend final : public Backend {
     cuda::shortConv(workspace_, View(out), View(x), View(taps), View(history));
   }
   void deltaScan(const DeltaScan& scan) override { cuda::deltaScan(workspace_, scan); }
+  void shortConvRuns(const Tensor& out, const Tensor& x, const Tensor& taps, const std::vector<StateRun>& runs) override {
+    cuda::shortConvRuns(workspace_, out, x, View(taps), runs);
+  }
+  void deltaScanRuns(const DeltaScan& all, const std::vector<StateRun>& runs) override {
+    cuda::deltaScanRuns(workspace_, all, runs);
+  }
   void attend(const Tensor& out, const Tensor& q, const Tensor& keys, const Tensor& values, float scale,
               bool causal) override {
     cuda::attend(workspace_, View(out), View(q), View(keys), View(values), scale, causal);

@@ -7,12 +7,34 @@ namespace {
 
 constexpr int kMaxTaps = 8;
 // A thread takes at least as many rows as the history has, so that only a column's first thread touches it.
-constexpr int kConvRows = 16;
+constexpr int kConvRows = 16, kConvThreads = 128;
 
-__global__ void convolve(View out, View x, View taps, View history) {
-  const int64_t firstRow = globalThread() / x.cols * kConvRows;
-  const int col = globalThread() % x.cols, past = taps.cols - 1;
-  if (firstRow >= x.rows) return;
+// The runs of one launch travel in its parameters, of which there may be 4 KB.
+struct RunTable {
+  static constexpr size_t kMostRuns = 192;
+  struct Entry {
+    float* state;
+    int row, rows;
+  } entries[kMostRuns];
+};
+
+// Calls `launch(table, count)` until all runs have been in a table.
+template <typename Launch>
+void inTables(const std::vector<StateRun>& runs, Launch launch) {
+  for (size_t first = 0; first < runs.size(); first += RunTable::kMostRuns) {
+    RunTable table{};
+    const size_t count = std::min(RunTable::kMostRuns, runs.size() - first);
+    for (size_t i = 0; i < count; i++) {
+      const StateRun& run = runs[first + i];
+      table.entries[i] = {run.state.as<float>(), static_cast<int>(run.row), static_cast<int>(run.rows)};
+    }
+    launch(table, static_cast<int64_t>(count));
+  }
+}
+
+__device__ void convolveColumn(const View& out, const View& x, const View& taps, const View& history, int64_t firstRow,
+                               int col) {
+  const int past = taps.cols - 1;
   const auto input = [&](int64_t row) { return row < 0 ? history.at(past + row)[col] : x.at(row)[col]; };
 
   // Index i holds what belongs to the row i before the current one.
@@ -39,14 +61,37 @@ __global__ void convolve(View out, View x, View taps, View history) {
   }
 }
 
+__global__ void convolve(View out, View x, View taps, View history) {
+  const int64_t firstRow = globalThread() / x.cols * kConvRows;
+  if (firstRow < x.rows) convolveColumn(out, x, taps, history, firstRow, globalThread() % x.cols);
+}
+
+// No run has more than kConvRows rows.
+__global__ void convolveRuns(View out, View x, View taps, const __grid_constant__ RunTable table) {
+  const int blocksPerRun = divideUp(x.cols, kConvThreads), col = blockIdx.x % blocksPerRun * kConvThreads + threadIdx.x;
+  const RunTable::Entry run = table.entries[blockIdx.x / blocksPerRun];
+  View history;
+  history.data = run.state;
+  history.rowStride = x.cols;
+  out.data = out.at(run.row);
+  x.data = x.at(run.row);
+  x.rows = run.rows;
+  if (col < x.cols) convolveColumn(out, x, taps, history, 0, col);
+}
+
 // A block keeps 32 value columns of one head's state in registers, four lanes to a column.
 constexpr int kScanColumns = 32, kColumnLanes = 4, kScanThreads = kScanColumns * kColumnLanes;
 constexpr int kScanRows = 16;
 
 struct Scan {
   View out, q, k, v, forget, beta, bias, rate;
-  float* state;
   float lowerBound;
+
+  explicit Scan(const DeltaScan& scan)
+      : out(scan.out), q(scan.q), k(scan.k), v(scan.v), forget(scan.forget), beta(scan.beta), bias(scan.bias), rate(scan.rate),
+        lowerBound(scan.lowerBound) {}
+
+  __host__ __device__ int blocksPerRun() const { return out.heads * (out.cols / kScanColumns); }
 };
 
 template <int kSize>
@@ -122,18 +167,19 @@ __device__ float advance(float (&state)[kSize / kColumnLanes], const ScanRow<kSi
 }
 
 template <int kSize>
-__global__ void __launch_bounds__(kScanThreads, 3) scanRows(const __grid_constant__ Scan scan) {
+__device__ void scanRun(const Scan& scan, const RunTable::Entry run, int block) {
   constexpr int kHeld = kSize / kColumnLanes, kBlocksPerHead = kSize / kScanColumns;
   __shared__ ScanRow<kSize> prepared[kScanRows];
-  const int head = blockIdx.x / kBlocksPerHead, firstColumn = blockIdx.x % kBlocksPerHead * kScanColumns;
+  const int head = block / kBlocksPerHead, firstColumn = block % kBlocksPerHead * kScanColumns;
   const int column = firstColumn + threadIdx.x / kColumnLanes;
-  float* stored = scan.state + int64_t{head} * kSize * kSize + column;
+  float* stored = run.state + int64_t{head} * kSize * kSize + column;
 
   float state[kHeld];
 #pragma unroll
   for (int i = 0; i < kHeld; i++) state[i] = stored[keyOf(i) * kSize];
-  for (int64_t first = 0; first < scan.out.rows; first += kScanRows) {
-    const int rows = static_cast<int>(min(int64_t{kScanRows}, scan.out.rows - first));
+  const int64_t end = int64_t{run.row} + run.rows;
+  for (int64_t first = run.row; first < end; first += kScanRows) {
+    const int rows = static_cast<int>(min(int64_t{kScanRows}, end - first));
     for (int row = warpIndex(); row < rows; row += kScanThreads / kLanes) {
       prepared[row].prepare(scan, first + row, head, firstColumn);
     }
@@ -148,20 +194,56 @@ __global__ void __launch_bounds__(kScanThreads, 3) scanRows(const __grid_constan
   for (int i = 0; i < kHeld; i++) stored[keyOf(i) * kSize] = state[i];
 }
 
+template <int kSize>
+__global__ void __launch_bounds__(kScanThreads, 3) scanRows(const __grid_constant__ Scan scan, RunTable::Entry run) {
+  scanRun<kSize>(scan, run, blockIdx.x);
+}
+
+template <int kSize>
+__global__ void __launch_bounds__(kScanThreads, 3)
+    scanRuns(const __grid_constant__ Scan scan, const __grid_constant__ RunTable table) {
+  scanRun<kSize>(scan, table.entries[blockIdx.x / scan.blocksPerRun()], blockIdx.x % scan.blocksPerRun());
+}
+
 }  // namespace
 
 void shortConv(const Workspace& workspace, View out, View x, View taps, View history) {
-  constexpr int kThreads = 128;
   const int64_t threads = divideUp(x.rows, kConvRows) * x.cols;
-  workspace.launch(convolve, {divideUp(threads, kThreads), kThreads}, out, x, taps, history);
+  workspace.launch(convolve, {divideUp(threads, kConvThreads), kConvThreads}, out, x, taps, history);
+}
+
+void shortConvRuns(const Workspace& workspace, const Tensor& out, const Tensor& x, View taps,
+                   const std::vector<StateRun>& runs) {
+  // A long run, or a lone one, gains nothing from a table.
+  std::vector<StateRun> together;
+  for (const StateRun& run : runs) {
+    if (run.rows <= kConvRows && runs.size() > 1) {
+      together.push_back(run);
+    } else {
+      shortConv(workspace, View(run.rowsOf(out)), View(run.rowsOf(x)), taps, View(run.state));
+    }
+  }
+  inTables(together, [&](const RunTable& table, int64_t count) {
+    workspace.launch(convolveRuns, {count * divideUp(x.cols, kConvThreads), kConvThreads}, View(out), View(x), taps, table);
+  });
 }
 
 void deltaScan(const Workspace& workspace, const DeltaScan& scan) {
-  const Scan views{View(scan.out),  View(scan.q),    View(scan.k),    View(scan.v),           View(scan.forget),
-                   View(scan.beta), View(scan.bias), View(scan.rate), scan.state.as<float>(), scan.lowerBound};
-  const int size = views.out.cols;
-  const auto kernel = size == 32 ? scanRows<32> : size == 64 ? scanRows<64> : scanRows<128>;
-  workspace.launch(kernel, {scan.out.heads * (size / kScanColumns), kScanThreads}, views);
+  deltaScanRuns(workspace, scan, {{0, scan.out.rows, scan.state}});
+}
+
+void deltaScanRuns(const Workspace& workspace, const DeltaScan& all, const std::vector<StateRun>& runs) {
+  const Scan scan(all);
+  const int size = scan.out.cols;
+  inTables(runs, [&](const RunTable& table, int64_t count) {
+    const Grid grid{count * scan.blocksPerRun(), kScanThreads};
+    // A lone run, as in all decoding of one sequence, is launched without the large table.
+    if (count == 1) {
+      workspace.launch(size == 32 ? scanRows<32> : size == 64 ? scanRows<64> : scanRows<128>, grid, scan, table.entries[0]);
+    } else {
+      workspace.launch(size == 32 ? scanRuns<32> : size == 64 ? scanRuns<64> : scanRuns<128>, grid, scan, table);
+    }
+  });
 }
 
 }  // namespace deltafin::cuda

@@ -19,6 +19,9 @@ void argmax(const Workspace& workspace, View out, View x);
 
 void shortConv(const Workspace& workspace, View out, View x, View taps, View history);
 void deltaScan(const Workspace& workspace, const DeltaScan& scan);
+void shortConvRuns(const Workspace& workspace, const Tensor& out, const Tensor& x, View taps,
+                   const std::vector<StateRun>& runs);
+void deltaScanRuns(const Workspace& workspace, const DeltaScan& scan, const std::vector<StateRun>& runs);
 void attend(const Workspace& workspace, View out, View q, View keys, View values, float scale, bool causal);
 void selectKeys(Workspace workspace, View ids, View q, View weights, View keys);
 void attendSelected(const Workspace& workspace, View out, View q, View keys, View values, View ids, float scale);

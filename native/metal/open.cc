@@ -25,7 +25,7 @@ BackendInfo metal::MetalBackend::info() const {
   const Device& device = queue_->device();
   BackendInfo info{device.name() + (kernels_ == KernelSet::plain ? " (plain kernels)" : ""), true,
                    device.maxBufferBytes()};
-  info.multipliesPacked = info.selectsKeys = info.hasGelu = true;
+  info.multipliesPacked = true;
   return info;
 }
 

@@ -1,5 +1,5 @@
 // The two recurrent operations. Each runs whole against float64, then in chunks against itself.
-import type { Tensor } from '../../backend/backend.js';
+import type { StateRun, Tensor } from '../../backend/backend.js';
 import { sliceRows } from '../../backend/tensor.js';
 import { dot, sigmoid, silu, tabulate, weightedSum } from '../formulas.js';
 import { Grid, shapeOf, type Shape } from '../grid.js';
@@ -117,6 +117,50 @@ function deltaScan(run: CaseRun, shape: Shape): void {
   });
 }
 
+/** Both operations over many sequences at once, against one call for each. A row between two runs belongs to neither. */
+function manyRuns(run: CaseRun, lengths: readonly number[], heads: number, size: number): void {
+  const { backend, random } = run;
+  const rows = lengths.reduce((total, length) => total + length + 1, 0);
+  const upload = (...shape: Shape): Tensor => run.upload(random.grid(shape));
+  const expectSameAsAlone = (
+    [outShape, [stateRows, ...stateLine]]: [Shape, Shape],
+    together: (out: Tensor, runs: StateRun[]) => void,
+    alone: (rowsOf: (tensor: Tensor) => Tensor, out: Tensor, state: Tensor) => void,
+  ): void => {
+    const before = random.grid([lengths.length * stateRows, ...stateLine]);
+    const [got, wanted] = [0, 1].map(() => {
+      const states = run.upload(before, 'shifted');
+      let end = 0;
+      const runs = lengths.map((length, index) => ({
+        row: (end += length + 1) - length,
+        rows: length,
+        state: sliceRows(states, (lengths.length - 1 - index) * stateRows, stateRows),
+      }));
+      return { out: run.blank(outShape), states, runs };
+    });
+    together(got.out, got.runs);
+    for (const each of wanted.runs) alone((tensor) => sliceRows(tensor, each.row, each.rows), wanted.out, each.state);
+    run.expectExactly(got.out, run.download(wanted.out), 'output, against a call for each run');
+    run.expectExactly(got.states, run.download(wanted.states), 'state, against a call for each run');
+  };
+
+  const cols = heads * size + 5;
+  const [x, taps] = [upload(rows, 1, cols), upload(cols, 1, 4)];
+  expectSameAsAlone(
+    [shapeOf(x), [3, 1, cols]],
+    (out, runs) => backend.shortConvRuns(out, x, taps, runs),
+    (rowsOf, out, state) => backend.shortConv(rowsOf(out), rowsOf(x), taps, state),
+  );
+  const [q, k, v, forget] = [0, 1, 2, 3].map(() => upload(rows, heads, size));
+  const [beta, bias, rate] = [upload(rows, heads, 1), upload(1, heads, size), upload(1, heads, 1)];
+  expectSameAsAlone(
+    [shapeOf(q), [heads, size, size]],
+    (out, runs) => backend.deltaScanRuns(out, q, k, v, forget, beta, bias, rate, runs, LOWER_BOUND),
+    (of, out, state) =>
+      backend.deltaScan(of(out), of(q), of(k), of(v), of(forget), of(beta), bias, rate, state, LOWER_BOUND),
+  );
+}
+
 export const kdaCases: Case[] = [
   ['quick', 'shortConv: 7 rows', given(shortConv, 7, 37, 4)],
   ['standard', 'shortConv: fewer rows than history', given(shortConv, 2, 70, 8)],
@@ -127,6 +171,19 @@ export const kdaCases: Case[] = [
   ['quick', 'deltaScan: a head of 128', given(deltaScan, [2, 1, 128])],
   ['standard', 'deltaScan: heads of 64', given(deltaScan, [14, 2, 64])],
   ['standard', 'deltaScan: 110 rows', given(deltaScan, [110, 1, 32])],
+  ['quick', 'KDA runs: three sequences', given(manyRuns, [1, 2, 1], 1, 32)],
+  ['standard', 'KDA runs: short and long', given(manyRuns, [16, 17, 3], 2, 32)],
+  [
+    'full',
+    'KDA runs: 385 sequences',
+    given(
+      manyRuns,
+      Array.from({ length: 385 }, (_, index) => 1 + (index % 8)),
+      2,
+      64,
+    ),
+  ],
+  ['full', 'KDA runs: 96 heads of 128', given(manyRuns, [1, 8, 40], 96, 128)],
   ['full', 'deltaScan: 96 heads of 128', given(deltaScan, [7, 96, 128])],
   ['full', 'deltaScan: 300 rows', given(deltaScan, [300, 3, 128])],
 ];

@@ -4,7 +4,7 @@ import { repeatRow } from '../../backend/tensor.js';
 import { dot, GATE_CAP, inverseRms, sigmoid, silu, situ, softmax, tabulate, UP_CAP, weightedSum } from '../formulas.js';
 import { Grid, shapeOf, type Shape } from '../grid.js';
 import { expectRowInvariance } from '../invariance.js';
-import { compare, given, needing, TOLERANCE, toleranceFor, type Case, type CaseRun } from '../case-run.js';
+import { compare, given, TOLERANCE, toleranceFor, type Case, type CaseRun } from '../case-run.js';
 
 const EPSILON = 1e-5;
 
@@ -188,7 +188,7 @@ export const lineCases: Case[] = [
     ['full', `elementwise ${kind}: 33792 columns`, given(elementwise, kind, [5, 1, 33792])],
   ]),
   ['quick', 'elementwise: tiny, huge and NaN values', extremes],
-  ...needing('hasGelu', [['standard', 'elementwise: both GELUs', gelus]]),
+  ['quick', 'elementwise: both GELUs', gelus],
   ['quick', 'rmsNorm: heads and in place', given(rmsNorm, [3, 2, 77], 3)],
   ['standard', 'rmsNorm: values near epsilon', given(rmsNorm, [2, 1, 1031], 0.003)],
   ['standard', 'rmsNorm: three columns', given(rmsNorm, [5, 3, 3], 1000)],

@@ -1,7 +1,7 @@
 // The operations of sparse attention: the index keys' norm, the choice of keys, and attention over that choice.
 import type { Tensor } from '../../backend/backend.js';
 import { sliceCols, sliceRows } from '../../backend/tensor.js';
-import { expectSame, expectThat, given, needing, toleranceFor, type Case, type CaseRun } from '../case-run.js';
+import { expectSame, expectThat, given, toleranceFor, type Case, type CaseRun } from '../case-run.js';
 import { dot, inverseRms, tabulate } from '../formulas.js';
 import { Grid, shapeOf, type Shape } from '../grid.js';
 import { chunksOf } from '../invariance.js';
@@ -118,10 +118,10 @@ function attendSelected(run: CaseRun, shape: Shape, keyCount: number, keep: numb
   run.expectExactly(out, run.download(wanted), 'against attention over a copy of those keys');
 }
 
-export const sparseAttentionCases: Case[] = needing('selectsKeys', [
-  ['standard', 'layerNorm: 3×2×45', given(layerNorm, [3, 2, 45])],
+export const sparseAttentionCases: Case[] = [
+  ['quick', 'layerNorm: 3×2×45', given(layerNorm, [3, 2, 45])],
   ['standard', 'layerNorm: 2×1×2100', given(layerNorm, [2, 1, 2100])],
-  ['standard', 'selectKeys: 8 of 40, with ties', given(withTies, [3, 13, 32], 40, 8)],
+  ['quick', 'selectKeys: 8 of 40, with ties', given(withTies, [3, 13, 32], 40, 8)],
   ['standard', 'selectKeys: all that the first row sees', given(withTies, [20, 2, 16], 24, 5)],
   ['standard', 'selectKeys: ties between −0 and +0', given(withTies, [2, 1, 16], 1300, 333, -1)],
   ['standard', 'selectKeys: 64 heads, one key kept', given(withTies, [1, 64, 16], 140, 1)],
@@ -130,8 +130,8 @@ export const sparseAttentionCases: Case[] = needing('selectsKeys', [
   ['full', 'selectKeys: the real shape', given(withTies, [5, 32, 128], 4500, 2048)],
   ['full', 'selectKeys: 131,077 keys', given(withTies, [2, 3, 16], 131_077, 2048)],
   ['full', 'selectKeys: the same for any chunks of 600 rows', given(sameForAnyChunks, [600, 2, 16], 131_077, 2048)],
-  ['standard', 'attendSelected: 8 of 40', given(attendSelected, [3, 5, 48], 40, 8, 32)],
+  ['quick', 'attendSelected: 8 of 40', given(attendSelected, [3, 5, 48], 40, 8, 32)],
   ['standard', 'attendSelected: 530 of 700', given(attendSelected, [2, 2, 32], 700, 530, 16)],
   ['full', 'attendSelected: the real shape', given(attendSelected, [3, 96, 576], 5000, 2048, 512)],
   ['full', 'attendSelected: 340 rows', given(attendSelected, [340, 96, 16], 5000, 2048, 16)],
-]);
+];

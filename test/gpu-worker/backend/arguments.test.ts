@@ -206,6 +206,21 @@ test.each([
   expect(() => call(name, changes)).toThrow(cause);
 });
 
+test('runs must ascend within the rows, and each have a contiguous state of its own', () => {
+  const { out, x, taps, history: state } = CALLS.shortConv;
+  const other = { ...state, offset: state.offset + 60 };
+  const runOf = (row, rows, own) => ({ row, rows, state: own });
+  const convolve = (runs) => () => backend.shortConvRuns(out, x, taps, runs);
+  expect(convolve([runOf(0, 1, other), runOf(1, 1, state)])).not.toThrow();
+  expect(convolve([runOf(0, 3, state)])).toThrow('shortConvRuns: runs.rows must be a whole number from 1 to 2');
+  expect(convolve([runOf(1, 1, state), runOf(0, 1, other)])).toThrow('runs.row must be');
+  expect(convolve([runOf(0, 1, other), runOf(1, 1, { ...state, offset: state.offset + 4 })])).toThrow('share a state');
+  expect(convolve([runOf(0, 1, { ...state, rowStride: 8 })])).toThrow('state must be contiguous');
+  expect(convolve([runOf(0, 1, { ...state, rows: 2 })])).toThrow('state is [2, 1, 5] but must be [3, 1, 5]');
+  expect(convolve([runOf(0, 1, { ...state, offset: BYTES })])).toThrow('do not fit');
+  for (const wrong of [null, [null], [{}]]) expect(convolve(wrong)).toThrow(oneLine('shortConvRuns'));
+});
+
 describe('buffers', () => {
   test('a freed handle stays dead', () => {
     const handle = backend.allocate(64);

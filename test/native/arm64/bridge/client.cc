@@ -48,7 +48,7 @@ class RemoteBackend final : public Backend {
     munmap(arena_, kArenaBytes);
   }
 
-  BackendInfo info() const override { return {description_, true, kArenaBytes / 4, true, true, false, true, true}; }
+  BackendInfo info() const override { return {description_, true, kArenaBytes / 4, true, true}; }
   DeviceMemory memory() override { return {0, 0}; }
 
   std::unique_ptr<Buffer> allocate(size_t bytes) override { return place(nullptr, bytes); }
