@@ -35,7 +35,9 @@ function bestOf(holders: readonly Holder[]): Holder {
     verified: holders.every(({ verified }) => verified),
     aligned: holders.every(({ aligned }) => aligned),
     packed: holders.some(({ packed }) => packed),
-    refresh: async (layer) => void (await Promise.all(holders.map(async (holder) => holder.refresh?.(layer)))),
+    async refresh(layer) {
+      for (const holder of holders) await holder.refresh?.(layer);
+    },
     locate: (layer, expert) =>
       holders
         .map((holder) => holder.locate(layer, expert))
