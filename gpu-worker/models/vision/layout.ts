@@ -11,8 +11,10 @@ export const CHUNK_PATCHES = 8192;
 /** The backends' products and attention take multiples of 16 columns, so other sizes are padded with zeros. */
 export const padded = (size: number): number => roundUp(size, 16);
 
-/** The padded widths of the activations. */
-export function widthsOf({ patchSize, width, heads, headSize, inner }: TowerConfig) {
+/** The padded widths of the activations. `head` is one head's, and `heads` that of them all. */
+type Widths = Readonly<Record<'patch' | 'hidden' | 'head' | 'heads' | 'inner' | 'merged', number>>;
+
+export function widthsOf({ patchSize, width, heads, headSize, inner }: TowerConfig): Widths {
   return {
     patch: padded(3 * patchSize * patchSize),
     hidden: padded(width),
