@@ -9,20 +9,36 @@ import { CONV_TAPS, type StageMatrices } from './weights.js';
 
 const CONVOLVED = ['self_attn.q_proj', 'self_attn.k_proj', 'self_attn.v_proj'];
 
-/** Advances the recurrent state `memory` over `inputs`, whose rows hold q, k, v, forget and beta side by side. */
-function recur({ ops, config, core }: Layer, out: Tensor, inputs: Tensor, memory: Tensor): void {
+/** Rows of one sequence, and its recurrent state and convolution history. */
+interface Stretch {
+  readonly row: number;
+  readonly rows: number;
+  readonly memory: Tensor;
+}
+
+/**
+ * Advances each stretch's memory over its rows of `inputs`, which hold q, k, v, forget and beta side by side. All the
+ * stretches share one convolution and one scan, so no two may have the same memory.
+ */
+function recur({ ops, config, core }: Layer, out: Tensor, inputs: Tensor, stretches: readonly Stretch[]): void {
   const { heads, headSize, convWidth, gateLowerBound } = config.kda;
   const width = heads * headSize;
+  const histories = stretches.map(({ row, rows, memory: { buffer, offset } }) => ({
+    row,
+    rows,
+    state: matrix(buffer, offset + 4 * width * headSize, convWidth - 1, 3 * width),
+  }));
+  const states = stretches.map(({ row, rows, memory: { buffer, offset } }) => ({
+    row,
+    rows,
+    state: splitHeads(matrix(buffer, offset, heads, headSize * headSize), headSize),
+  }));
   ops.arena.scoped(() => {
     const convolved = ops.arena.take(inputs.rows, 3 * width);
-    const taps = core.vector(CONV_TAPS);
-    ops.backend.shortConv(
-      convolved,
-      sliceCols(inputs, 0, 3 * width),
-      matrix(taps.buffer, taps.offset, 3 * width, convWidth),
-      matrix(memory.buffer, memory.offset + 4 * width * headSize, convWidth - 1, 3 * width),
-    );
-    ops.backend.deltaScan(
+    const { buffer, offset } = core.vector(CONV_TAPS);
+    const taps = matrix(buffer, offset, 3 * width, convWidth);
+    ops.backend.shortConvRuns(convolved, sliceCols(inputs, 0, 3 * width), taps, histories);
+    ops.backend.deltaScanRuns(
       splitHeads(out, heads),
       splitHeads(sliceCols(convolved, 0, width), heads),
       splitHeads(sliceCols(convolved, width, width), heads),
@@ -31,27 +47,41 @@ function recur({ ops, config, core }: Layer, out: Tensor, inputs: Tensor, memory
       splitHeads(sliceCols(inputs, 4 * width, heads), heads),
       splitHeads(core.vector('self_attn.dt_bias'), heads),
       splitHeads(sliceCols(core.vector('self_attn.A_log'), 0, heads), heads),
-      splitHeads(matrix(memory.buffer, memory.offset, heads, headSize * headSize), headSize),
+      states,
       gateLowerBound,
     );
   });
 }
 
-function recurOverRun(layer: Layer, out: Tensor, inputs: Tensor, { segment, position, snapshot }: Run): void {
+/** Speculative rows run on a copy of the state, and there is room for only one such copy at a time. */
+function recurSpeculatively(layer: Layer, out: Tensor, inputs: Tensor, { segment, row, rows }: Run): void {
   const { ops, stateIndex } = layer;
-  const memory = segment.state.kdaMemory(stateIndex);
-  if (segment.scoring && position === 0) ops.backend.fill(memory, 0); // Another document may have used it.
-  if (!segment.isSpeculative) {
-    recur(layer, out, inputs, memory);
-    if (snapshot) segment.state.saveKda(stateIndex, snapshot);
-    return;
-  }
+  const [memory, own] = [segment.state.kdaMemory(stateIndex), sliceRows(inputs, row, rows)];
   ops.arena.scoped(() => {
     const copy = ops.arena.take(1, memory.cols);
     ops.backend.copy(copy, memory);
-    ops.backend.copy(segment.state.journalOf(stateIndex, inputs.rows), inputs);
-    recur(layer, out, inputs, copy);
+    ops.backend.copy(segment.state.journalOf(stateIndex, rows), own);
+    recur(layer, sliceRows(out, row, rows), own, [{ row: 0, rows, memory: copy }]);
   });
+}
+
+/** Gathers the runs of different sequences into one launch. It ends where a state is saved, or is needed again. */
+function recurOverRuns(layer: Layer, out: Tensor, inputs: Tensor, runs: readonly Run[]): void {
+  const { ops, stateIndex } = layer;
+  const gathered: Stretch[] = [];
+  for (const [at, run] of runs.entries()) {
+    const { segment, row, rows, position, snapshot } = run;
+    if (segment.isSpeculative) {
+      recurSpeculatively(layer, out, inputs, run);
+      continue;
+    }
+    const memory = segment.state.kdaMemory(stateIndex);
+    if (segment.scoring && position === 0) ops.backend.fill(memory, 0); // Another document may have used it.
+    gathered.push({ row, rows, memory });
+    if (snapshot || runs.at(at + 1)?.segment.state === segment.state) recur(layer, out, inputs, gathered.splice(0));
+    if (snapshot) segment.state.saveKda(stateIndex, snapshot);
+  }
+  if (gathered.length > 0) recur(layer, out, inputs, gathered);
 }
 
 /** Returns the heads' outputs, before their gate. */
@@ -68,8 +98,7 @@ export function deltaAttention(layer: Layer, weight: StageMatrices, x: Tensor, r
   ops.projectInto(sliceCols(inputs, 4 * width, heads), x, weight('self_attn.b_proj'));
 
   const out = ops.arena.take(x.rows, width);
-  for (const run of runs)
-    recurOverRun(layer, sliceRows(out, run.row, run.rows), sliceRows(inputs, run.row, run.rows), run);
+  recurOverRuns(layer, out, inputs, runs);
   ops.normalize(splitHeads(out, heads), core.vector('self_attn.o_norm.weight'), config.normEpsilon);
   return out;
 }
@@ -79,6 +108,6 @@ export function replayJournal(layer: Layer, memory: Tensor, inputs: Tensor): voi
   const { ops, config } = layer;
   ops.arena.scoped(() => {
     const unused = ops.arena.take(inputs.rows, config.kda.heads * config.kda.headSize);
-    recur(layer, unused, inputs, memory);
+    recur(layer, unused, inputs, [{ row: 0, rows: inputs.rows, memory }]);
   });
 }
