@@ -38,6 +38,8 @@ export interface GenerateOptions extends Sampling {
   readonly maxNew?: number;
   /** The answer ends before the first of these. */
   readonly stop?: string | readonly string[];
+  /** Text that the answer is expected to repeat, such as a file that it edits. It changes only the speed. */
+  readonly prediction?: string;
   /** How many answers to generate (default 1). They are yielded one after another. */
   readonly n?: number;
   /** How many of the likeliest tokens to report at each step. */

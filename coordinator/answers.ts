@@ -1,7 +1,7 @@
 // Generates and reads the answers to one prompt: the path that `run`, `chat` and the library share.
 import { setMaxListeners } from 'node:events';
 import type { Tokenizer } from '../model/tokenizer.js';
-import type { Prompt } from './prompt.js';
+import { predictedIds, type Prompt } from './prompt.js';
 import { stopWatch, streamReply, type ReplyItem } from './reply.js';
 import { samplingOf } from './sampling.js';
 import type { Engine, GenerationStats, Sampling } from './types.js';
@@ -16,6 +16,8 @@ export interface AnswerSettings extends Sampling {
   /** It has no effect on a prompt that does not leave the model thinking. */
   readonly thinkingBudget?: number;
   readonly stop?: readonly string[];
+  /** Text that the answer is expected to repeat, such as a file that it edits. */
+  readonly prediction?: string;
   readonly signal?: AbortSignal;
 }
 
@@ -37,7 +39,8 @@ export function generateAnswers(
   prompt: Prompt,
   settings: AnswerSettings,
 ): Answers {
-  const { n = 1, seed, maxNew, logprobs, thinkingBudget, stop, signal } = settings;
+  const { n = 1, seed, maxNew, logprobs, thinkingBudget, stop, prediction, signal } = settings;
+  const predicted = prediction ? predictedIds(tokenizer, prompt, prediction, engine.info.context) : undefined;
   const reply = { ...prompt.reply, stop };
   const cancellation = new AbortController();
   setMaxListeners(n, cancellation.signal);
@@ -49,6 +52,7 @@ export function generateAnswers(
       images: prompt.images,
       boundaries: prompt.boundaries,
       grammar: prompt.grammar,
+      predictedIds: predicted,
       maxNew,
       logprobs,
       thinkingBudget: reply.thinking ? thinkingBudget : undefined,

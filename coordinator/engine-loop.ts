@@ -1,9 +1,11 @@
 // The engine's loop: admit, schedule, run, commit. Prefill, decode and draft checks of all requests share each pass.
+import type { Checkpoint } from '../model/types.js';
 import { UserError } from '../support/errors.js';
 import { sum } from '../support/units.js';
 import type { Assembly } from './assembly.js';
 import { commit } from './commit.js';
 import { ImageEmbeddings } from './images/image-embeddings.js';
+import { WideDrafts } from './drafting/wide-drafts.js';
 import type { PassPart } from './layer-schedule.js';
 import type { Pipeline } from './pipeline.js';
 import { recoverFromFailedPass } from './recovery.js';
@@ -18,6 +20,7 @@ export class EngineLoop {
   private readonly scheduler: Scheduler;
   private readonly snapshots: Snapshots;
   private readonly images: ImageEmbeddings;
+  private readonly wideDrafts: WideDrafts | undefined;
   /** The rows of the pass in progress. */
   private pass: readonly ScheduledRows[] = [];
   private looping: Promise<void> | undefined;
@@ -25,7 +28,7 @@ export class EngineLoop {
 
   constructor(
     { pipeline, plan, drafters, counters }: Assembly,
-    private readonly modelRoot: string,
+    private readonly checkpoint: Checkpoint,
     throughput = false,
   ) {
     this.pipeline = pipeline;
@@ -33,10 +36,14 @@ export class EngineLoop {
     const keepsStates = plan.savedStateBytes > 0;
     // In a batch, a few states of each request would only push the shared ones out of the store.
     this.snapshots = new Snapshots(pipeline, throughput ? 'shared' : 'all');
-    this.images = new ImageEmbeddings(modelRoot, plan.standingWorkspaceBytes, pipeline);
+    this.images = new ImageEmbeddings(checkpoint.root, plan.standingWorkspaceBytes, pipeline);
+    // A paged sequence's journal has a fixed size.
+    if (drafters.widens && plan.residentSequences >= plan.parallel)
+      this.wideDrafts = new WideDrafts(checkpoint.config, drafters.needs.maxWidth, plan.parallel);
     this.scheduler = new Scheduler({
       ...plan,
       maxDrafts: drafters.needs.maxWidth,
+      wideDrafts: this.wideDrafts,
       savesCutOffs: keepsStates && !throughput,
       sharesPrefixes: keepsStates && throughput,
     });
@@ -98,7 +105,7 @@ export class EngineLoop {
     try {
       sequence.beginAdmission();
       const { rule: settings, ids, promptLength } = sequence;
-      const sampler = { settings, ids, promptLength, modelRoot: this.modelRoot };
+      const sampler = { settings, ids, promptLength, modelRoot: this.checkpoint.root };
       const restored = await this.snapshots.openFromLongestPrefix(sequence, sampler);
       sequence.resumeFrom(restored);
       this.counters.cachedTokens += restored;
@@ -143,10 +150,15 @@ export class EngineLoop {
 
   private async runAndCommit(pass: readonly ScheduledRows[]): Promise<void> {
     const startedAt = performance.now();
-    const sampled = await this.pipeline.runPass(pass.map((rows) => this.partOf(rows)));
+    const borrowedRows = this.wideDrafts?.borrowedRows(pass.map(({ drafts }) => drafts)) ?? 0;
+    const sampled = await this.pipeline.runPass(
+      pass.map((rows) => this.partOf(rows)),
+      borrowedRows,
+    );
     this.pass = [];
     const setting = { pipeline: this.pipeline, snapshots: this.snapshots, counters: this.counters };
     for (const rows of pass) await commit(setting, rows, sampled.get(rows.sequence.id));
+    if (borrowedRows > 0) for (const { sequence } of pass) await this.pipeline.closeJournal(sequence.id);
     if (!pass.some(({ isDecoding }) => isDecoding)) return;
     this.pipeline.drafting?.reportCost({
       rows: rowCount(pass),

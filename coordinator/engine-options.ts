@@ -18,7 +18,7 @@ export const ENGINE_OPTIONS: Readonly<Record<keyof EngineOptions, Check>> = {
   imageMaxTokens: wholeNumberFrom(1),
   draft: matching(/auto|off|ngram|dspark|qwen/),
   draftModel: ofType('a string'),
-  draftWidth: wholeNumberFrom(0, 63),
+  draftWidth: wholeNumberFrom(0, 255),
   parallel: wholeNumberFrom(1, 1024),
   throughput: ofType('true or false'),
   reuseState: ofType('true or false'),

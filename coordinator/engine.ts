@@ -51,7 +51,7 @@ function engineOf(
 ): Engine {
   const info = describe(source, assembly, options);
   const { pipeline, plan, supply, counters, events } = assembly;
-  const loop = new EngineLoop(assembly, source.checkpoint.root, options.throughput);
+  const loop = new EngineLoop(assembly, source.checkpoint, options.throughput);
   const limits = { context: plan.context, stopIds: source.stopIds };
   let sequences = 0;
   let closing: Promise<void> | undefined;

@@ -39,6 +39,7 @@ export const GENERATE_OPTIONS: Readonly<Record<string, Check>> = {
   reasoningEffort: ofType('a string'),
   thinkingBudget: wholeNumberFrom(0),
   stop: ofType('a string or a list of strings'),
+  prediction: ofType('a string'),
   n: wholeNumberFrom(1, MAX_ANSWERS),
   signal: ofType('an AbortSignal'),
 };

@@ -89,7 +89,12 @@ export class Pipeline {
     return this.parts.gpu.k3.encodeImage(...image);
   }
 
-  async runPass(passParts: readonly PassPart[]): Promise<Map<number, SampledToken[]>> {
+  closeJournal(id: number): Promise<void> {
+    return this.parts.gpu.k3.closeJournal(id);
+  }
+
+  /** The pass also gets the memory of `borrowedRows` more rows. */
+  async runPass(passParts: readonly PassPart[], borrowedRows = 0): Promise<Map<number, SampledToken[]>> {
     const { config, gpu, board, experts, counters, events } = this.parts;
     const step = counters.passes++;
     const schedule = new LayerSchedule(
@@ -108,7 +113,8 @@ export class Pipeline {
     );
     try {
       for (const { order, length } of passParts) this.lengths.set(order.sequence, length);
-      await this.parts.memory.fit(sum(passParts.map(({ order }) => order.ids.length)), [...this.lengths.values()]);
+      const rows = sum(passParts.map(({ order }) => order.ids.length));
+      await this.parts.memory.fit(rows + borrowedRows, [...this.lengths.values()]);
       return await schedule.run();
     } catch (error) {
       await schedule.abandon().catch(() => (this.isLoaded = false));

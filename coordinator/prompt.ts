@@ -15,6 +15,7 @@ import {
   type OutputPlan,
 } from '../model/grammar/index.js';
 import { messageOf, UserError } from '../support/errors.js';
+import { Marker } from '../model/stop-ids.js';
 import type { Tokenizer } from '../model/tokenizer.js';
 import type { ImageReader } from '../model/vision/image-reader.js';
 import type { PromptImage } from '../model/vision/picture.js';
@@ -100,6 +101,17 @@ export function question(text: string, images: readonly object[] = []): { role: 
     { type: 'text', text: piece },
   ]);
   return { role: 'user', content: [...images.slice(0, leading), ...rest] };
+}
+
+/** A request's `predictedIds`: the predicted text, after the tokens that precede an answer so that lookup finds its start. */
+export function predictedIds(
+  tokenizer: Tokenizer,
+  { ids, reply }: Prompt,
+  prediction: string,
+  context: number,
+): number[] {
+  const before = reply.thinking ? tokenizer.encode(`${Marker.open}response${Marker.sep}`, true) : ids.slice(-3);
+  return [...before, ...tokenizer.encode(prediction, false, context)];
 }
 
 /** Text or ids, to be continued or, with `chat`, answered. Ids are then a chat that is rendered already. */

@@ -66,6 +66,7 @@ export function checkRequest(request: GenerationRequest, vocabulary: number, con
   checkNumber('thinkingBudget', request.thinkingBudget, 0, Infinity, true);
   checkSampling(request, vocabulary);
   checkIds(writtenIds, vocabulary);
+  checkIds(request.predictedIds ?? [], vocabulary);
   if (writtenIds.length > 0 && writtenIds.length >= Math.min(maxNew, context - promptIds.length))
     throw new UserError(
       `the ${writtenIds.length} tokens that were written already leave no room; raise maxNew or --context`,

@@ -2,6 +2,7 @@
 // engine-loop.ts carries its decisions out.
 import type { GivenEmbeddings } from '../gpu-worker/models/vision/given-embeddings.js';
 import { sum } from '../support/units.js';
+import { MAX_DRAFTS, type WideDrafts } from './drafting/wide-drafts.js';
 import { isRepeatable } from './request.js';
 import type { Sequence } from './sequence.js';
 import { SharedPrefixes } from './shared-prefixes.js';
@@ -13,8 +14,10 @@ export interface SchedulerLimits {
   readonly passRowsFor: (lengths: readonly number[]) => number;
   /** The most positions of all open sequences together. It is enough for any one of them. */
   readonly contextPool: number;
-  /** The most drafts of one sequence in a pass. */
+  /** The drafts of each sequence that room is held for. */
   readonly maxDrafts: number;
+  /** Present if a sequence may have more, in borrowed room. */
+  readonly wideDrafts?: WideDrafts;
   /** Whether the state of a sequence that is cut off is saved. */
   readonly savesCutOffs: boolean;
   /** Whether a sequence waits for another to prefill and save the prefix that they share. */
@@ -90,7 +93,7 @@ export class Scheduler {
   /** The most drafts that a decoding sequence may have in the next pass. They take positions from the pool too. */
   draftLimit({ room }: Sequence): number {
     const spare = this.limits.contextPool - positionsOf(this.open);
-    return Math.min(this.limits.maxDrafts, room - 1, Math.floor(spare / this.open.length));
+    return Math.min(this.widestDrafts(), room - 1, Math.floor(spare / this.open.length));
   }
 
   /** Decoding sequences come first, each with its drafts. Prompts share the rows that are left, in order of arrival. */
@@ -125,6 +128,13 @@ export class Scheduler {
   release(sequence: Sequence): void {
     this.open = this.open.filter((other) => other !== sequence);
     if (!sequence.isOver) this.waiting = [...this.waiting, sequence].sort((a, b) => a.id - b.id);
+  }
+
+  /** A prompt has the better use for the room that wide drafts would borrow. */
+  private widestDrafts(): number {
+    const { maxDrafts, wideDrafts, passRowsFor } = this.limits;
+    if (!wideDrafts || !this.open.every(({ isDecoding }) => isDecoding)) return maxDrafts;
+    return wideDrafts.limit(this.open.length, passRowsFor(this.open.map((each) => positionsOf([each], MAX_DRAFTS))));
   }
 
   private rowsOf(sequence: Sequence, rows: number, drafts: readonly number[]): ScheduledRows {

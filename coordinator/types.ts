@@ -103,6 +103,8 @@ export interface GenerationRequest extends Sampling {
   readonly thinkingBudget?: number;
   /** What an earlier run of this request generated before it was cut off. Only the tokens after these are yielded. */
   readonly writtenIds?: readonly number[];
+  /** Text that the answer is expected to repeat, for lookup to draft from. It changes only the speed. */
+  readonly predictedIds?: readonly number[];
   /** Lets the engine end at a stop string, and save the state from before it. Each generation needs its own. */
   readonly stopWatch?: StopWatch;
   readonly scoring?: ScoringRequest;

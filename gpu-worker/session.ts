@@ -5,6 +5,7 @@ import { Stream } from './backend/backend.js';
 import { drain } from './backend/device.js';
 import type { StagedExpert } from './experts/device-experts.js';
 import { ExpertRunner, type ExpertOrder } from './experts/expert-runner.js';
+import { MAX_SPECULATIVE_ROWS } from './models/k3/footprint.js';
 import type { K3Model } from './models/k3/model.js';
 import type { Pass, Routes } from './models/k3/pass.js';
 import type { SegmentOrder } from './models/k3/rows.js';
@@ -67,7 +68,14 @@ export class K3Session {
   }
 
   commit(id: number, rows: number): void {
-    this.model.commit(id, rows);
+    // Wide drafts are replayed in pieces, since the workspace that their pass borrowed has been given back.
+    for (let left = rows; left > 0; left -= MAX_SPECULATIVE_ROWS)
+      this.model.commit(id, Math.min(left, MAX_SPECULATIVE_ROWS));
+  }
+
+  /** Frees a journal that was wider than the plan holds room for. Call it after the last `commit`. */
+  closeJournal(id: number): void {
+    this.model.sequence(id).closeJournal();
   }
 
   closeSequence(id: number): void {

@@ -30,7 +30,7 @@ export async function withPipeline<Result>(
       own: (part) => (parts.push(part), part),
     });
     const { pipeline, plan, device } = assembly;
-    const loop = new EngineLoop(assembly, source.checkpoint.root);
+    const loop = new EngineLoop(assembly, source.checkpoint);
     parts.push(loop);
     let sequences = 0;
     async function generate(request: GenerationRequest): ReturnType<OpenPipeline['generate']> {

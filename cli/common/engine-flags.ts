@@ -60,7 +60,7 @@ export function addEngineFlags(command: Command): Command {
       oneOf(['auto', 'off', 'ngram', 'dspark', 'qwen']),
     )
     .option('--draft-model <dir>', 'a DSpark or Qwen3 checkpoint (default: the installed ones)')
-    .option('--draft-width <n>', 'force this many drafts a round', integerIn(0, 63))
+    .option('--draft-width <n>', 'force this many drafts a round', integerIn(0, 255))
     .option('--router-trace <file>', 'append each layer’s chosen experts to this file');
 }
 

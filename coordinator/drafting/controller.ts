@@ -38,6 +38,13 @@ interface DraftProposal extends Proposal {
   scored: number;
 }
 
+interface SequenceRecord {
+  readonly cacheIndex: number;
+  proposals: DraftProposal[];
+  /** How wide a drafter that `widens` may go: twice the last round if all of that held, and otherwise what did. */
+  reach: number;
+}
+
 /** How many of a proposal's drafts to verify, and what that promises. */
 interface Offer {
   readonly width: number;
@@ -73,7 +80,7 @@ function score(proposal: DraftProposal, history: readonly number[]): boolean {
 
 export class DraftController implements Drafting {
   private records: DrafterRecord[];
-  private readonly sequences = new Map<number, { readonly cacheIndex: number; proposals: DraftProposal[] }>();
+  private readonly sequences = new Map<number, SequenceRecord>();
   /** By the size of the plain pass, two curves to each doubling: a batch's size changes with almost every pass. */
   private readonly curves = new Map<number, CostCurve>();
 
@@ -90,7 +97,7 @@ export class DraftController implements Drafting {
 
   async propose(target: DraftTarget, limit: number, pass = ONE_ROW): Promise<readonly number[]> {
     const curve = this.curveFor(pass.rows);
-    const proposals = await this.collectProposals(target, Math.min(limit, this.options.maxWidth), curve);
+    const proposals = await this.collectProposals(target, limit, curve);
     if (proposals.length === 0) return [];
     const widest = Math.max(...proposals.map(({ ids }) => ids.length));
     // Every decoding sequence is taken to add as many drafts as this one.
@@ -106,9 +113,11 @@ export class DraftController implements Drafting {
     return this.options.isForced ? proposal.ids : proposal.ids.slice(0, width);
   }
 
-  report({ id, ids }: DraftTarget): void {
+  report({ id, ids }: DraftTarget, proposed = 0, accepted = 0): void {
     const sequence = this.sequences.get(id);
-    if (sequence) sequence.proposals = sequence.proposals.filter((proposal) => score(proposal, ids));
+    if (!sequence) return;
+    sequence.proposals = sequence.proposals.filter((proposal) => score(proposal, ids));
+    sequence.reach = accepted === proposed ? 2 * accepted + 1 : accepted;
   }
 
   reportCost({ rows, plainRows, seconds }: PassCost): void {
@@ -123,12 +132,13 @@ export class DraftController implements Drafting {
     this.sequences.delete(id);
   }
 
-  private async collectProposals(target: DraftTarget, drafts: number, curve: CostCurve): Promise<DraftProposal[]> {
-    const { isForced, clock, onWarning } = this.options;
+  private async collectProposals(target: DraftTarget, limit: number, curve: CostCurve): Promise<DraftProposal[]> {
+    const { isForced, maxWidth, clock, onWarning } = this.options;
     const sequence = this.sequenceOf(target);
     const proposals: DraftProposal[] = [];
     for (const record of this.records.filter(({ timeBudget }) => isForced || timeBudget.hasTimeLeft)) {
       const { drafter, timeBudget, calibrations } = record;
+      const drafts = Math.min(limit, Math.max(maxWidth, drafter.widens && !isForced ? sequence.reach : 0));
       const startedAt = clock();
       try {
         const proposal = await drafter.propose(target, sequence.cacheIndex, {
@@ -151,13 +161,13 @@ export class DraftController implements Drafting {
     return proposals;
   }
 
-  private sequenceOf({ id }: DraftTarget): { readonly cacheIndex: number; proposals: DraftProposal[] } {
+  private sequenceOf({ id }: DraftTarget): SequenceRecord {
     const known = this.sequences.get(id);
     if (known) return known;
     const taken = new Set([...this.sequences.values()].map(({ cacheIndex }) => cacheIndex));
     let cacheIndex = 0;
     while (taken.has(cacheIndex)) cacheIndex++;
-    const sequence = { cacheIndex, proposals: [] };
+    const sequence = { cacheIndex, proposals: [], reach: 0 };
     this.sequences.set(id, sequence);
     return sequence;
   }

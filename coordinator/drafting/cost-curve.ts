@@ -4,7 +4,7 @@
 // drifts (the cache warms, the context grows) while only one width is seen at a time.
 import { sum } from '../../support/units.js';
 
-const DOUBLINGS = 6;
+const DOUBLINGS = 8;
 /** K3's consecutive rows need 1.66, 2.76 and 4.72 times one row's experts at 2, 4 and 8 rows: rows^0.74. */
 const FIRST_SLOPE = 0.74;
 /** Unrelated rows need about 450 of a layer's 896 experts at 64 rows, 740 at 256 and 820 at 512: rows / (rows + 62) of them. */

@@ -10,12 +10,12 @@ import { formatBytes, sum } from '../../support/units.js';
 import type { ModelSource } from '../model-source.js';
 import type { EngineOptions } from '../types.js';
 import { DraftController } from './controller.js';
-import { NGRAM_DRAFTER } from './ngram.js';
+import { LOOKUP_DRAFTERS } from './ngram.js';
 import { KIND_NAMES, type Drafter, type Drafting, type DraftSetup } from './types.js';
 
 export type { Drafting, DraftSetup } from './types.js';
 
-/** The most drafts in a round, unless a width is forced. Each speculative row keeps its inputs to every KDA layer, 14 MB for K3. */
+/** The drafts a round that room is held for, unless a width is forced. Each speculative row keeps its inputs to every KDA layer, 14 MB for K3. */
 const MAX_CHOSEN_WIDTH = { few: 31, many: 7 };
 /** Past this many sequences, wide journals would take the memory of more sequences, which pays better. */
 const FEW_SEQUENCES = 8;
@@ -68,7 +68,7 @@ async function loadDrafter(
 
 async function start(service: Remote<DrafterService>, choice: Choice): Promise<Drafting | undefined> {
   const { onWarning } = choice;
-  const drafters = choice.usesLookup ? [NGRAM_DRAFTER] : [];
+  const drafters = choice.usesLookup ? [...LOOKUP_DRAFTERS] : [];
   for (const model of choice.models) {
     try {
       drafters.push(await loadDrafter(service, model, choice));
@@ -96,6 +96,7 @@ function setupOf(choice: Choice): DraftSetup {
       ),
       maxWidth: Math.max(maxWidthOf(choice), forcedTextWidth(choice.host)),
     },
+    widens: choice.usesLookup && choice.forcedWidth === undefined,
     withLess() {
       const largest = choice.models.toSorted((a, b) => bytesOf(a) - bytesOf(b)).at(-1);
       const what = largest ? `${nameOf(largest)} (${formatBytes(bytesOf(largest))})` : 'drafting';

@@ -9,6 +9,7 @@ export interface DraftTarget {
   readonly id: number;
   readonly ids: readonly number[];
   readonly rule: { readonly temperature: number };
+  readonly request?: { readonly predictedIds?: readonly number[] };
 }
 
 /** The next pass as it would be with no drafts. */
@@ -40,6 +41,8 @@ export interface Drafting {
 /** The drafters that were found, before any is loaded. */
 export interface DraftSetup {
   readonly needs: DraftNeeds;
+  /** Whether a drafter may propose more than `needs.maxWidth`, in memory that is borrowed for that pass. */
+  readonly widens?: boolean;
   /** The same without the drafter that takes most memory, after a warning that it does not fit. */
   withLess(): DraftSetup;
   /** Runs once K3 is loaded and before any sequence opens; again if the device had to be reopened. */
@@ -51,6 +54,8 @@ export interface Drafter {
   readonly name: string;
   /** Whether proposing is slow enough to be charged to a time budget. */
   readonly isCostly: boolean;
+  /** Whether it may go past the usual width while it keeps being right. */
+  readonly widens?: boolean;
   /** Below 1 when its confidence is not an estimate of K3 agreeing. */
   readonly firstTrust?: number;
   /** `cacheIndex` numbers the decoding sequences from 0, and stays the same for a sequence. */

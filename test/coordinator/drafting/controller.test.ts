@@ -142,3 +142,22 @@ describe('in a wide pass', () => {
     expect(await widthIn({ rows: 256, sequences: 256 }, passes)).toBe(0);
   });
 });
+
+test('lookup that always finds a long match that is wrong costs under 5% of 200 tokens', async () => {
+  const proposal = lookUp(Array(40).fill(-1), 255);
+  const propose = (_, __, { drafts }) => ({
+    ids: proposal.ids.slice(0, drafts),
+    confidences: proposal.confidences.slice(0, drafts),
+  });
+  const controller = new DraftController([{ name: 'lookup', widens: true, propose }], { maxWidth: 31, clock: () => 0 });
+  const target = { id: 0, ids: [0], rule: { temperature: 0 } };
+  let total = 0;
+  for (let token = 1; token <= 200; token++) {
+    const { length } = await controller.propose(target, 255);
+    target.ids.push(token);
+    total += READ_BOUND(length + 1);
+    controller.report(target, length, 0);
+    controller.reportCost({ rows: length + 1, plainRows: 1, seconds: READ_BOUND(length + 1) });
+  }
+  expect(total / 200).toBeLessThan(1.05);
+});
