@@ -1,7 +1,8 @@
-// Images through `run`, `chat` and `setup`.
+// Images through `run`, `chat`, `batch` and `setup`.
 import { copyFileSync, existsSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, test } from '@jest/globals';
+import sharp from 'sharp';
 import { openCheckpoint } from '../../model/checkpoint.js';
 import { openVision } from '../../model/vision/checkpoint.js';
 import { sharedDeltafin, sharedRunJson } from '../helpers/engine.js';
@@ -52,6 +53,32 @@ test('/image in chat takes a path as a terminal writes it, and the next turn res
   expect([code, stdout]).toEqual([0, expect.stringMatching(/Tokyo[^]*Stockholm/)]);
   const [first, second] = [...stderr.matchAll(/\[(\d+) prompt tokens, (\d+) reused/g)];
   expect(Number(second[2])).toBeGreaterThan(Number(first[1]));
+});
+
+test('a batch, whose requests share prefixes, keeps two pictures of one size apart', async () => {
+  const [input, out] = ['in.jsonl', 'out.jsonl'].map((name) => join(scratchFolder(), name));
+  const lines = [];
+  for (const name of ['flag-japan.png', 'flag-sweden.webp']) {
+    const file = await sharp(imagePath(name)).resize(150, 100, { fit: 'fill' }).png().toBuffer();
+    const image = { type: 'image_url', image_url: { url: `data:image/png;base64,${file.toString('base64')}` } };
+    const content = [{ type: 'text', text: 'What is the capital of ' }, image, { type: 'text', text: '?' }];
+    const body = { messages: [{ role: 'user', content }], temperature: 0, max_tokens: 60 };
+    lines.push(JSON.stringify({ custom_id: name, method: 'POST', url: '/v1/chat/completions', body }));
+  }
+  writeFileSync(input, lines.join('\n'));
+  const args = ['batch', input, '--out', out, '--device', 'cpu', '--threads', '1', '--parallel', '2'];
+  expect(await deltafin(args)).toMatchObject({ code: 0 });
+  const results = readFileSync(out, 'utf8')
+    .trim()
+    .split('\n')
+    .map((line) => JSON.parse(line));
+  const answers = Object.fromEntries(
+    results.map(({ custom_id, response }) => [custom_id, response.body.choices[0].message.content]),
+  );
+  expect(answers).toEqual({
+    'flag-japan.png': expect.stringContaining('Tokyo'),
+    'flag-sweden.webp': expect.stringContaining('Stockholm'),
+  });
 });
 
 describe('setup', () => {
