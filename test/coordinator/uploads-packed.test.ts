@@ -4,6 +4,7 @@ import { describe, expect, test } from '@jest/globals';
 import { realConfigJson } from '../../bench/synth/config.js';
 import { ExpertFeed } from '../../coordinator/experts/expert-feed.js';
 import { Heat } from '../../coordinator/experts/heat.js';
+import { allocateAligned } from '../../drive-workers/slabs/aligned-memory.js';
 import { driveSources } from '../../drive-workers/supply.js';
 import { Stream } from '../../gpu-worker/backend/backend.js';
 import { ExpertRunner } from '../../gpu-worker/experts/expert-runner.js';
@@ -144,4 +145,20 @@ test('more experts than there are full-size slots come from the raw reserve, and
   await until(() => (feed.noteConsumed(whole().map(({ job }) => job)), whole().length === EXPERTS));
   reads.finish(3);
   expect([feed.cache.ramSlotsHeld(), supply.freeSlots()]).toEqual([0, 2 * EXPERTS]);
+});
+
+test('an upload into a victim’s slot waits for its write-back', () => {
+  const { expertBytes } = geometry;
+  const slab = allocateAligned(3 * expertBytes).fill(1, 0, expertBytes);
+  const whole = (slot) => [{ slab: 0, offset: slot * expertBytes, blocks: 51 }];
+  const [board, backend] = [LandingBoard.create(1), openStandIn({ order: 'transfers first' })];
+  const runner = new ExpertRunner(backend, geometry, board, [slab]);
+  runner.device.resizeCache(16);
+  runner.device.stage({ cacheSlot: 0, pieces: whole(0) });
+  board.post({ job: 0, pieces: whole(1) });
+  const victim = { cacheSlot: 0, slab: 0, offset: 2 * expertBytes, bytes: expertBytes };
+  runner.run([{ outputs: Int32Array.of(0), cacheSlot: 1, victim }], () => {});
+  runner.device.stage({ cacheSlot: 0, pieces: whole(1) });
+  runner.device.takeDamage();
+  expect(new Set(slab.subarray(2 * expertBytes, 3 * expertBytes))).toEqual(new Set([1]));
 });
