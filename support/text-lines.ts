@@ -36,9 +36,8 @@ async function* readBytes(path: string): Chunks {
   // The unzipped stream throws any error of the pipeline to its reader.
   const [start, chunks] = await peek(isZipped ? pipeline(stored, createGunzip(), () => undefined) : stored);
   const encoding = encodingOf(start.subarray(0, 4));
-  if (!encoding.startsWith('utf-16')) return yield* chunks;
-  const decoder = new TextDecoder(encoding);
-  for await (const chunk of chunks) yield Buffer.from(decoder.decode(chunk, { stream: true }));
+  const decoder = encoding.startsWith('utf-16') ? new TextDecoder(encoding) : undefined;
+  for await (const chunk of chunks) yield decoder ? Buffer.from(decoder.decode(chunk, { stream: true })) : chunk;
 }
 
 /** Skips blank lines. Each line is decoded alone, so files that were joined may each have a BOM. */

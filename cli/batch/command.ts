@@ -59,7 +59,8 @@ async function batch(input: string, flags: BatchFlags): Promise<void> {
   if (!out || flags.check) {
     const { total, refused } = await checkBatch(settings, checking);
     if (refused > 0) throw new UserError(`${refused} of the ${total} requests would be refused`);
-    return warn(`all ${total} requests are sound`);
+    warn(`all ${total} requests are sound`);
+    return;
   }
   let stopProgress = (): void => undefined;
   const running = runBatch(

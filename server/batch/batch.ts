@@ -95,7 +95,10 @@ export async function checkBatch(
   await withPool(rulesOf(model, settings), (pool) =>
     forEach(readRequests(settings.input, settings.shard), CHECKED_AT_ONCE, async (request) => {
       count.total++;
-      if (!isPending(request)) return void count.earlier++;
+      if (!isPending(request)) {
+        count.earlier++;
+        return;
+      }
       const prepared = await prepare(pool, request);
       if ('work' in prepared) return;
       count.refused++;

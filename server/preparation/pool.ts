@@ -27,7 +27,9 @@ interface Lane {
 
 function openLane(maxBytes: number, minThreads: number, maxThreads: number): Lane {
   const filename = builtModule('server/preparation/thread.js');
-  const threads = new Piscina<PreparationTask, Preparation>({ filename, minThreads, maxThreads, idleTimeout: IDLE_MS });
+  // A thread that waits on Atomics never turns its event loop, and so would never free the tasks' message ports.
+  const options = { filename, minThreads, maxThreads, idleTimeout: IDLE_MS, atomics: 'disabled' } as const;
+  const threads = new Piscina<PreparationTask, Preparation>(options);
   return { maxBytes, threads, turn: pLimit(maxThreads) };
 }
 

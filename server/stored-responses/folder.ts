@@ -92,12 +92,16 @@ export class ResponseFolder {
     const content = await readFile(path);
     const bytes = content.lastIndexOf(NEWLINE) + 1;
     let journal: Journal | undefined;
+    let fault = 'needs a later deltafin';
     try {
       journal = readJournal(content.toString('utf8', 0, bytes));
     } catch {
-      return void this.onWarning(`the stored response ${path} is damaged, and is ignored`);
+      fault = 'is damaged';
     }
-    if (!journal) return void this.onWarning(`the stored response ${path} needs a later deltafin, and is ignored`);
+    if (!journal) {
+      this.onWarning(`the stored response ${path} ${fault}, and is ignored`);
+      return undefined;
+    }
     if (name !== `${responseId(journal.head.id)}.jsonl`) return undefined;
     // A line that a crash tore must go before more are appended.
     if (bytes < content.length) await truncate(path, bytes);

@@ -71,13 +71,12 @@ export function addResponseRoutes(app: FastifyInstance, parts: GenerationParts, 
     '/v1/responses',
     afterPreparing(parts, 'responses', async (request, { reply, arrivedAt, signal }) => {
       const response = store.start(answerHead(request, model), { work: request.work, arrivedAt });
-      if (!request.wire.settings.background) {
-        signal.addEventListener('abort', () => void response.cancel());
-        return send(response, reply, request.stream);
-      }
-      // A client must not learn an id that a crash could still lose.
-      await response.file?.flush();
-      return request.stream ? send(response, reply, true) : reply.send(response.snapshot());
+      const { background } = request.wire.settings;
+      // A client must not learn the id of a background response that a crash could still lose.
+      if (background) await response.file?.flush();
+      else signal.addEventListener('abort', () => void response.cancel());
+      if (background && !request.stream) await reply.send(response.snapshot());
+      else send(response, reply, request.stream);
     }),
   );
   app.get<ById>('/v1/responses/:id', (request, reply) => {

@@ -185,5 +185,5 @@ describe('with a scripted engine', () => {
 
 test('the ETA goes by this run’s answers', () => {
   const count = { total: 100, earlier: 50, answered: 10, refused: 10, tokens: 3000 };
-  expect(describeProgress(count, 600)).toBe('70 of 100 requests, 3000 tokens at 5.00 tokens/s, ETA 30 min');
+  expect(describeProgress(count, 600)).toBe('70 of 100 requests, 3000 tokens at 5.00 tokens/s, ETA 30 minutes');
 });
