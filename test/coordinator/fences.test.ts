@@ -14,6 +14,7 @@ import { ExpertRunner } from '../../gpu-worker/experts/expert-runner.js';
 import { LandingBoard } from '../../gpu-worker/experts/landing-board.js';
 import { PagedState } from '../../gpu-worker/models/k3/paged-state.js';
 import { StatePager } from '../../gpu-worker/models/k3/state-pager.js';
+import { StageWeights } from '../../gpu-worker/models/vision/weights.js';
 import { K3Session } from '../../gpu-worker/session.js';
 import { WeightLoader } from '../../gpu-worker/weights/loader.js';
 import { MatrixReader } from '../../gpu-worker/weights/matrix-reader.js';
@@ -158,6 +159,14 @@ const pageState = (computesOn) => (backend) => {
   expect(layers.map(([value]) => value)).toEqual([2, 4, 6]);
 };
 
+/** A device frees a buffer only after the work on it, so each stage must have run before the next takes its memory. */
+async function runVisionStage(backend) {
+  const result = allocateAligned(4);
+  const out = matrix(backend.wrap(result), 0, 1, 1);
+  await StageWeights.during(backend, { tensors: new Map() }, async () => backend.fill(out, 1));
+  expect(new Float32Array(result.buffer, result.byteOffset, 1)[0]).toBe(1);
+}
+
 const SHARED = { sharesHostMemory: true };
 const SCENARIOS = [
   ['matrices are loaded through staging buffers', loadMatrices],
@@ -170,6 +179,7 @@ const SCENARIOS = [
   ['experts are read in their slab slots', runExperts, SHARED],
   ['a paged state is read in RAM after its pass', pageState(false)],
   ['other work follows a paged state’s pass', pageState(true)],
+  ['a stage of the vision tower ends', runVisionStage, SHARED],
   ['a layer’s last expert is damaged', findDamage],
   ['a pass is abandoned during an upload', abandonPass(Stream.transfer)],
   ['a pass is abandoned during compute', abandonPass(Stream.compute), SHARED],

@@ -177,7 +177,7 @@ describe('refusals', () => {
   });
 
   test.each([
-    ['model_type is "kimi_k31": unsupported', (config) => (config.model_type = 'kimi_k31')],
+    ['model_type is "kimi_k25": unsupported', (config) => (config.model_type = 'kimi_k25')],
     ['hidden_act is "silu": unsupported', ({ text_config }) => (text_config.hidden_act = 'silu')],
     ['num_expert_group is 8: unsupported', ({ text_config }) => (text_config.num_expert_group = 8)],
     ['quantization_config.format is "nvfp4"', ({ text_config }) => (text_config.quantization_config.format = 'nvfp4')],
