@@ -2,8 +2,11 @@
 import { Counter, exponentialBuckets, Histogram, type Registry } from 'prom-client';
 import type { DriveRead, DriveStatus } from '../drive-workers/expert-supply.js';
 import type { EngineCounters, LayerReport } from '../coordinator/status.js';
+import { findBottleneck } from './bottleneck.js';
+import { CAUSES } from './live-snapshot.js';
 import { driveNames, type ObservedEngine } from './observed-engine.js';
 import { addPolledMetrics, type PolledMetric } from './polled-metrics.js';
+import { RecentWork } from './recent-work.js';
 
 // The buckets reach from a page-cache hit to a prefill layer on one slow drive.
 const IO_BUCKETS = exponentialBuckets(0.000125, 2, 18);
@@ -26,6 +29,7 @@ const PER_DRIVE: readonly (readonly [string, keyof Omit<DriveStatus, 'path'>, st
   ['reads_total', 'reads', 'Reads of the drive.'],
   ['errors_total', 'errors', 'Reads that failed, timed out or missed their checksum.'],
   ['healthy', 'healthy', '1 while the drive is given reads.'],
+  ['verified', 'verified', '1 if the drive’s reads are checked against checksums.'],
   ['ceiling_bytes_per_second', 'ceiling', 'The given or measured top rate; 0 when unknown.'],
   ['rate_bytes_per_second', 'rate', 'The live estimate of the rate while reading.'],
 ];
@@ -81,6 +85,25 @@ function gaugeMetrics(engine: ObservedEngine): PolledMetric[] {
       labelNames: ['tier', 'use'],
       read: () => engine.status().memory.map(({ tier, use, bytes }) => [{ tier, use }, bytes]),
     },
+    {
+      name: 'deltafin_spine_pass_bytes',
+      help: 'The spine’s bytes in each pass: all that are computed, those uploaded to the GPU, and those read from disk.',
+      labelNames: ['stage'],
+      read() {
+        const { bytes: computed, uploadedBytes: uploaded, readBytes: read } = engine.status().spine;
+        return Object.entries({ computed, uploaded, read }).map(([stage, bytes]) => [{ stage }, bytes]);
+      },
+    },
+    {
+      name: 'deltafin_active_sequences',
+      help: 'Sequences in the engine. A request has one for each of its choices.',
+      read: () => engine.status().activeSequences,
+    },
+    {
+      name: 'deltafin_engine_failing',
+      help: '1 while no request can succeed.',
+      read: () => Number(engine.status().problem !== undefined),
+    },
     { name: 'deltafin_saved_states', help: 'Saved prompt states.', read: () => engine.status().savedStates.count },
     {
       name: 'deltafin_saved_state_bytes',
@@ -95,9 +118,33 @@ function gaugeMetrics(engine: ObservedEngine): PolledMetric[] {
   ];
 }
 
+function bottleneckMetrics(engine: ObservedEngine, work: RecentWork): PolledMetric[] {
+  return [
+    {
+      name: 'deltafin_bottleneck',
+      help: '1 for what bounded the speed of the latest work.',
+      labelNames: ['cause'],
+      read() {
+        const verdict = findBottleneck(engine, work);
+        return CAUSES.map((cause) => [{ cause }, Number(cause === verdict.cause)]);
+      },
+    },
+    {
+      name: 'deltafin_drive_at_fault',
+      help: '1 for a drive that is out of service, slow for its ceiling, or given more than its share.',
+      labelNames: ['drive'],
+      read() {
+        const verdict = findBottleneck(engine, work);
+        return driveNames(engine).map((drive, index) => [{ drive }, Number(index === verdict.drive)]);
+      },
+    },
+  ];
+}
+
 /** Adds the engine's metrics to `registry`. Calling the result stops listening to the engine's events. */
 export function addEngineMetrics(registry: Registry, engine: ObservedEngine): () => void {
-  addPolledMetrics(registry, [...counterMetrics(engine), ...gaugeMetrics(engine)]);
+  const work = new RecentWork(engine);
+  addPolledMetrics(registry, [...counterMetrics(engine), ...gaugeMetrics(engine), ...bottleneckMetrics(engine, work)]);
 
   const registers = [registry];
   const seconds = (name: string, help: string, labelNames: string[] = []): Histogram =>
@@ -126,5 +173,8 @@ export function addEngineMetrics(registry: Registry, engine: ObservedEngine): ()
     if (layer.lastDrive !== undefined) finishedLast.inc(drives[layer.lastDrive]);
   };
   engine.events.on('read', onRead).on('layer', onLayer);
-  return () => void engine.events.off('read', onRead).off('layer', onLayer);
+  return () => {
+    work.stop();
+    engine.events.off('read', onRead).off('layer', onLayer);
+  };
 }

@@ -17,6 +17,22 @@ export interface LiveDrive {
   readonly finishedLast: number;
 }
 
+/** `drive` is one drive at fault, and `drives` is all of them, in balance. `spine` is a spine streamed from disk. */
+export const CAUSES = ['none', 'drive', 'drives', 'link', 'spine'] as const;
+
+/** What bounds the speed, with a sentence each for the finding, its evidence and what to do. */
+export interface Verdict {
+  readonly cause: (typeof CAUSES)[number];
+  /** The index of the drive at fault. */
+  readonly drive?: number;
+  readonly summary: string;
+  readonly evidence: string;
+  readonly advice: string;
+}
+
+export const percentOf = (part: number, whole: number): string =>
+  whole > 0 ? `${Math.round((100 * part) / whole)}%` : '–';
+
 export interface LiveSnapshot extends QueueStatus {
   readonly model: string;
   readonly description: string;
@@ -34,4 +50,11 @@ export interface LiveSnapshot extends QueueStatus {
   readonly barrierSeconds: number;
   readonly prefill?: { readonly tokens: number; readonly fraction: number };
   readonly drives: readonly LiveDrive[];
+  /** Over the latest decode passes. */
+  readonly tokensPerSecond: number;
+  readonly verdict: Verdict;
+  /** Why no request can succeed, if that is so. */
+  readonly problem?: string;
+  readonly vramHits: number;
+  readonly memory: readonly { readonly tier: string; readonly use: string; readonly bytes: number }[];
 }

@@ -15,6 +15,13 @@ groups:
         annotations:
           summary: 'Requests are running, but no layer has finished for 10 minutes.'
 
+      - alert: DeltafinEngineFailing
+        expr: deltafin_engine_failing == 1
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: 'No request can succeed. /healthz names the cause.'
+
       - alert: DeltafinRequestsFailing
         expr: increase(deltafin_requests_total{outcome="failed"}[10m]) > 0
         labels: { severity: critical }
@@ -36,13 +43,21 @@ groups:
 
       - alert: DeltafinDriveHoldsUpBarrier
         expr: |
-          rate(deltafin_drive_finished_last_total[10m])
-            / ignoring (drive) group_left sum without (drive) (rate(deltafin_drive_finished_last_total[10m])) > 0.8
-          and ignoring (drive) count without (drive) (rate(deltafin_drive_reads_total[10m]) > 0) > 1
+          deltafin_drive_at_fault == 1 and deltafin_drive_healthy == 1
+          and ignoring (drive) rate(deltafin_layer_seconds_count[5m]) > 0
         for: 15m
         labels: { severity: warning }
         annotations:
-          summary: '{{ $labels.drive }} finishes last in {{ $value | humanizePercentage }} of layers. Check its cooling, or plan the placement again.'
+          summary: '{{ $labels.drive }} is slow for its ceiling, or carries more than its share. The live page says which.'
+
+      - alert: DeltafinSpineBound
+        expr: |
+          deltafin_bottleneck{cause=~"spine|link"} == 1
+          and ignoring (cause) rate(deltafin_layer_seconds_count[5m]) > 0
+        for: 15m
+        labels: { severity: info }
+        annotations:
+          summary: 'The spine does not fit in memory, and moving it sets the pace ({{ $labels.cause }}).'
 
       - alert: DeltafinQueueFull
         expr: increase(deltafin_requests_total{outcome="busy"}[10m]) > 0

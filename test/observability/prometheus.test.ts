@@ -35,6 +35,8 @@ test('the metrics count what happened', async () => {
   ]);
   expect([metric('time_to_first_token_seconds_count'), metric('requests_total{outcome="completed"}')]).toEqual([1, 1]);
   expect(metric('drive_finished_last_total')).toBeGreaterThan(0);
+  expect([metric('bottleneck'), metric('drive_at_fault'), metric('engine_failing')]).toEqual([1, 0, 0]);
+  expect(metric('spine_pass_bytes{stage="computed"}')).toBeGreaterThan(0);
   expect(metric('drive_read_seconds_count')).toBeGreaterThan(0);
   expect(metric(`drive_healthy{drive="${K3_MINI}"}`)).toBe(1);
 });

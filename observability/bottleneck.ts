@@ -1,0 +1,140 @@
+// Decides what bounds the engine's speed, and words it. The page, the metrics and the alerts all show this one verdict.
+import type { SpineTraffic } from '../coordinator/memory/residency.js';
+import { formatBytes, formatRate, sum } from '../support/units.js';
+import { percentOf, type Verdict } from './live-snapshot.js';
+import { driveNames, type ObservedEngine } from './observed-engine.js';
+import type { RecentWork } from './recent-work.js';
+
+/** A part can bound the speed only if it is busy for this share of the time. */
+const BUSY = 0.5;
+/** Drives this busy bound the speed whatever the GPU's link carries. */
+const SATURATED = 0.8;
+/** A drive is at fault once it is this many times worse than its ceiling or its share allows. */
+const TOLERANCE = 1.5;
+/** The link's ceiling is not measured. This is half of what PCIe 3.0 x16 carries, in bytes a second. */
+const BUSY_LINK = 6e9;
+
+interface Drive {
+  readonly index: number;
+  readonly name: string;
+  /** Bytes a second while it reads, and the most that it should deliver. */
+  readonly rate: number;
+  readonly ceiling: number;
+  readonly bytes: number;
+  readonly finishedLast: number;
+}
+
+const total = (drives: readonly Drive[], field: Exclude<keyof Drive, 'name'>): number =>
+  sum(drives.map((drive) => drive[field]));
+
+function blame(
+  { index, name }: Pick<Drive, 'index' | 'name'>,
+  fault: string,
+  evidence: string,
+  advice: string,
+): Verdict {
+  return { cause: 'drive', drive: index, summary: `${name} ${fault}.`, evidence, advice };
+}
+
+/** Small reads keep all drives below their ceilings alike, so a drive is slow only if another does much better. */
+function slowDrive(drives: readonly Drive[]): Verdict | undefined {
+  const attained = ({ rate, ceiling }: Drive): number => Math.min(1, rate / ceiling);
+  const ranked = drives.toSorted((a, b) => attained(a) - attained(b));
+  const [worst, best] = [ranked[0], ranked[ranked.length - 1]];
+  if (attained(worst) * TOLERANCE >= attained(best)) return undefined;
+  return blame(
+    worst,
+    'is slower than it should be',
+    `It reads at ${formatRate(worst.rate)}, ${percentOf(worst.rate, worst.ceiling)} of its ceiling, while ${best.name} reaches ${percentOf(attained(best), 1)} of its own.`,
+    'Check its cooling, its cable and what else is using it.',
+  );
+}
+
+function overloadedDrive(drives: readonly Drive[]): Verdict | undefined {
+  const [bytes, ceiling, layers] = [total(drives, 'bytes'), total(drives, 'ceiling'), total(drives, 'finishedLast')];
+  const drive = drives.find(
+    (one) => one.finishedLast > layers / 2 && one.bytes / bytes > (TOLERANCE * one.ceiling) / ceiling,
+  );
+  if (!drive) return undefined;
+  return blame(
+    drive,
+    'carries more than its share',
+    `It serves ${percentOf(drive.bytes, bytes)} of the bytes with ${percentOf(drive.ceiling, ceiling)} of the bandwidth, and finishes last in ${percentOf(drive.finishedLast, layers)} of layers.`,
+    'Spread the experts again with "deltafin placement plan".',
+  );
+}
+
+function allDrives(drives: readonly Drive[], busy: number): Verdict {
+  const [rate, ceiling] = [total(drives, 'rate'), total(drives, 'ceiling')];
+  return {
+    cause: 'drives',
+    summary: drives.length > 1 ? 'Balanced: the drives set the pace together.' : 'The only drive in use sets the pace.',
+    evidence: `Reading takes ${percentOf(busy, 1)} of the time, at ${formatRate(rate)} of a possible ${formatRate(Math.max(rate, ceiling))}.`,
+    advice:
+      rate < ceiling / 2
+        ? 'That is far below the ceiling: measure it with "deltafin bench drives".'
+        : 'To go faster, add a drive, or memory for the expert cache.',
+  };
+}
+
+const streamedSpine = ({ bytes, readBytes }: SpineTraffic, busy: number): Verdict => ({
+  cause: 'spine',
+  summary: 'Streaming the spine from disk sets the pace.',
+  evidence: `Every pass reads ${formatBytes(readBytes)} of the ${formatBytes(bytes)} spine, which takes about ${percentOf(busy, 1)} of the time.`,
+  advice: 'Give it more memory (--ram-gb, --vram-gb), or send several requests at once, which share each pass.',
+});
+
+const busyLink = ({ uploadedBytes }: SpineTraffic, rate: number): Verdict => ({
+  cause: 'link',
+  summary: 'The link to the GPU sets the pace.',
+  evidence: `Every pass uploads ${formatBytes(uploadedBytes)} of spine that does not fit in VRAM, at ${formatRate(rate)}.`,
+  advice: 'Free some VRAM, check that the card has all its PCIe lanes, or send several requests at once.',
+});
+
+export function findBottleneck(engine: ObservedEngine, work: RecentWork): Verdict {
+  const { drives: statuses, spine } = engine.status();
+  const names = driveNames(engine);
+  const index = statuses.findIndex(({ healthy }) => !healthy);
+  if (index >= 0) {
+    return blame(
+      { index, name: names[index] },
+      'is out of service',
+      `${statuses[index].errors} of its reads failed or stalled, so it is given no more.`,
+      'Check its cable and its mount. It is tried again by itself.',
+    );
+  }
+  if (work.seconds === 0) {
+    const advice = 'Ask something, and this will say what sets the pace.';
+    return { cause: 'none', summary: 'Nothing has run yet.', evidence: '', advice };
+  }
+
+  const drives = statuses
+    .map(({ rate, ceiling }, at) => ({
+      index: at,
+      name: names[at],
+      rate,
+      ceiling: ceiling || rate,
+      ...work.drives[at],
+    }))
+    .filter(({ bytes, rate }) => bytes >= 1 && rate > 0);
+  // With every expert cached no drive has recent reads, but the spine may still come from them.
+  const rate = total(drives, 'rate') || sum(statuses.map((drive) => drive.rate));
+  const shareOfTime = (bytes: number): number => (rate > 0 ? Math.min(1, bytes / rate / work.seconds) : 0);
+  // Prefetches keep the drives busy outside the barrier too.
+  const reading = Math.max(work.barrierSeconds / work.seconds, shareOfTime(total(drives, 'bytes')));
+  const streaming = shareOfTime(spine.readBytes * work.passes);
+  const uploadRate = (spine.uploadedBytes * work.passes) / work.seconds;
+
+  const areDrivesBusy = drives.length > 0 && Math.max(reading, streaming) >= BUSY;
+  const fault = areDrivesBusy ? (slowDrive(drives) ?? overloadedDrive(drives)) : undefined;
+  if (fault) return fault;
+  if (streaming >= BUSY) return streamedSpine(spine, streaming);
+  if (uploadRate >= BUSY_LINK && reading < SATURATED) return busyLink(spine, uploadRate);
+  if (areDrivesBusy) return allDrives(drives, Math.min(1, reading));
+  return {
+    cause: 'none',
+    summary: 'Nothing holds up the computation.',
+    evidence: `Reading takes only ${percentOf(reading, 1)} of the time.`,
+    advice: 'Faster drives would gain little.',
+  };
+}
