@@ -5,15 +5,7 @@ import { join } from 'node:path';
 import { packageRoot } from '../support/package-root.js';
 import { builtModule } from '../support/threads.js';
 
-// Each module comes after those that it imports. They share one scope in the page, so their top-level names must differ.
-const MODULES = [
-  'support/units.js',
-  'observability/page/dom.js',
-  'observability/page/api.js',
-  'observability/page/gauges.js',
-  'observability/page/chat-box.js',
-  'observability/page/main.js',
-];
+const STYLES = ['style.css', 'chat/chat.css', 'dashboard/dashboard.css'];
 
 export interface LivePage {
   readonly html: string;
@@ -27,14 +19,12 @@ const hashSource = (text: string): string => `'sha256-${createHash('sha256').upd
 // Browsers turn CRLF into LF before they hash, and a checkout may have either.
 const withUnixLines = (text: string): string => text.replaceAll('\r\n', '\n');
 
-function bundledScript(): string {
-  const sources = MODULES.map((module) => readFileSync(builtModule(module), 'utf8'));
-  return sources.map((source) => source.replace(/^(import|export) \{[^}]*\}[^;]*;$/gm, '')).join('\n');
-}
+/** Inside a script element, `<!--` can hide the end tag from the parser. In `(?<!--` it is a regular expression's syntax. */
+const inlineScript = (source: string): string => source.replace(/(?<!\(\?)<!--/g, '\\x3C!--');
 
 export function buildLivePage(): LivePage {
-  const style = withUnixLines(asset('style.css'));
-  const script = bundledScript();
+  const style = withUnixLines(STYLES.map(asset).join(''));
+  const script = withUnixLines(inlineScript(readFileSync(builtModule('observability/page/main.bundle.js'), 'utf8')));
   return {
     html: asset('index.html')
       .replace('<!-- style -->', () => `<style>${style}</style>`)
@@ -45,6 +35,9 @@ export function buildLivePage(): LivePage {
       `style-src ${hashSource(style)}`,
       "connect-src 'self'",
       'img-src data:',
+      // Only the sanitiser may turn text into markup.
+      "require-trusted-types-for 'script'",
+      'trusted-types dompurify',
       "base-uri 'none'",
       "form-action 'none'",
       "frame-ancestors 'none'",
