@@ -15,6 +15,8 @@ import type { Sequence } from './sequence.js';
 import type { EngineCounters, PrefillProgress } from './status.js';
 
 export class EngineLoop {
+  /** True from a pass that failed, and was not merely left by its callers, until one succeeds. */
+  isFailing = false;
   private readonly pipeline: Pipeline;
   private readonly counters: EngineCounters;
   private readonly scheduler: Scheduler;
@@ -91,6 +93,7 @@ export class EngineLoop {
         this.pass = await this.withImages(scheduler.schedule(await this.proposeDrafts()));
         if (this.pass.length > 0) await this.runAndCommit(this.pass);
       } catch (error) {
+        this.isFailing ||= scheduler.running().length > 0;
         this.snapshots.discardReserved();
         recoverFromFailedPass(error, this.pass, scheduler.running(), pipeline);
       }
@@ -156,6 +159,7 @@ export class EngineLoop {
       borrowedRows,
     );
     this.pass = [];
+    this.isFailing = false;
     const setting = { pipeline: this.pipeline, snapshots: this.snapshots, counters: this.counters };
     for (const rows of pass) await commit(setting, rows, sampled.get(rows.sequence.id));
     if (borrowedRows > 0) for (const { sequence } of pass) await this.pipeline.closeJournal(sequence.id);

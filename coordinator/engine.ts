@@ -3,6 +3,7 @@ import { assemble, type Assembly } from './assembly.js';
 import { EngineLoop } from './engine-loop.js';
 import { describePlan } from './memory/describe.js';
 import { MINIATURE_NOTICE, type ModelSource } from './model-source.js';
+import { embeddingProblem } from './recovery.js';
 import { checkRequest } from './request.js';
 import { Sequence } from './sequence.js';
 import type { Engine, EngineInfo, EngineOptions } from './types.js';
@@ -70,7 +71,7 @@ function engineOf(
       const total = plan.ringSlots + plan.ramCacheSlots;
       const cached = pipeline.experts.cache.ramSlotsHeld();
       return {
-        problem: loop.problem ?? supply.problem(),
+        problem: loop.problem ?? supply.problem() ?? (loop.isFailing ? embeddingProblem(source.spine) : undefined),
         counters: { ...counters },
         drives: supply.drives(),
         activeSequences: loop.activeSequences,

@@ -1,5 +1,8 @@
-// Decides what becomes of the sequences when a pass goes wrong.
-import { UserError } from '../support/errors.js';
+// Decides what becomes of the sequences when a pass goes wrong, and whether the next can do better.
+import { readRows } from '../gpu-worker/weights/host-tensors.js';
+import { EMBEDDING } from '../model/spine-tensors.js';
+import type { Spine } from '../model/types.js';
+import { messageOf, UserError } from '../support/errors.js';
 import { DamagedPass } from './layer-schedule.js';
 import type { Pipeline } from './pipeline.js';
 import type { ScheduledRows } from './scheduler.js';
@@ -25,4 +28,15 @@ export function recoverFromFailedPass(
 export function failOnBadLogits(sequence: Sequence, { experts }: Pipeline): void {
   experts.cache.clear();
   sequence.fail(new UserError('the model produced NaN or infinity; check its files with "deltafin doctor --deep"'));
+}
+
+/** Every pass reads the embedding table from its file, where no drive's health covers it. Says why it cannot, if so. */
+export function embeddingProblem(spine: Spine): string | undefined {
+  const table = spine.get(EMBEDDING);
+  try {
+    if (table) readRows(table, [table.shape[0] - 1]);
+    return undefined;
+  } catch (error) {
+    return `the embedding table cannot be read: ${messageOf(error)}`;
+  }
 }

@@ -156,3 +156,19 @@ test('every part closes even if one throws, so the process can end', async () =>
   });
   expect(result).toBe('the store failed');
 });
+
+test('the status has a problem while the embedding table is unreadable, and loses it with no new request', async () => {
+  const problems = await inSharedProduct(async ({ input: modelRoot, load, withEngine, collect }) => {
+    const { renameSync } = await import('node:fs');
+    const { spine } = await (await load('setup/open/model-source.js')).openModelSource({ modelRoot }, () => {});
+    const { file } = spine.get((await load('model/spine-tensors.js')).EMBEDDING);
+    return withEngine({ modelRoot }, async (engine) => {
+      renameSync(file, `${file}.moved`);
+      await collect(engine.generate({ promptIds: [1], maxNew: 1 })).catch(() => {});
+      const { problem } = engine.status();
+      renameSync(`${file}.moved`, file);
+      return [problem, engine.status().problem];
+    });
+  }, copyModel(K3_ODD));
+  expect(problems).toEqual([expect.stringMatching(/^the embedding table cannot be read: .*safetensors/), null]);
+});
