@@ -31,6 +31,8 @@ export interface ParsedRequest<Wire = unknown, Input = Conversation | TextPrompt
   readonly maxTokens?: number;
   readonly thinkingBudget?: number;
   readonly logprobs?: number;
+  /** Text that the answer is expected to repeat. It is only drafted from, and changes no token. */
+  readonly prediction?: string;
   readonly echo?: boolean;
   readonly stop?: readonly string[];
   readonly stream: boolean;

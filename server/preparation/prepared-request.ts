@@ -35,7 +35,7 @@ export interface PreparedPrompt {
 export interface Work {
   readonly prompts: readonly PreparedPrompt[];
   readonly samples: number;
-  readonly generation: Sampling & Pick<GenerationRequest, 'logprobs' | 'grammar' | 'thinkingBudget'>;
+  readonly generation: Sampling & Pick<GenerationRequest, 'logprobs' | 'grammar' | 'thinkingBudget' | 'predictedIds'>;
   readonly reply: ReplyOptions;
   /** Each choice begins by repeating its prompt. */
   readonly echo?: boolean;

@@ -1,6 +1,7 @@
 // Turns a parsed request of any API into work for the engine: it applies the server's defaults, renders and tokenises
 // the prompt, and plans the grammar.
 import { createHash } from 'node:crypto';
+import { predictedIds } from '../../coordinator/prompt.js';
 import { isRepeatable } from '../../coordinator/request.js';
 import { declaredTools, partialMessage, type Conversation } from '../../model/chat/conversation.js';
 import { demandOf, mayNeedGrammar, renderConversation, type RenderedChat } from '../../model/chat/index.js';
@@ -71,12 +72,11 @@ async function readConversation(given: Conversation, request: ParsedRequest, con
   const thinkingBudget = thinking ? (request.thinkingBudget ?? rules.defaults.thinkingBudget) : undefined;
   // A stop string inside enforced JSON would end the answer as finished, but not valid.
   const stop = grammar && conversation.format ? [] : request.stop;
-  return {
-    prompts: [prompt],
-    generation: { grammar, thinkingBudget },
-    reply: { format: 'chat', thinking, stop, singleToolCall: conversation.parallelCalls === false },
-    historyKey,
-  };
+  const reply = { format: 'chat', thinking, stop, singleToolCall: conversation.parallelCalls === false } as const;
+  const predicted = request.prediction
+    ? predictedIds(tokenizer, { ids: Array.from(prompt.ids), reply }, request.prediction, rules.context)
+    : undefined;
+  return { prompts: [prompt], generation: { grammar, thinkingBudget, predictedIds: predicted }, reply, historyKey };
 }
 
 /** Text stays text, whatever special token it spells. Only ids can be control tokens. */
@@ -92,7 +92,8 @@ function readPrompts({ prompts }: TextPrompts, { inputParam, stop }: ParsedReque
 }
 
 /** Everything but the prompt and its length limit that decides the answer's tokens. */
-function memoSettings({ grammar, ...settings }: Work['generation'], reply: Work['reply']): string {
+function memoSettings({ grammar, ...generation }: Work['generation'], reply: Work['reply']): string {
+  const settings = { ...generation, predictedIds: undefined };
   const unused = { temperature: undefined, topP: undefined, topK: undefined, minP: undefined, seed: undefined };
   return JSON.stringify([settings.temperature ? settings : { ...settings, ...unused }, grammar?.key, reply]);
 }

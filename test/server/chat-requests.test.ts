@@ -1,7 +1,7 @@
 // What the chat API's fields and the server's flags make of a request, and answers that are cut off and sent again.
 import { beforeAll, beforeEach, describe, expect, test } from '@jest/globals';
 import { collect, NO_MEMO, rawRequest, until, user } from '../helpers/server.js';
-import { call, eventsOf, readUntil, startScripted, turn } from './scripted-server.js';
+import { call, eventsOf, readUntil, startScripted, tokenizer, turn } from './scripted-server.js';
 
 const CHAT = '/v1/chat/completions';
 const tool = (name) => ({ type: 'function', function: { name } });
@@ -114,6 +114,16 @@ test('the sampling fields reach the engine, and each of n choices has its own se
   expect(choices).toMatchObject([0, 1, 2].map((index) => ({ index, message: { content: 'Hello.' } })));
   const one = (await chat()).usage;
   expect(usage).toMatchObject({ prompt_tokens: one.prompt_tokens, completion_tokens: 3 * one.completion_tokens });
+});
+
+test('a prediction reaches the engine as ids to draft from', async () => {
+  const parts = ['Hello ', 'there.'].map((text) => ({ type: 'text', text }));
+  for (const content of ['Hello there.', parts]) {
+    await promptOf({ prediction: { type: 'content', content } });
+    expect(tokenizer.decode(engine.last.predictedIds)).toBe('<|open|>response<|sep|>Hello there.');
+  }
+  await promptOf({ prediction: { type: 'other' } });
+  expect(engine.last.predictedIds).toBeUndefined();
 });
 
 test('a stream without stream_options has usage in its last choice', async () => {

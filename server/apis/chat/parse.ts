@@ -44,6 +44,15 @@ const toolChoice = z.union(
   'expected auto, none, required, a named function or allowed_tools',
 );
 
+const predictedParts = z
+  .array(z.object({ text: z.string() }))
+  .transform((parts) => parts.map(({ text }) => text).join(''));
+// A prediction changes no token, so one of an unknown shape is ignored.
+const prediction = z
+  .object({ content: z.union([z.string(), predictedParts]) })
+  .optional()
+  .catch(undefined);
+
 const isOn = z.boolean().nullish();
 
 const chatFields = z.strictObject({
@@ -69,6 +78,7 @@ const chatFields = z.strictObject({
       json_schema: z.looseObject({ strict }).nullish(),
     })
     .optional(),
+  prediction,
   modalities: only('only text is supported', ['text']),
   store: only('completions are not stored; give false', false),
   verbosity: only('not supported', 'medium'),
@@ -77,7 +87,6 @@ const chatFields = z.strictObject({
   audio: only('not supported'),
   web_search_options: only('not supported'),
   metadata: ignored,
-  prediction: ignored,
   prompt_cache_key: ignored,
   prompt_cache_options: ignored,
   prompt_cache_retention: ignored,
@@ -148,6 +157,7 @@ export function parseChat(body: JsonBody, context: ParseContext): ParsedRequest<
       fields.thinking_budget ?? fields.thinking?.budget_tokens ?? fields.reasoning?.max_tokens ?? undefined,
     logprobs: fields.logprobs ? (fields.top_logprobs ?? 0) : undefined,
     stop: fields.stop,
+    prediction: fields.prediction?.content,
     stream: fields.stream === true,
     wire: { choices: fields.n ?? 1, includeUsage: fields.stream_options?.include_usage === true },
   };
