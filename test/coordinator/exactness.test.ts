@@ -93,10 +93,11 @@ describe.each(hasCuda() ? ['cpu', 'cuda'] : ['cpu'])('on %s', (device) => {
     const modelRoot = copyModel(K3_ODD);
     expect((await deltafin(['convert-spine-int8', '--model-root', modelRoot])).code).toBe(0);
     const options = { ...plain, modelRoot, spine: 'int8' };
-    const tight = (await tightBudgets({ ...COMMON, ...options })).raw['disk, narrow'];
+    const { raw } = await tightBudgets({ ...COMMON, ...options });
+    const tight = raw[Object.keys(raw).find((kind) => kind.includes('disk'))];
     expect(tight).toBeDefined();
     const { resident, streamed } = await generateAll(options, { resident: {}, streamed: tight });
-    expect(streamed.answers).toEqual(resident.answers);
+    expect([streamed.answers, streamed.plan]).toEqual([resident.answers, expect.stringContaining('streamed from disk')]);
     const [approximate, exact] = [resident.answers, alone.answers].map((all) => all[1][0].logprobs);
     expect(approximate.topIds[0]).toBe(exact.topIds[0]);
     expect(approximate.logprob).not.toBe(exact.logprob);

@@ -21,10 +21,11 @@ describe.each([
         return withPipeline(await openModelSource(options, () => {}), options, async ({ pipeline, gpu }) => {
           const settings = { temperature: 0, topP: 1, seed: 0 };
           const { signal } = new AbortController();
-          const pass = (ids, drafts) =>
+          const pass = (ids, drafts, length) =>
             pipeline.runPass([
               {
                 order: { sequence: 0, ids, drafts, isSpeculative: drafts > 0, snapshots: [] },
+                length,
                 signal,
                 isDecoding: false,
               },
@@ -35,10 +36,10 @@ describe.each([
               const propose = () =>
                 gpu.drafters.propose(0, { sequence: 0, cacheIndex: 0, history: [anchor], drafts: 7, leastChance: 0 });
               await pipeline.openSequence(0, context.length, { settings, ids: context, promptLength: context.length });
-              await pass(context.slice(0, context.length - verified), 0);
+              await pass(context.slice(0, context.length - verified), 0, context.length);
               if (verified) {
                 await propose();
-                await pass([...context.slice(-verified), 5, 6], verified + 1);
+                await pass([...context.slice(-verified), 5, 6], verified + 1, context.length + 2);
                 await pipeline.commitRows(0, verified);
               }
               results.push(await propose());
