@@ -149,7 +149,8 @@ class Backend {
   virtual void argmax(const Tensor& out, const Tensor& x) = 0;
 
   // A backend that can take many runs in one launch overrides these. `all.state` is unused.
-  virtual void shortConvRuns(const Tensor& out, const Tensor& x, const Tensor& taps, const std::vector<StateRun>& runs) {
+  virtual void shortConvRuns(const Tensor& out, const Tensor& x, const Tensor& taps,
+                             const std::vector<StateRun>& runs) {
     for (const StateRun& run : runs) shortConv(run.rowsOf(out), run.rowsOf(x), taps, run.state);
   }
   virtual void deltaScanRuns(const DeltaScan& all, const std::vector<StateRun>& runs) {

@@ -15,6 +15,12 @@ struct Operation {
 
 const std::vector<Operation>& operations();
 
+// The parts of that list that have files of their own.
+std::vector<Operation> kdaOperations();
+std::vector<Operation> attentionOperations();
+std::vector<Operation> expertOperations();
+
+SituCaps readCaps(Call& call);
 Stream readStream(Call& call);
 // A mark that `stream` has given out, or 0.
 uint64_t readMark(Call& call, Stream stream);

@@ -202,7 +202,8 @@ void attendRun(Workspace workspace, Problem at) {
 int64_t runsThatFit(const Workspace& workspace, int64_t count, int64_t keys, int valueCols) {
   constexpr int kAlignmentSlack = 1024;
   const size_t spanBytes = (kSpanKeys + valueCols) * sizeof(float) + sizeof(SpanWeight);
-  return std::max<int64_t>(1, (workspace.scratchBytes - kAlignmentSlack) / (spanBytes * divideUp(keys, kSpanKeys) * count));
+  return std::max<int64_t>(
+      1, (workspace.scratchBytes - kAlignmentSlack) / (spanBytes * divideUp(keys, kSpanKeys) * count));
 }
 
 }  // namespace

@@ -183,7 +183,8 @@ class CudaBackend final : public Backend {
     cuda::shortConv(workspace_, View(out), View(x), View(taps), View(history));
   }
   void deltaScan(const DeltaScan& scan) override { cuda::deltaScan(workspace_, scan); }
-  void shortConvRuns(const Tensor& out, const Tensor& x, const Tensor& taps, const std::vector<StateRun>& runs) override {
+  void shortConvRuns(const Tensor& out, const Tensor& x, const Tensor& taps,
+                     const std::vector<StateRun>& runs) override {
     cuda::shortConvRuns(workspace_, out, x, View(taps), runs);
   }
   void deltaScanRuns(const DeltaScan& all, const std::vector<StateRun>& runs) override {
@@ -227,7 +228,9 @@ class CudaBackend final : public Backend {
  private:
   MarkedStream& streamOf(Stream stream) { return stream == Stream::compute ? compute_ : transfer_; }
   // The scratch belongs to the compute stream's operations.
-  Workspace withoutScratch(Stream stream) { return {streamOf(stream).handle(), nullptr, 0, workspace_.multiprocessors}; }
+  Workspace withoutScratch(Stream stream) {
+    return {streamOf(stream).handle(), nullptr, 0, workspace_.multiprocessors};
+  }
 
   const BackendInfo info_;
   Pinning pinning_;

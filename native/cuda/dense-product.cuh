@@ -19,7 +19,8 @@ struct DenseProduct {
   int groupRows = 0, groupsPerHead = 0, groups = 0;
 
   // The strides are in elements.
-  DenseProduct(View out, View x, View rowScales, const void* matrix, int64_t rowStride, int64_t headStride, bool accumulate)
+  DenseProduct(View out, View x, View rowScales, const void* matrix, int64_t rowStride, int64_t headStride,
+               bool accumulate)
       : out(out),
         x(x),
         rowScales(rowScales),

@@ -72,7 +72,8 @@ void combine(const Workspace& workspace, View out, View outputs, View shares) {
   forEach(workspace, out, [=] __device__(int64_t row, int, int col) {
     float total = 0;
 #pragma unroll 16
-    for (int head = 0; head < outputs.heads; head++) total = fmaf(shares.at(row)[head], outputs.at(row, head)[col], total);
+    for (int head = 0; head < outputs.heads; head++)
+      total = fmaf(shares.at(row)[head], outputs.at(row, head)[col], total);
     out.at(row)[col] = total;
   });
 }

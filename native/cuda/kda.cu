@@ -88,7 +88,14 @@ struct Scan {
   float lowerBound;
 
   explicit Scan(const DeltaScan& scan)
-      : out(scan.out), q(scan.q), k(scan.k), v(scan.v), forget(scan.forget), beta(scan.beta), bias(scan.bias), rate(scan.rate),
+      : out(scan.out),
+        q(scan.q),
+        k(scan.k),
+        v(scan.v),
+        forget(scan.forget),
+        beta(scan.beta),
+        bias(scan.bias),
+        rate(scan.rate),
         lowerBound(scan.lowerBound) {}
 
   __host__ __device__ int blocksPerRun() const { return out.heads * (out.cols / kScanColumns); }
@@ -224,7 +231,8 @@ void shortConvRuns(const Workspace& workspace, const Tensor& out, const Tensor& 
     }
   }
   inTables(together, [&](const RunTable& table, int64_t count) {
-    workspace.launch(convolveRuns, {count * divideUp(x.cols, kConvThreads), kConvThreads}, View(out), View(x), taps, table);
+    workspace.launch(convolveRuns, {count * divideUp(x.cols, kConvThreads), kConvThreads}, View(out), View(x), taps,
+                     table);
   });
 }
 
@@ -239,7 +247,10 @@ void deltaScanRuns(const Workspace& workspace, const DeltaScan& all, const std::
     const Grid grid{count * scan.blocksPerRun(), kScanThreads};
     // A lone run, as in all decoding of one sequence, is launched without the large table.
     if (count == 1) {
-      workspace.launch(size == 32 ? scanRows<32> : size == 64 ? scanRows<64> : scanRows<128>, grid, scan, table.entries[0]);
+      workspace.launch(size == 32   ? scanRows<32>
+                       : size == 64 ? scanRows<64>
+                                    : scanRows<128>,
+                       grid, scan, table.entries[0]);
     } else {
       workspace.launch(size == 32 ? scanRuns<32> : size == 64 ? scanRuns<64> : scanRuns<128>, grid, scan, table);
     }

@@ -1,4 +1,5 @@
-// RMS and layer normalisation, and the depth mix. One block sums one vector, with a thread count that follows from its width.
+// RMS and layer normalisation, and the depth mix.
+// One block sums one vector, with a thread count that follows from its width.
 #include "cuda/device-math.cuh"
 #include "cuda/operations.cuh"
 
@@ -49,7 +50,8 @@ __global__ void __launch_bounds__(kMaxThreads) normalise(View out, View x, View 
                [&](int col, float value, float gain) { target[col] = gain * (value * factor); });
 }
 
-__global__ void __launch_bounds__(kMaxThreads) centreAndNormalise(View out, View x, View weight, View bias, float epsilon) {
+__global__ void __launch_bounds__(kMaxThreads)
+    centreAndNormalise(View out, View x, View weight, View bias, float epsilon) {
   __shared__ float valueSums[kLanes], squareSums[kLanes];
   const int row = blockIdx.x / x.heads, head = blockIdx.x % x.heads;
   const float* source = x.at(row, head);
@@ -57,10 +59,12 @@ __global__ void __launch_bounds__(kMaxThreads) centreAndNormalise(View out, View
   float sum = 0, squares = 0;
   visitColumns(source, source, x.cols, [&](int, float value, float) { sum += value; });
   const float mean = blockSum(sum, valueSums) / x.cols;
-  visitColumns(source, source, x.cols, [&](int, float value, float) { squares = fmaf(value - mean, value - mean, squares); });
+  visitColumns(source, source, x.cols,
+               [&](int, float value, float) { squares = fmaf(value - mean, value - mean, squares); });
   const float factor = 1.0f / sqrtf(blockSum(squares, squareSums) / x.cols + epsilon);
-  visitColumns(source, weight.data, x.cols,
-               [&](int col, float value, float gain) { target[col] = gain * ((value - mean) * factor) + bias.data[col]; });
+  visitColumns(source, weight.data, x.cols, [&](int col, float value, float gain) {
+    target[col] = gain * ((value - mean) * factor) + bias.data[col];
+  });
 }
 
 __global__ void __launch_bounds__(kMaxThreads) scoreSources(float* scores, View sources, View query, float epsilon) {

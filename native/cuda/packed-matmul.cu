@@ -40,7 +40,8 @@ constexpr int kUnpackThreads = 256;
 
 // Writes [row][head][col], with one thread for each octet. There are fewer than 2³² of them, as they fit the scratch.
 __global__ void __launch_bounds__(kUnpackThreads)
-    unpack(packing::Quad* octets, uint32_t count, const __grid_constant__ PackedView weights, uint32_t heads, uint32_t rowOctets) {
+    unpack(packing::Quad* octets, uint32_t count, const __grid_constant__ PackedView weights, uint32_t heads,
+           uint32_t rowOctets) {
   const uint32_t octet = blockIdx.x * kUnpackThreads + threadIdx.x, line = octet / rowOctets;
   if (octet >= count) return;
   const int64_t first = weights.rowStart(line % heads, line / heads) + (octet - line * rowOctets) * kOctet;
@@ -62,8 +63,8 @@ void multiplyThroughScratch(Workspace workspace, View out, View x, PackedView we
   for (int done = 0; done < outputs; done += partRows) {
     out.cols = std::min(partRows, outputs - done);
     const auto count = static_cast<uint32_t>(out.cols * rowValues / kOctet);
-    workspace.launch(unpack, {divideUp(count, kUnpackThreads), kUnpackThreads}, part.as<packing::Quad>(), count, weights,
-                     static_cast<uint32_t>(x.heads), static_cast<uint32_t>(x.cols / kOctet));
+    workspace.launch(unpack, {divideUp(count, kUnpackThreads), kUnpackThreads}, part.as<packing::Quad>(), count,
+                     weights, static_cast<uint32_t>(x.heads), static_cast<uint32_t>(x.cols / kOctet));
     matmul(workspace, out, x, part, nullptr, accumulate);
     out.data += out.cols;
     weights.first += out.cols * weights.rowStride;

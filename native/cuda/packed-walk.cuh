@@ -27,11 +27,14 @@ class PackedWalk : RowWalk<Bf16, typename Product::Group, 1> {
  public:
   static constexpr int kTiles = 1;
   static constexpr int kMaxWarps = 12;  // With 16, a thread's registers would spill.
-  // The patch bytes, as [weight row][pair of lines][lane of the quad]. Padding puts neighbouring rows in different banks.
+  // The patch bytes, as [weight row][pair of lines][lane of the quad]. Padding puts neighbouring rows in different
+  // banks.
   static constexpr int kRowChanges = (kLinePairs + 1) * kQuad, kOwnOctets = kTileWeights * kRowChanges;
 
   __device__ PackedWalk(const Product& product, const typename Product::Group& group, int firstWeight, Octet* shared)
-      : Rows(group, product.depth, shared + kOwnOctets), packed_(product.packed), changes_(shared + laneIndex() / kQuad * kRowChanges) {
+      : Rows(group, product.depth, shared + kOwnOctets),
+        packed_(product.packed),
+        changes_(shared + laneIndex() / kQuad * kRowChanges) {
 #pragma unroll
     for (int i = 0; i < 2; i++) {
       const int weightRow = min(firstWeight + i * 8 + laneIndex() / kQuad, product.weightRows - 1);
@@ -152,8 +155,9 @@ class PackedWalk : RowWalk<Bf16, typename Product::Group, 1> {
 
   __device__ Octet* changesOf(int row) const { return changes_ + row * 8 * kRowChanges; }
 
-  // From the top, a position's bits are its line (3), its lane (2) and its place in the octet (3). The line's lowest bit
-  // moves below the lane's. The lowest two bits swap, so that a pair of values has bytes 0 and 2, or 1 and 3, of a word.
+  // From the top, a position's bits are its line (3), its lane (2) and its place in the octet (3). The line's lowest
+  // bit moves below the lane's. The lowest two bits swap, so that a pair of values has bytes 0 and 2, or 1 and 3, of a
+  // word.
   __device__ void writePatch(int row, uint32_t patch) const {
     const uint32_t byte = (patch & 0xc4) | (patch << 1 & 0x32) | (patch >> 2 & 0x08) | (patch >> 1 & 0x01);
     reinterpret_cast<uint8_t*>(changesOf(row))[byte] = patch >> 8;

@@ -18,7 +18,9 @@ struct Selection {
   int64_t firstRow = 0;
   int rows = 0;
 
-  __host__ __device__ int visibleKeys(int row) const { return static_cast<int>(keys.rows - q.rows + firstRow + row + 1); }
+  __host__ __device__ int visibleKeys(int row) const {
+    return static_cast<int>(keys.rows - q.rows + firstRow + row + 1);
+  }
   __device__ uint32_t* ranksOf(int row) const { return ranks + row * keys.rows; }
 };
 

@@ -68,7 +68,8 @@ __global__ void __launch_bounds__(kThreads) unpack(const __grid_constant__ Unpac
     hash = unpackStream(decoder, bundle, stream, block, work.blockBytes);
   }
 #pragma unroll
-  for (int distance = kBundleStreams / 2; distance > 0; distance /= 2) hash += __shfl_xor_sync(kAllLanes, hash, distance);
+  for (int distance = kBundleStreams / 2; distance > 0; distance /= 2)
+    hash += __shfl_xor_sync(kAllLanes, hash, distance);
   if (hash != wanted) *work.flag = 1;
 }
 
@@ -76,8 +77,12 @@ __global__ void __launch_bounds__(kThreads) unpack(const __grid_constant__ Unpac
 
 void unpackBlocks(const Workspace& workspace, View flag, std::byte* target, const std::byte* source,
                   const std::vector<Span>& spans, size_t blockBytes) {
-  Unpacking work{flag.data, reinterpret_cast<uint8_t*>(target), static_cast<uint32_t>(blockBytes),
-                 divideUp(bundleCount(blockBytes), kBundles), {}, {}};
+  Unpacking work{flag.data,
+                 reinterpret_cast<uint8_t*>(target),
+                 static_cast<uint32_t>(blockBytes),
+                 divideUp(bundleCount(blockBytes), kBundles),
+                 {},
+                 {}};
   for (size_t i = 0; i < spans.size(); i++) {
     work.stored[i] = reinterpret_cast<const uint8_t*>(source + spans[i].offset);
     work.storedBytes[i] = static_cast<uint32_t>(spans[i].bytes);

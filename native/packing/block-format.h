@@ -1,4 +1,4 @@
-// The format of a packed expert block, and the steps of decoding that the host and CUDA share. docs/packing.md draws it.
+// The format of a packed expert block, and the steps of decoding that the host and CUDA share. See docs/packing.md.
 //
 // A block is a Huffman code over its bytes. It is cut into bundles of eight streams that decode independently, and each
 // bundle carries a hash of its output, since a Huffman code turns almost any damage into other valid bytes.

@@ -56,7 +56,8 @@ AVX2 void decodeWithBmi2(const uint16_t* table, BundleWork* bundles, int count, 
 // Eight bytes of each of four streams, with the bytes of every word reversed.
 AVX2 inline __m256 loadWindows(const BundleWork& bundle, int first) {
   const auto of = [&](int stream) { return loadFrom<int64_t>(bundle.streams + bundle.bits[first + stream] / 8); };
-  const __m256i reversed = _mm256_broadcastsi128_si256(_mm_setr_epi8(3, 2, 1, 0, 7, 6, 5, 4, 11, 10, 9, 8, 15, 14, 13, 12));
+  const __m256i reversed =
+      _mm256_broadcastsi128_si256(_mm_setr_epi8(3, 2, 1, 0, 7, 6, 5, 4, 11, 10, 9, 8, 15, 14, 13, 12));
   return _mm256_castsi256_ps(_mm256_shuffle_epi8(_mm256_setr_epi64x(of(0), of(1), of(4), of(5)), reversed));
 }
 

@@ -1,4 +1,4 @@
-// The format of packed BF16 weights, and the steps of decoding that every backend shares. docs/packing.md draws it.
+// The format of packed BF16 weights, and the steps of decoding that every backend shares. See docs/packing.md.
 //
 // A value keeps its sign and mantissa in a byte, and its exponent as three bits above its group's base. An exponent
 // outside those eight is put right by a patch. No decoder trusts the bytes: any of them give some values, in bounds.

@@ -47,7 +47,8 @@ void storeSignsAndMantissas(const uint16_t* values, uint8_t* group) {
   std::memcpy(pairs, values, sizeof pairs);
   for (int line = 0; line < kGroupLines; line += 2) {
     for (int i = 0; i < kLineWords; i++) {
-      stored[line / 2][i] = (pairs[line][i] & kSignsAndMantissas) | rotateLeft(pairs[line + 1][i] & kSignsAndMantissas, 8);
+      stored[line / 2][i] =
+          (pairs[line][i] & kSignsAndMantissas) | rotateLeft(pairs[line + 1][i] & kSignsAndMantissas, 8);
     }
   }
   std::memcpy(group, stored, sizeof stored);

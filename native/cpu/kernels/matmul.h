@@ -56,7 +56,8 @@ inline void multiplyPacked(Workspace& work, const Matmul& op, int64_t firstRow, 
   const int64_t room = rows > kTileRows ? unpackedPanelValues(weights.cols) : TileDecoder::kGroup;
   auto* unpacked = reinterpret_cast<uint16_t*>(work.unpacked.floats(work.pool.size() * room / 2));
   const auto multiply = [&](int64_t first, int64_t head, const auto& batch, int thread, Vec* sums, auto& products) {
-    const int64_t start = static_cast<int64_t>(weights.offset / 2) + first * weights.rowStride + head * weights.headStride;
+    const int64_t start =
+        static_cast<int64_t>(weights.offset / 2) + first * weights.rowStride + head * weights.headStride;
     const PackedPanel panel{packed, start, weights.rowStride, std::min<int64_t>(kPanelOutputs, weights.rows - first)};
     multiplyPackedPanel(panel, batch, unpacked + thread * room, sums, products);
   };

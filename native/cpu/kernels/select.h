@@ -17,9 +17,8 @@ inline void rankKeys(const Selection& op, int64_t row, const ArrangedBatch<Float
                      PanelScratch& scratch, uint32_t* ranks) {
   const int64_t end = std::min(firstKey + kTaskKeys, op.visibleKeys(row));
   for (int64_t first = firstKey; first < end; first += kPanelOutputs) {
-    const Panel keys(first, end, [&](int64_t key) {
-      return WeightRow{reinterpret_cast<const uint8_t*>(op.keys.at(key)), nullptr};
-    });
+    const Panel keys(
+        first, end, [&](int64_t key) { return WeightRow{reinterpret_cast<const uint8_t*>(op.keys.at(key)), nullptr}; });
     multiplyPanel(keys, queries, scratch.sums, scratch.products[0]);
     float scores[kPanelOutputs] = {};
     for (int64_t head = 0; head < op.q.heads; ++head) {
@@ -41,7 +40,8 @@ inline void listBest(int32_t* ids, int64_t wanted, const uint32_t* ranks, int64_
 }
 
 inline void applySelection(Workspace& work, const Selection& op) {
-  const int64_t heads = op.q.heads, cols = op.q.cols, keys = op.keys.rows, mostRows = std::min(kSelectionRows, op.q.rows);
+  const int64_t heads = op.q.heads, cols = op.q.cols, keys = op.keys.rows,
+                mostRows = std::min(kSelectionRows, op.q.rows);
   // The scratch grows in large steps, or it would be allocated anew for every token.
   float* arranged = work.shared.floats(mostRows * (heads * cols + 2 * packing::roundUp(keys, 4096)));
   auto* ranks = reinterpret_cast<uint32_t*>(arranged + mostRows * heads * cols);
@@ -50,7 +50,8 @@ inline void applySelection(Workspace& work, const Selection& op) {
     return ArrangedBatch<Float32<16>>{arranged + index * heads * cols, Tiling(heads), cols};
   };
   for (int64_t first = 0; first < op.q.rows; first += mostRows) {
-    const int64_t rows = std::min(mostRows, op.q.rows - first), tasks = divideUp(op.visibleKeys(first + rows - 1), kTaskKeys);
+    const int64_t rows = std::min(mostRows, op.q.rows - first),
+                  tasks = divideUp(op.visibleKeys(first + rows - 1), kTaskKeys);
     for (int64_t line = 0; line < rows * heads; ++line) {
       queriesOf(line / heads).arrange(line % heads, 0, cols, op.q.at(first + line / heads, line % heads));
     }

@@ -19,6 +19,7 @@ using Bytes = std::vector<uint8_t>;
 namespace wide {
 constexpr int kLanes = 16;
 #include "cpu/kernels/vector.h"
+// It needs the vector type.
 #include "cpu/kernels/unpack.h"
 }  // namespace wide
 
@@ -79,7 +80,9 @@ size_t decodersThatAccept(const Bytes& packed, const Bytes& raw) {
     accepting++;
   };
   for (const BundleDecoder& decoder : bundleDecoders()) {
-    judge([&](Bytes& out) { return unpackExpertBlockWith(decoder, packed.data(), packed.size(), out.data(), out.size()); });
+    judge([&](Bytes& out) {
+      return unpackExpertBlockWith(decoder, packed.data(), packed.size(), out.data(), out.size());
+    });
   }
   judge([&](Bytes& out) { return unpackAsGpu(packed, out); });
   return accepting;
