@@ -26,7 +26,9 @@ export function make<Tag extends keyof HTMLElementTagNameMap>(
 /** The second click of a double click is dropped, since the first may have put another button under the pointer. */
 export function onClick(target: string | HTMLElement, action: () => unknown): void {
   const element = typeof target === 'string' ? find(target, HTMLElement) : target;
-  element.addEventListener('click', ({ detail }) => void (detail > 1 || action()));
+  element.addEventListener('click', ({ detail }) => {
+    if (detail <= 1) action();
+  });
 }
 
 /** `label` names a button whose text is only a symbol. */

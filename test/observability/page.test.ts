@@ -54,15 +54,16 @@ function answerWith(profile, text) {
   );
 }
 
-let fast, slow, drives;
+let fast, slow, drives, stateFlags;
 beforeAll(async () => {
   if (!executablePath) return;
   drives = ['a-drive-with-a-rather-long-name', MARKUP].map((name) => join(scratchFolder(), name));
   for (const drive of drives) cpSync(K3_MINI, drive, { recursive: true });
   const limited = drives.flatMap((drive) => ['--drive', `${drive},limit=3MB/s`]);
+  stateFlags = ['--state-dir', scratchFolder()];
   [fast, slow] = await Promise.all([
     startServer(NO_MEMO),
-    startServer([...limited, ...PLAIN_READS, ...NO_MEMO, '--parallel', '1']),
+    startServer([...limited, ...PLAIN_READS, ...NO_MEMO, ...stateFlags, '--parallel', '1']),
   ]);
 });
 
@@ -124,6 +125,8 @@ describe.each([
   testInChromium('Markdown is drawn, and hostile Markdown runs and loads nothing', async () => {
     const profile = await newProfile(viewport);
     const { page, say, shows, texts, press, problems, requests, expectAccessible } = await openTab(profile, fast.url);
+    // A phone reaches the server over plain HTTP, where copying takes another way.
+    await page.evaluate(`Object.defineProperty(window, 'isSecureContext', { value: ${viewport === DESKTOP} }) && 0`);
     await answerWith(profile, RICH);
     await say('Show off');
     await shows('.hljs-keyword', /return/);
@@ -203,6 +206,10 @@ testInChromium('edits and retries keep every version, and settings and images re
   expect(JSON.parse(await download('Export all')).turns).toHaveLength(4);
   await press('Settings');
   await expectAccessible();
+
+  const other = await openTab(page.context(), page.url());
+  await other.press('Later version');
+  await shows('.version', /^2 of 3$/);
 });
 
 testInChromium(
@@ -259,7 +266,7 @@ testInChromium('an answer outlives a reload, a new chat and its tab, and opens o
 });
 
 testInChromium(
-  'the wait has an ETA or a place in the queue, a failed drive is named, and a dead server is stale',
+  'the wait has an ETA or a place in the queue, a failed drive is named, and a dead server is stale until it is back',
   async () => {
     const [desktop, phone] = [await visit(slow, DESKTOP), await visit(slow, PHONE)];
     const both = (selector, pattern) => Promise.all([desktop, phone].map(({ shows }) => shows(selector, pattern)));
@@ -290,8 +297,15 @@ testInChromium(
     await phone.expectAccessible();
     slow.child.kill('SIGCONT');
     await both('#connection', /^live$/);
+
+    await desktop.press('Stop');
+    await desktop.press('New chat');
+    await desktop.say(MOONS);
+    await desktop.shows('.reasoning', /^The/);
     slow.child.kill('SIGKILL');
     await both('#connection', /^stale$/);
+    await startServer(stateFlags, { command: ['coordinate', '--port', new URL(slow.url).port] });
+    await desktop.shows('.content', MOONS_ANSWER);
   },
 );
 

@@ -50,7 +50,10 @@ function saveDraft(): void {
 function send(event: Event): void {
   event.preventDefault();
   if (box.value.trim() === '' && images.length === 0) return;
-  if (isBusy()) return announce('Wait for the answer, or stop it first.');
+  if (isBusy()) {
+    announce('Wait for the answer, or stop it first.');
+    return;
+  }
   ask(shownTurns().at(-1)?.id, { text: box.value, images });
   box.value = '';
   saveDraft();

@@ -41,13 +41,15 @@ async function fetchChat(id: string): Promise<void> {
 /** With no chat in the address, the latest one opens. */
 export async function openAddressedChat(): Promise<void> {
   const name = location.hash.slice(1);
-  if (!/^resp_[\da-f]+$/.test(name)) return openChat(listedChats().find(({ id }) => name === '' || id === name));
   const known = allTurns().find((turn) => turn.answer.responseId === name && !chatOf(turn)?.deletedAt);
   if (known) {
     showVersion(known);
-    return openChat(chatOf(known));
-  }
-  await fetchChat(name).catch((error: unknown) => {
-    notify(`That link could not be opened. ${error instanceof Refusal ? error.message : 'The server did not answer.'}`);
-  });
+    openChat(chatOf(known));
+  } else if (/^resp_[\da-f]+$/.test(name)) {
+    await fetchChat(name).catch((error: unknown) => {
+      notify(
+        `That link could not be opened. ${error instanceof Refusal ? error.message : 'The server did not answer.'}`,
+      );
+    });
+  } else openChat(listedChats().find(({ id }) => name === '' || id === name));
 }

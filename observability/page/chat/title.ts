@@ -20,5 +20,5 @@ export function startTitle(): void {
     const chat = currentChat();
     if (chat?.isUnread) updateChat(chat, { isUnread: false });
   }
-  for (const type of ['focus', 'click', 'keydown']) addEventListener(type, markRead);
+  for (const type of ['focus', 'pointerdown', 'click', 'keydown']) addEventListener(type, markRead);
 }

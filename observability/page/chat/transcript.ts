@@ -5,11 +5,16 @@ import { TurnView } from './turn-view.js';
 
 const pane = find('#transcript-pane', HTMLElement);
 let views = new Map<string, TurnView>();
+let isAtEnd = true;
+let wasHidden = false;
 
 export function drawTranscript(): void {
   const turns = shownTurns();
-  const isAtEnd = pane.scrollHeight - pane.scrollTop - pane.clientHeight < 40;
+  const height = pane.scrollHeight;
+  // On a phone the pane has no size while another view is shown, and an answer may grow meanwhile.
+  if (height > 0 && !wasHidden) isAtEnd = height - pane.scrollTop - pane.clientHeight < 40;
   const hasNewEnd = !views.has(turns.at(-1)?.id ?? '');
+  isAtEnd ||= hasNewEnd;
   views = new Map(turns.map((turn) => [turn.id, views.get(turn.id) ?? new TurnView(turn)]));
   const shown = [...views.values()];
   for (const view of shown) view.draw(view === shown.at(-1));
@@ -18,5 +23,6 @@ export function drawTranscript(): void {
     shown.map(({ element }) => element),
   );
   find('#welcome', HTMLElement).hidden = turns.length > 0;
-  if (isAtEnd || hasNewEnd) pane.scrollTop = pane.scrollHeight;
+  if (isAtEnd && (hasNewEnd || wasHidden || pane.scrollHeight !== height)) pane.scrollTop = pane.scrollHeight;
+  wasHidden = height === 0;
 }

@@ -55,7 +55,8 @@ function drawFigures(now: LiveSnapshot): void {
   setText('#model', now.model);
   setText('#description', now.description);
   setText('#activity', activity(now));
-  setText('#requests', `${now.running} + ${now.waiting}`);
+  setText('#requests', String(now.running));
+  setText('#queued', `${now.waiting} queued`);
   setText('#cache', percentOf(now.cacheHits, needed));
   setText('#cache-detail', now.vramHits > 0 ? `${percentOf(now.vramHits, needed)} in VRAM` : 'of experts');
   setText('#drafts', percentOf(now.draftsAccepted, now.draftsProposed));
