@@ -38,6 +38,7 @@ function blame(
 
 /** Small reads keep all drives below their ceilings alike, so a drive is slow only if another does much better. */
 function slowDrive(drives: readonly Drive[]): Verdict | undefined {
+  if (drives.length < 2) return undefined;
   const attained = ({ rate, ceiling }: Drive): number => Math.min(1, rate / ceiling);
   const ranked = drives.toSorted((a, b) => attained(a) - attained(b));
   const [worst, best] = [ranked[0], ranked[ranked.length - 1]];
@@ -117,16 +118,16 @@ export function findBottleneck(engine: ObservedEngine, work: RecentWork): Verdic
       ...work.drives[at],
     }))
     .filter(({ bytes, rate }) => bytes >= 1 && rate > 0);
-  // With every expert cached no drive has recent reads, but the spine may still come from them.
-  const rate = total(drives, 'rate') || sum(statuses.map((drive) => drive.rate));
+  const rate = total(drives, 'rate');
   const shareOfTime = (bytes: number): number => (rate > 0 ? Math.min(1, bytes / rate / work.seconds) : 0);
   // Prefetches keep the drives busy outside the barrier too.
   const reading = Math.max(work.barrierSeconds / work.seconds, shareOfTime(total(drives, 'bytes')));
   const streaming = shareOfTime(spine.readBytes * work.passes);
   const uploadRate = (spine.uploadedBytes * work.passes) / work.seconds;
 
-  const areDrivesBusy = drives.length > 0 && Math.max(reading, streaming) >= BUSY;
-  const fault = areDrivesBusy ? (slowDrive(drives) ?? overloadedDrive(drives)) : undefined;
+  const areDrivesBusy = drives.length > 0 && reading >= BUSY;
+  const rated = drives.filter((drive) => statuses[drive.index].ceiling > 0);
+  const fault = areDrivesBusy ? (slowDrive(rated) ?? overloadedDrive(drives)) : undefined;
   if (fault) return fault;
   if (streaming >= BUSY) return streamedSpine(spine, streaming);
   if (uploadRate >= BUSY_LINK && reading < SATURATED) return busyLink(spine, uploadRate);

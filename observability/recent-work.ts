@@ -1,5 +1,4 @@
-// Totals of the engine's latest work, from its events. They fade with working time, so an idle engine keeps its last ones.
-import type { DriveRead } from '../drive-workers/expert-supply.js';
+// Totals of the engine's latest work. They fade with working time, so an idle engine keeps its last ones.
 import type { LayerReport } from '../coordinator/status.js';
 import type { ObservedEngine } from './observed-engine.js';
 
@@ -12,11 +11,14 @@ export class RecentWork {
   barrierSeconds = 0;
   readonly drives: { bytes: number; finishedLast: number }[];
   private layers = 0;
+  /** Each drive's total at the last layer. Unlike the read events, it covers a streamed spine. */
+  private bytesRead: number[];
   private readonly layersSeen = new Set<number>();
 
   constructor(private readonly engine: ObservedEngine) {
-    this.drives = engine.status().drives.map(() => ({ bytes: 0, finishedLast: 0 }));
-    engine.events.on('read', this.onRead).on('layer', this.onLayer);
+    this.bytesRead = engine.status().drives.map(({ bytes }) => bytes);
+    this.drives = this.bytesRead.map(() => ({ bytes: 0, finishedLast: 0 }));
+    engine.events.on('layer', this.onLayer);
   }
 
   get passes(): number {
@@ -24,21 +26,19 @@ export class RecentWork {
   }
 
   stop(): void {
-    this.engine.events.off('read', this.onRead).off('layer', this.onLayer);
+    this.engine.events.off('layer', this.onLayer);
   }
-
-  private readonly onRead = ({ drive, bytes, failed }: DriveRead): void => {
-    if (!failed) this.drives[drive].bytes += bytes;
-  };
 
   private readonly onLayer = ({ layer, seconds, barrierSeconds, lastDrive }: LayerReport): void => {
     const kept = Math.exp(-seconds / FADE_SECONDS);
+    const before = this.bytesRead;
+    this.bytesRead = this.engine.status().drives.map(({ bytes }) => bytes);
     this.layersSeen.add(layer);
     this.layers = kept * (this.layers + 1);
     this.seconds = kept * (this.seconds + seconds);
     this.barrierSeconds = kept * (this.barrierSeconds + barrierSeconds);
     for (const [index, drive] of this.drives.entries()) {
-      drive.bytes *= kept;
+      drive.bytes = kept * (drive.bytes + this.bytesRead[index] - before[index]);
       drive.finishedLast = kept * (drive.finishedLast + Number(index === lastDrive));
     }
   };

@@ -26,6 +26,12 @@ test.each([
     'drives',
     /^Balanced.*bench drives/,
   ],
+  [
+    'a drive beside one with no ceiling to compare',
+    { ...READING, drives: [ssd(7, { rate: 4 * GB }), ssd(0, { rate: 4 * GB })] },
+    'drives',
+    /^Balanced/,
+  ],
   ['one drive', READING, 'drives', /only drive.*add a drive/],
   [
     'one drive and an unused spare',

@@ -31,7 +31,7 @@ export function madeUpRig({ drives = [{ ceiling: 7 * GB }], spine = {}, passSeco
     const seconds = passSeconds / LAYERS;
     time += seconds;
     for (const [drive, { share = 1 / drives.length }] of drives.entries()) {
-      engine.events.emit('read', { drive, bytes: (share * bytes) / LAYERS });
+      status.drives[drive].bytes += (share * (bytes + status.spine.readBytes)) / LAYERS;
     }
     engine.events.emit('layer', { layer, seconds, barrierSeconds: waiting * seconds, lastDrive: 0 });
     layer = (layer + 1) % LAYERS;
