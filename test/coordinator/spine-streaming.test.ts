@@ -157,8 +157,7 @@ test('RAM that cannot be pinned is staged, with one warning', async () => {
 
 testIf(hasCuda(), 'there is no CUDA device')('a real GPU stages what it cannot pin, with the same bits', async () => {
   const variants = [{ device: 'cuda', ...budgets.packed['disk+ram+vram, narrow'] }];
-  // A real GPU's probe compares it with the CPU, so the stand-in must not take the CPU's place.
-  const real = { NODE_OPTIONS: '' };
+  const real = { NODE_OPTIONS: '' }; // Without the stand-in.
   const [pinned] = await answer(variants, [SHORT], real);
   const [staged] = await answer(variants, [SHORT], { ...real, DELTAFIN_PIN_LIMIT_MB: '1' });
   expect(pinned.plan[0]).toContain('in RAM');

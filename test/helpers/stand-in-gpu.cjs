@@ -66,6 +66,7 @@ const sum = (values) => [...values].reduce((total, value) => total + value, 0);
 
 /** A caller may reuse an argument's memory as soon as the call returns. */
 function snapshot(value) {
+  if (value instanceof DataView) return new Uint8Array(value.buffer, value.byteOffset, value.byteLength).slice();
   if (ArrayBuffer.isView(value)) return new value.constructor(value);
   if (Array.isArray(value)) return value.map(snapshot);
   return value?.outputs ? { ...value, outputs: snapshot(value.outputs) } : value;
