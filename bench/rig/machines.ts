@@ -9,6 +9,8 @@ export interface Machine {
   readonly vramGb?: number;
   readonly ramGb?: number;
   readonly drives: readonly PlannerDrive[];
+  /** Whether some of the drives' reads are slow, as a real drive's are. */
+  readonly latencyTail?: boolean;
 }
 
 export const MACHINES: Readonly<Record<MachineName, Machine>> = {

@@ -14,12 +14,13 @@ import { parseConfig } from '../../model/config.js';
 import { expertGeometry, type ExpertGeometry } from '../../model/expert-geometry.js';
 import { mkdirWithParents } from '../../support/files.js';
 import type { K3Config } from '../../model/types.js';
-import { planLayout, type PlannerDrive } from '../../placement/planner/planner.js';
+import { planLayout } from '../../placement/planner/planner.js';
 import { randomNumbers } from '../../placement/simulator/workload.js';
 import { writeExpertFile, type ExpertFile } from '../drives/aliased-experts.js';
 import { pacedSources, timedSources } from '../drives/emulated-drives.js';
 import { realConfigJson, type SyntheticShape } from '../synth/config.js';
 import { expertChunks } from '../synth/weights.js';
+import type { Machine } from './machines.js';
 import { AliasedSpine } from './spine.js';
 
 export const FULL_SHAPE: SyntheticShape = { layers: 93, experts: 896 };
@@ -41,7 +42,7 @@ export class RigModel {
 
   private constructor(
     readonly config: K3Config,
-    private readonly drives: readonly PlannerDrive[],
+    private readonly machine: Machine,
     private readonly folder: string,
   ) {
     this.geometry = expertGeometry(config);
@@ -49,13 +50,13 @@ export class RigModel {
   }
 
   /** Its files go in a new folder under `parent`, which should be in memory. */
-  static async create(shape: SyntheticShape, drives: readonly PlannerDrive[], parent: string): Promise<RigModel> {
+  static async create(shape: SyntheticShape, machine: Machine, parent: string): Promise<RigModel> {
     mkdirWithParents(parent);
-    return new RigModel(parseConfig(realConfigJson(shape)), drives, await mkdtemp(join(parent, 'deltafin-rig-')));
+    return new RigModel(parseConfig(realConfigJson(shape)), machine, await mkdtemp(join(parent, 'deltafin-rig-')));
   }
 
   ratesOf(mode: DriveMode): number[] {
-    return this.drives.map(({ rate }) => (mode === 'real' ? rate / 3 : rate));
+    return this.machine.drives.map(({ rate }) => (mode === 'real' ? rate / 3 : rate));
   }
 
   async source(format: EngineOptions['spine'], mode: DriveMode, packsExperts: boolean): Promise<ModelSource> {
@@ -108,8 +109,9 @@ export class RigModel {
   }
 
   private async expertSources(mode: DriveMode, packed: boolean): Promise<ExpertSources> {
-    const { config, geometry, drives } = this;
-    const rig = { geometry, layout: planLayout({ geometry, drives }), rates: this.ratesOf(mode) };
+    const { config, geometry } = this;
+    const { drives, latencyTail } = this.machine;
+    const rig = { geometry, layout: planLayout({ geometry, drives }), rates: this.ratesOf(mode), latencyTail };
     const expert = (id: number): Uint8Array => Buffer.concat([...expertChunks(config, geometry.firstLayer, id, 0)]);
     const file =
       this.expertFiles.get(packed) ??

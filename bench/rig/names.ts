@@ -15,6 +15,7 @@ export const SCENARIO_NAMES = [
   'packing',
   'packing-uncached',
   'long-prompt',
+  'look-ahead',
   'batch',
   'batch-drafts',
   'scoring',

@@ -3,6 +3,7 @@ import type { DraftSetup } from '../../coordinator/drafting/index.js';
 import type { EngineInfo, EngineOptions } from '../../coordinator/types.js';
 import { randomNumbers } from '../../placement/simulator/workload.js';
 import type { LoadedEngine, TrialResult } from '../harness/phases.js';
+import type { Guesser } from './guesses.js';
 import type { DriveMode, RigModel } from './model.js';
 import { replay, type RouteRows } from './routes.js';
 
@@ -37,8 +38,8 @@ export function prompt({ model }: Rig, length: number): number[] {
   return Array.from({ length }, () => Math.floor(random() * model.config.vocabulary));
 }
 
-export function useRoutes({ model }: Rig, rows: RouteRows): void {
-  model.onRoutes = replay(rows, model.geometry);
+export function useRoutes({ model }: Rig, rows: RouteRows, guesser?: Guesser): void {
+  model.onRoutes = replay(rows, model.geometry, guesser);
 }
 
 /** No drafter runs: each round proposes `width()` random ids. A pass costs the same whether its drafts stand or not. */

@@ -56,7 +56,7 @@ export async function runRigScenarios(order: RigOrder): Promise<BenchRun> {
   const options = limitedTo(machine, order.options);
   const run: BenchRun = { ...emptyRun(order.maxTokens ?? 0, false), rig: 'reference', machine: order.machineName };
   const hardware = await describeHardware({ ...machine, device: options.device });
-  const model = await RigModel.create(shape, machine.drives, existsSync('/dev/shm') ? '/dev/shm' : tmpdir());
+  const model = await RigModel.create(shape, machine, existsSync('/dev/shm') ? '/dev/shm' : tmpdir());
   let measured: Omit<Ceilings, 'drives'> | undefined;
 
   const withEngine: Rig['withEngine'] = async (setting, use) => {
@@ -67,7 +67,11 @@ export async function runRigScenarios(order: RigOrder): Promise<BenchRun> {
     measured ??= await measureMachine(source, options);
     const { speed } = predict({ config: model.config, hardware, driveRates, packsExperts, options: engineOptions });
     const labels = {
-      flags: { ...order.flags, ...flagsOf(engineOptions, packsExperts) },
+      flags: {
+        ...order.flags,
+        ...flagsOf(engineOptions, packsExperts),
+        ...(machine.latencyTail && { 'latency-tail': 'on' }),
+      },
       monitoring: false,
       ceilings: { ...measured, drives: driveRates, spine_on_drives: true },
       predicted: speed && {

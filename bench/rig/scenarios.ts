@@ -5,6 +5,7 @@ import { UserError } from '../../support/errors.js';
 import { expertGeometry } from '../../model/expert-geometry.js';
 import { timeGeneration } from '../harness/generation.js';
 import { realConfigJson } from '../synth/config.js';
+import { simulatedGuesser } from './guesses.js';
 import { FULL_SHAPE } from './model.js';
 import type { ScenarioName } from './names.js';
 import { prompt, randomDrafters, useRoutes, type EngineSetting, type Rig } from './rig.js';
@@ -124,6 +125,20 @@ const uncached = (rig: Rig, label: string, setting: EngineSetting): Promise<void
     await measure({ name: `${label}, ${length}-token prompt`, promptIds: prompt(rig, length), passes: 0 });
   });
 
+/** Replayed routes do not follow from the weights, so the look-ahead's guesses are simulated. */
+async function lookAhead(rig: Rig): Promise<void> {
+  const arms = [
+    ['no cache', { cacheGb: 0 }, 32],
+    ['defaults', {}, 256],
+  ] as const;
+  for (const [label, options, passes] of arms) {
+    await withEngine(rig, { options }, (measure) => {
+      useRoutes(rig, fittedRoutes(rig.model.geometry, passes + 1), simulatedGuesser(rig.model.config));
+      return measure({ name: `${label}, simulated look-ahead`, promptIds: prompt(rig, 1), passes });
+    });
+  }
+}
+
 const steadyDecode = (name: string, passes: number, setting: EngineSetting) => (rig: Rig) =>
   withEngine(rig, setting, (measure) => measure({ name, promptIds: prompt(rig, 1), passes }));
 
@@ -143,6 +158,7 @@ export const SCENARIOS: Record<ScenarioName, (rig: Rig) => Promise<void>> = {
     }),
   packing: (rig) =>
     comparePacking((label, setting) => replayed(rig, `${label}, recorded routes`, recorded(rig), setting)),
+  'look-ahead': lookAhead,
   batch: batchDecode,
   'batch-drafts': draftedBatchDecode,
   scoring,

@@ -17,6 +17,7 @@ export interface RigFlags {
   readonly packExperts?: 'on' | 'off';
   readonly scenario?: readonly ScenarioName[];
   readonly replay?: string;
+  readonly latencyTail?: 'on' | 'off';
   readonly usage?: readonly string[];
   readonly rigModel?: 'k3' | 'k3.1';
   readonly rigLayers?: number;
@@ -42,6 +43,11 @@ export function addRigFlags(bench: Command): Command {
       oneOf(['on', 'off']),
     )
     .option('--replay <trace>', `with --rig: a router trace of Kimi K3, which ${REPLAYING.join(', ')} need`)
+    .option(
+      '--latency-tail <on|off>',
+      'with --rig: give the drives a real one’s slow reads (default: off)',
+      oneOf(['on', 'off']),
+    )
     .option('--usage <file>', 'with --rig: expert usage to draw a batch’s routes from (default: uniform)', collect)
     .option('--rig-model <name>', 'with --rig: the shapes of k3 or k3.1 (default: k3)', oneOf(['k3', 'k3.1']))
     .option('--rig-layers <n>', 'with --rig: fewer layers than 93, for a smaller machine', integerIn(2, 93))

@@ -89,7 +89,7 @@ export async function benchRig(flags: BenchFlags & RigFlags): Promise<void> {
   const run = await runRigScenarios({
     shape: { ...FULL_SHAPE, layers: flags.rigLayers ?? FULL_SHAPE.layers, sparse: flags.rigModel === 'k3.1' },
     scenarios: flags.scenario ?? DEFAULT_SCENARIOS.filter((name) => trace !== undefined || !REPLAYING.includes(name)),
-    machine: MACHINES[machine],
+    machine: { ...MACHINES[machine], latencyTail: flags.latencyTail === 'on' },
     machineName: machine,
     packsExperts: flags.packExperts !== 'off',
     options,

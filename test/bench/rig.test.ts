@@ -71,6 +71,8 @@ test('the rig runs every scenario through the engine, saves the run, and never b
     ['packed, no cache', 1, 3, undefined, 96],
     ['packed, 3-token prompt', 3, 0, undefined, 0],
     ['3-token prompt, uniform routes', 3, 0, undefined, 0],
+    ['no cache, simulated look-ahead', 1, 3, undefined, 96],
+    ['defaults, simulated look-ahead', 1, 3, undefined, expect.any(Number)],
     ['batch of 3, synthetic states', 3, 2 * 3, undefined, expect.any(Number)],
     ['batch of 3, 7 drafts, simulated acceptance length 3', 3, 2 * 3, 2 * 3 * 3, expect.any(Number)],
     ['scoring 3 documents of 3 tokens', 9, 0, undefined, 0],
