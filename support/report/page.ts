@@ -55,8 +55,9 @@ export function chart(
   const style = { fontSize: '12px', background: 'transparent' };
   const drawings = Object.entries(CHART_WIDTHS).map(([name, width]) => {
     const frame = { width, height: 300, marginTop: 30, marginBottom: 40, style, color, document };
-    const svg = Plot.plot({ ...frame, ...(typeof options === 'function' ? options(width) : options) });
-    return `<div class="${name}">${(svg as unknown as { outerHTML: string }).outerHTML}</div>`;
+    const own = typeof options === 'function' ? options(width) : options;
+    const svg = Plot.plot({ ...frame, ...own }) as unknown as { outerHTML: string };
+    return `<div class="${name}">${svg.outerHTML}</div>`;
   });
   const swatches = series.map(
     (name, at) => `<span><i style="background:${colours[at]}"></i>${escapeMarkup(name)}</span>`,

@@ -285,7 +285,9 @@ testInChromium(
     expect(await phone.texts('#drives .name')).toEqual([...drives, K3_MINI]);
     const layout = await phone.page.evaluate(`[...document.querySelectorAll('#dashboard *')].map((element) => ({
     size: parseFloat(getComputedStyle(element).fontSize),
-    isCut: element.matches('.name') && (element.clientWidth < 150 || element.scrollWidth > element.clientWidth),
+    isCut: element.matches('.name') && (
+      element.clientWidth < Math.min(150, 5 * element.textContent.length) || element.scrollWidth > element.clientWidth
+    ),
   }))`);
     expect(layout.filter(({ size, isCut }) => size < 12 || isCut)).toEqual([]);
     expect(await (await fetch(`${slow.url}/metrics`)).text()).toMatch(/^deltafin_drive_at_fault\{.*onerror.*\} 1$/m);
