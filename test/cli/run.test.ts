@@ -196,7 +196,7 @@ test.each([
     /00003.*LFS/,
   ],
   ['a wrong shape', editConfig('"intermediate_size": 160', '"intermediate_size": 192'), /shape/],
-  ['an unsupported config', editConfig('"kimi_k3"', '"kimi_k31"'), /model_type/],
+  ['an unsupported config', editConfig('"kimi_k3"', '"kimi_k2"'), /model_type/],
 ])('%s is refused in one line', async (_, damage, cause) => {
   const root = copyModel(K3_ODD);
   damage(root);
