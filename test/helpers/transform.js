@@ -1,3 +1,4 @@
+import { createHash } from 'node:crypto';
 import { transformSync } from 'esbuild';
 
 // In jest's sandbox each use of a global is a slow lookup, which makes numeric loops several times slower.
@@ -17,6 +18,8 @@ const HOT_GLOBALS = [
 const banner = `const { ${HOT_GLOBALS.join(', ')} } = globalThis;`;
 
 export default {
+  getCacheKey: (source, sourcefile) =>
+    createHash('sha256').update([banner, sourcefile, source].join('\0')).digest('hex'),
   process: (source, sourcefile) =>
     transformSync(source, { loader: 'ts', format: 'esm', target: 'node20', sourcemap: 'inline', sourcefile, banner }),
 };
