@@ -65,7 +65,8 @@ function sampledSlotBytes(geometry: ExpertGeometry, drives: readonly Drive[]): n
 
 export function slotSizes(geometry: ExpertGeometry, drives: readonly Drive[], uploads: boolean): SlotSizes {
   // A streaming install keeps the experts that it reads, and needs them raw for that.
-  const keepsPacked = uploads && drives.some(({ holder }) => holder.packed) && !drives.some((drive) => drive.keep !== undefined);
+  const keepsPacked =
+    uploads && drives.some(({ holder }) => holder.packed) && !drives.some((drive) => drive.keep !== undefined);
   const layout = new SlotLayout(geometry.blockBytes, drives, keepsPacked);
   const { fullSlotBytes } = layout;
   const slotBytes = keepsPacked ? sampledSlotBytes(geometry, drives) : Infinity;

@@ -97,7 +97,10 @@ describe.each(hasCuda() ? ['cpu', 'cuda'] : ['cpu'])('on %s', (device) => {
     const tight = raw[Object.keys(raw).find((kind) => kind.includes('disk'))];
     expect(tight).toBeDefined();
     const { resident, streamed } = await generateAll(options, { resident: {}, streamed: tight });
-    expect([streamed.answers, streamed.plan]).toEqual([resident.answers, expect.stringContaining('streamed from disk')]);
+    expect([streamed.answers, streamed.plan]).toEqual([
+      resident.answers,
+      expect.stringContaining('streamed from disk'),
+    ]);
     const [approximate, exact] = [resident.answers, alone.answers].map((all) => all[1][0].logprobs);
     expect(approximate.topIds[0]).toBe(exact.topIds[0]);
     expect(approximate.logprob).not.toBe(exact.logprob);
