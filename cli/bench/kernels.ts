@@ -1,7 +1,7 @@
 // `deltafin bench kernels`.
 import type { Command } from 'commander';
 import type { DeviceChoice } from '../../coordinator/types.js';
-import { runOption } from './options.js';
+import { oneDeviceOption, runOption } from './options.js';
 import { warn } from '../common/terminal.js';
 
 interface KernelFlags {
@@ -29,7 +29,7 @@ export function registerBenchKernels(bench: Command): void {
   bench
     .command('kernels')
     .description('time each kernel at K3’s shapes, beside the measured memory bandwidth')
-    .addOption(runOption('device'))
+    .addOption(oneDeviceOption())
     .addOption(runOption('threads'))
     .option('--only <text>', 'only the kernels whose name contains this')
     .option('--json', 'print one JSON object')

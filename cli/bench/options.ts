@@ -1,6 +1,7 @@
 // Flags that the bench commands share. Those taken from `run` mean and parse the same as there.
-import { Command, type Option } from 'commander';
+import { Command, InvalidArgumentError, Option } from 'commander';
 import { oneOf } from '../common/arguments.js';
+import { parseDevice } from '../common/engine-flags.js';
 import { registerRun } from '../run/command.js';
 
 export function runOption(name: string): Option {
@@ -10,6 +11,14 @@ export function runOption(name: string): Option {
   if (!option) throw new Error(`run has no --${name}`);
   return option;
 }
+
+/** For a benchmark that runs on a single device. */
+export const oneDeviceOption = (): Option =>
+  new Option('--device <name>', 'auto, cpu, cuda, cuda:N or metal (default: auto)').argParser((text) => {
+    const device = parseDevice(text);
+    if (device.includes(',')) throw new InvalidArgumentError('This benchmark runs on one device.');
+    return device;
+  });
 
 /** Parses a list of `choices`, with commas between them. */
 export const someOf =

@@ -4,7 +4,7 @@ import type { DeviceChoice } from '../../coordinator/types.js';
 import type { Size } from '../../model/vision/picture.js';
 import { integerIn } from '../common/arguments.js';
 import { warn } from '../common/terminal.js';
-import { runOption } from './options.js';
+import { oneDeviceOption, runOption } from './options.js';
 
 interface VisionFlags {
   readonly device?: DeviceChoice;
@@ -42,7 +42,7 @@ export function registerBenchVision(bench: Command): void {
   bench
     .command('vision')
     .description('time the vision tower at K3’s sizes, on synthetic weights and pixels')
-    .addOption(runOption('device'))
+    .addOption(oneDeviceOption())
     .addOption(runOption('threads'))
     .option('--size <WxH>', 'an image; repeatable (default: 1920x1080 and 4032x3024, or 224x224 on a CPU)', addSize)
     .option('--blocks <n>', 'how many of the tower’s blocks to run', integerIn(1, 27), 27)

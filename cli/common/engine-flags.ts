@@ -1,6 +1,8 @@
 // The flags that every command which opens the engine shares.
 import { InvalidArgumentError, type Command } from 'commander';
 import type { DeviceChoice, EngineOptions } from '../../coordinator/types.js';
+import { deviceName, parseDevices } from '../../gpu-worker/backend/device-names.js';
+import { messageOf } from '../../support/errors.js';
 import { collect, integerIn, numberIn, oneOf } from './arguments.js';
 import { warn } from './terminal.js';
 
@@ -26,11 +28,14 @@ export interface EngineFlags extends Pick<
   readonly prefetch?: 'on' | 'off';
 }
 
-function parseDevice(text: string): DeviceChoice {
-  const name = text.trim().toLowerCase();
-  if (name === 'mps') return 'metal'; // Upstream's name.
-  if (/^(auto|cpu|metal|cuda(:\d{1,3})?)$/.test(name)) return name as DeviceChoice;
-  throw new InvalidArgumentError('Give one of auto, cpu, cuda, cuda:N, metal.');
+export function parseDevice(text: string): DeviceChoice {
+  try {
+    const devices = parseDevices(text);
+    if (devices.length === 1 && !text.includes(':')) return devices[0].name;
+    return (devices.map(deviceName).join(',') || 'auto') as DeviceChoice;
+  } catch (error) {
+    throw new InvalidArgumentError(`${messageOf(error).replace(/^./, (letter) => letter.toUpperCase())}.`);
+  }
 }
 
 const parseSpine = (text: string): string => (text === 'auto' ? 'bf16' : oneOf(['bf16', 'int8'])(text));
@@ -38,7 +43,11 @@ const parseSpine = (text: string): string => (text === 'auto' ? 'bf16' : oneOf([
 export function addEngineFlags(command: Command): Command {
   return command
     .option('--model-root <dir>', 'the model (default: DELTAFIN_ROOT, the installed model, or the bundled k3-mini)')
-    .option('--device <name>', 'auto, cpu, cuda, cuda:N or metal (default: auto)', parseDevice)
+    .option(
+      '--device <name>',
+      'auto, cpu, cuda, cuda:N, metal, or a list such as cuda:0,cuda:1 (default: auto)',
+      parseDevice,
+    )
     .option('--threads <n>', 'CPU threads (default: all cores)', integerIn(1, 1024))
     .option('--placement <plan>', 'read experts as this applied plan lays them out')
     .option('--drive <spec>', 'a copy of the experts: PATH_OR_URL[,rate=7.1GB/s][,limit=200MB/s]; repeatable', collect)

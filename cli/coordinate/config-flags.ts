@@ -3,6 +3,7 @@ import type { Command, Option } from 'commander';
 import { readConfigFile, settingKey, type ConfigSetting } from '../../server/config-file.js';
 import { messageOf, UserError } from '../../support/errors.js';
 import { collect } from '../common/arguments.js';
+import { parseDevice } from '../common/engine-flags.js';
 
 function switchOf(text: string): 'on' | 'off' {
   if (/^(true|yes|on)$/i.test(text)) return 'on';
@@ -12,6 +13,7 @@ function switchOf(text: string): 'on' | 'off' {
 
 function valueOf(option: Option, values: readonly string[]): unknown {
   if (option.parseArg === collect) return values;
+  if (option.parseArg === parseDevice) return parseDevice(values.join(','));
   if (values.length > 1) throw new UserError('Give one value, not a list.');
   if (option.isBoolean()) return switchOf(values[0]) === 'on';
   const text = option.flags.endsWith('<on|off>') ? switchOf(values[0]) : values[0];

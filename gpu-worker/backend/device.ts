@@ -1,12 +1,27 @@
-// Opens a backend's addon, and waits for its streams.
+// Lists and opens a backend's devices, and waits for their streams.
 import { loadAddon } from '../../support/addons.js';
 import { UserError } from '../../support/errors.js';
+import type { DeviceReport } from '../thread.js';
 import { Stream, type Backend, type BackendAddon, type BackendName, type BackendOptions } from './backend.js';
+import { deviceName } from './device-names.js';
 
 export interface BackendChoice {
   readonly name: BackendName;
   readonly options: BackendOptions;
 }
+
+/** As `--device` spells it. */
+export const choiceName = ({ name, options }: BackendChoice): string => deviceName({ name, ordinal: options.ordinal });
+
+export interface ListedGpu {
+  readonly ordinal: number;
+  readonly name: string;
+  readonly totalBytes: number;
+}
+
+/** The cards of a backend that can have several, without opening any. */
+export const listGpus = (name: BackendName): ListedGpu[] =>
+  (loadAddon(name) as { gpus?(): ListedGpu[] }).gpus?.() ?? [];
 
 function pinLimitFromEnvironment(): number {
   const text = process.env.DELTAFIN_PIN_LIMIT_MB?.trim() ?? '';
@@ -18,6 +33,16 @@ function pinLimitFromEnvironment(): number {
 
 export function openBackend({ name, options }: BackendChoice): Backend {
   return new (loadAddon(name) as BackendAddon).Backend({ pinLimitBytes: pinLimitFromEnvironment(), ...options });
+}
+
+/** Opens a device only to learn what it is and how much of its memory is free. */
+export function reportOn(choice: BackendChoice): DeviceReport {
+  const backend = openBackend(choice);
+  try {
+    return { ...backend.info(), freeBytes: backend.memory().free };
+  } finally {
+    backend.close();
+  }
 }
 
 /** Blocks until all that is queued on `stream` has run. */

@@ -3,7 +3,7 @@
 import { existsSync } from 'node:fs';
 import { messageOf } from '../../../support/errors.js';
 import type { BackendName } from '../backend.js';
-import { openBackend } from '../device.js';
+import { reportOn } from '../device.js';
 import { fingerprintOf, readPasses, rememberPass } from './passes.js';
 import { gpuTargets, probeBackend, type ProbeTarget } from './probe.js';
 
@@ -16,10 +16,7 @@ export const hasNvidiaDriver = (): boolean => ['/dev/nvidiactl', '/dev/dxg'].som
 /** Opens the device in this process, and returns its description or why it did not open. */
 function identifyDevice({ name, ...options }: ProbeTarget): { readonly device?: string; readonly fault?: string } {
   try {
-    const backend = openBackend({ name, options: { threads: 0, ...options } });
-    const device = backend.info().description;
-    backend.close();
-    return { device };
+    return { device: reportOn({ name, options: { threads: 0, ...options } }).description };
   } catch (error) {
     return { fault: messageOf(error).split('\n')[0] };
   }
