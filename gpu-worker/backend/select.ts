@@ -109,7 +109,7 @@ export async function selectDevices(request: DevicesRequest): Promise<BackendCho
   const { device = 'auto', threads = 0, onWarning } = request;
   const named = parseDevices(device);
   const options = { threads, ordinal: 0, instructionSet: chosenInstructionSet() };
-  if (named[0]?.name === 'cpu') return named.map(() => ({ name: 'cpu', options }));
+  if (named[0]?.name === 'cpu') return named.map((_, ordinal) => ({ name: 'cpu', options: { ...options, ordinal } }));
 
   let choices: BackendChoice[];
   if (named.length > 0) {

@@ -1,5 +1,6 @@
 // Preloaded into Node, this stands in for a GPU addon: it loads the CPU addon and adds a fault. The GPU addon's file
 // holds the fault's name, and the variable FAULT_TODAY overrides it without changing that file.
+// CARDS lists the machine's GPUs as JSON, each with a `name`, and perhaps `totalBytes`, `freeBytes` and a `fault`.
 const { readFileSync } = require('node:fs');
 const { basename, dirname, join } = require('node:path');
 
@@ -17,6 +18,17 @@ const FAULTS = {
   hang: (backend) => (backend.matmul = () => Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0)),
 };
 
+const cards = JSON.parse(process.env.CARDS ?? '[]');
+
+/** A card with memory of its own. */
+function asCard(backend, real, ordinal) {
+  if (!cards[ordinal]) throw new Error(`there is no NVIDIA GPU ${ordinal}; this machine has ${cards.length}`);
+  const { name, totalBytes = 24e9, freeBytes = totalBytes, fault = 'none' } = cards[ordinal];
+  backend.info = () => ({ ...real.info(), description: name, sharesHostMemory: false });
+  backend.memory = () => ({ ...real.memory(), total: totalBytes, free: freeBytes });
+  FAULTS[fault](backend, real);
+}
+
 const loadNative = require.extensions['.node'];
 require.extensions['.node'] = (module, file) => {
   if (!['cuda.node', 'metal.node'].includes(basename(file))) return loadNative(module, file);
@@ -26,8 +38,10 @@ require.extensions['.node'] = (module, file) => {
     const methods = Object.getOwnPropertyNames(cpu.Backend.prototype);
     const backend = Object.fromEntries(methods.map((name) => [name, real[name].bind(real)]));
     backend.info = () => ({ ...real.info(), description: `Test GPU ${options.ordinal}` });
+    if (cards.length > 0) asCard(backend, real, options.ordinal);
     FAULTS[process.env.FAULT_TODAY ?? readFileSync(file, 'utf8')](backend, real);
     return backend;
   }
-  module.exports = { Backend, instructionSets: () => [] };
+  const gpus = () => cards.map(({ name, totalBytes = 24e9 }, ordinal) => ({ ordinal, name, totalBytes }));
+  module.exports = { Backend, instructionSets: () => [], gpus };
 };
