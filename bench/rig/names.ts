@@ -16,6 +16,8 @@ export const SCENARIO_NAMES = [
   'packing-uncached',
   'long-prompt',
   'look-ahead',
+  'look-ahead-uncached',
+  'wide-drafts',
   'batch',
   'batch-drafts',
   'scoring',

@@ -41,17 +41,3 @@ export function prompt({ model }: Rig, length: number): number[] {
 export function useRoutes({ model }: Rig, rows: RouteRows, guesser?: Guesser): void {
   model.onRoutes = replay(rows, model.geometry, guesser);
 }
-
-/** No drafter runs: each round proposes `width()` random ids. A pass costs the same whether its drafts stand or not. */
-export function randomDrafters(rig: Rig, maxWidth: number, width: () => number): DraftSetup {
-  const ignore = (): void => undefined;
-  const drafting = {
-    propose: () => Promise.resolve(prompt(rig, width())),
-    report: ignore,
-    reportCost: ignore,
-    forget: ignore,
-  };
-  const needs = { bytes: 0, drafterCacheWidths: [], maxWidth };
-  const drafters: DraftSetup = { needs, withLess: () => drafters, start: () => Promise.resolve(drafting) };
-  return drafters;
-}

@@ -7,8 +7,10 @@ import { readUsage } from '../../placement/planner/usage.js';
 import { syntheticLayers } from '../../placement/simulator/workload.js';
 import { timeTrial, type EndPhase } from '../harness/phases.js';
 import { realConfigJson } from '../synth/config.js';
+import { draftsOf, FAVOURING, fixedDrafters } from './drafts.js';
 import { FULL_SHAPE } from './model.js';
-import { prompt, randomDrafters, useRoutes, type EngineSetting, type Rig } from './rig.js';
+import { prompt, useRoutes, type EngineSetting, type Rig } from './rig.js';
+import type { RouteRows } from './routes.js';
 
 const POSITIONS = 512;
 const TIMED_PASSES = 2;
@@ -18,16 +20,13 @@ const [DOCUMENTS, DOCUMENT_TOKENS] = [32, 1024];
 const DISTINCT_ROWS = 1024;
 
 /** Every row is drawn by itself, so not even one sequence's rows share more experts than chance gives. */
-function useUnrelatedRoutes(rig: Rig): void {
+function unrelatedRoutes(rig: Rig): RouteRows {
   const { geometry } = rig.model;
   const full = expertGeometry(parseConfig(realConfigJson(FULL_SHAPE)));
   const usage = rig.usage.length > 0 ? readUsage(rig.usage, full) : undefined;
   const drawn = syntheticLayers(geometry, DISTINCT_ROWS * geometry.layers, usage, 1);
   const rowsOf = (layer: number) => drawn.flatMap((row) => (row.layer === layer ? [row.experts] : []));
-  useRoutes(
-    rig,
-    Array.from({ length: geometry.layers }, (_, index) => rowsOf(geometry.firstLayer + index)),
-  );
+  return Array.from({ length: geometry.layers }, (_, index) => rowsOf(geometry.firstLayer + index));
 }
 
 /** Ends phases by the engine's own count of passes and by the clock, as no one request spans them. */
@@ -41,25 +40,33 @@ function stopwatch(engine: Engine, endPhase: EndPhase) {
   };
 }
 
-/** Each sequence gets its own copy of one synthetic state, and a last prompt token of its own. */
+/**
+ * Each sequence gets its own copy of one synthetic state, and a last prompt token of its own. The pass over those tokens
+ * only sets the batch up, so all its rows take one route, which spares a sweep.
+ */
 async function batch(rig: Rig, label: string, { drafters }: Pick<EngineSetting, 'drafters'>): Promise<void> {
   const shared = prompt(rig, POSITIONS - 1);
   const stateDir = await rig.model.syntheticStateDir(shared, rig.options);
   await rig.withEngine({ options: { throughput: true, stateDir }, drafters }, (measure, { parallel }) => {
-    useUnrelatedRoutes(rig);
+    const routes = unrelatedRoutes(rig);
+    const firstRows = routes.map(([first]) => [first]);
+    useRoutes(rig, firstRows);
     return measure(`batch of ${parallel}, ${label}`, (loaded) =>
       timeTrial(loaded, shared, async (endPhase) => {
         const lap = stopwatch(loaded.engine, endPhase);
+        const request = { ...(drafters && FAVOURING), signal: rig.signal };
         const generations = Array.from({ length: parallel }, (_, last) =>
-          loaded.engine.generate({ promptIds: [...shared, last], signal: rig.signal })[Symbol.asyncIterator](),
+          loaded.engine.generate({ ...request, promptIds: [...shared, last] })[Symbol.asyncIterator](),
         );
         const nextTokens = async (): Promise<number> =>
           (await Promise.all(generations.map((tokens) => tokens.next()))).filter(({ done }) => !done).length;
         const prefill = lap(await nextTokens());
+        useRoutes(rig, routes);
         let tokens = 0;
-        for (let pass = 0; pass < TIMED_PASSES; pass++) tokens += await nextTokens();
+        for (let left = TIMED_PASSES * (drafters ? ACCEPTANCE_LENGTH : 1); left > 0; left--)
+          tokens += await nextTokens();
         const decode = lap(tokens);
-        if (drafters) decode.simulated_tokens = (ACCEPTANCE_LENGTH * (decode.drafts ?? 0)) / DRAFTS;
+        if (drafters) decode.simulated_tokens = tokens;
         return { ids: [], prefill, decode };
       }),
     );
@@ -71,7 +78,7 @@ export const batchDecode = (rig: Rig): Promise<void> => batch(rig, 'synthetic st
 
 export const draftedBatchDecode = (rig: Rig): Promise<void> =>
   batch(rig, `${DRAFTS} drafts, simulated acceptance length ${ACCEPTANCE_LENGTH}`, {
-    drafters: randomDrafters(rig, DRAFTS, () => DRAFTS),
+    drafters: fixedDrafters(DRAFTS, () => draftsOf(DRAFTS, ACCEPTANCE_LENGTH - 1)),
   });
 
 export function scoring(rig: Rig): Promise<void> {
@@ -79,7 +86,7 @@ export function scoring(rig: Rig): Promise<void> {
   const ids = prompt(rig, count * length);
   const documents = Array.from({ length: count }, (_, at) => ids.slice(at * length, (at + 1) * length));
   return rig.withEngine({ options: {} }, (measure) => {
-    useUnrelatedRoutes(rig);
+    useRoutes(rig, unrelatedRoutes(rig));
     return measure(`scoring ${count} documents of ${length} tokens`, (loaded) =>
       timeTrial(loaded, ids, async (endPhase) => {
         const lap = stopwatch(loaded.engine, endPhase);

@@ -71,10 +71,11 @@ test('the rig runs every scenario through the engine, saves the run, and never b
     ['packed, no cache', 1, 3, undefined, 96],
     ['packed, 3-token prompt', 3, 0, undefined, 0],
     ['3-token prompt, uniform routes', 3, 0, undefined, 0],
-    ['no cache, simulated look-ahead', 1, 3, undefined, 96],
     ['defaults, simulated look-ahead', 1, 3, undefined, expect.any(Number)],
+    ['no cache, simulated look-ahead', 1, 3, undefined, 96],
+    ['255 drafts that all hold', 1, 3 * 256, 3 * 256, expect.any(Number)],
     ['batch of 3, synthetic states', 3, 2 * 3, undefined, expect.any(Number)],
-    ['batch of 3, 7 drafts, simulated acceptance length 3', 3, 2 * 3, 2 * 3 * 3, expect.any(Number)],
+    ['batch of 3, 7 drafts, simulated acceptance length 3', 3, 2 * 3 * 3, 2 * 3 * 3, expect.any(Number)],
     ['scoring 3 documents of 3 tokens', 9, 0, undefined, 0],
   ]);
   // Simulated tokens are the rows that the engine says it ran, and the drives' own counts show the reads.
@@ -84,6 +85,9 @@ test('the rig runs every scenario through the engine, saves the run, and never b
     [3, 9],
     [3, 21],
   ]);
+  const passesOf = (start) => run.arms.findLast(({ name }) => name.startsWith(start)).trials[0].decode;
+  expect(passesOf('255 drafts')).toMatchObject({ passes: 3, drafts: 3 * 255 });
+  expect(passesOf('batch of 3')).toMatchObject({ passes: 2, drafts: 2 * 3 * 7 });
   const [fast, slow] = run.arms[0].drives.map(({ bytes }) => bytes);
   expect(fast + slow).toBe(4 * 32 * EXPERT_BYTES);
   expect(fast).toBeGreaterThan(slow);
@@ -98,7 +102,7 @@ test('the rig runs every scenario through the engine, saves the run, and never b
   const decodes = figuresOf(run).filter(({ figure }) => figure === 'decode');
   expect(decodes[0].floors.drives).toBeCloseTo((32 * EXPERT_BYTES) / 0.3e9, 9);
   expect(decodes[1].floors.drives).toBeCloseTo(3 * decodes[0].floors.drives, 9);
-  expect(decodes.filter(({ simulated }) => simulated)).toHaveLength(4);
+  expect(decodes.filter(({ simulated }) => simulated)).toHaveLength(5);
   for (const { seconds, floors } of decodes) expect(seconds.median).toBeGreaterThan(floors.drives);
   if (process.platform === 'linux') expect(run.arms[0].trials[0].peak_ram_bytes).toBeLessThan(1.5e9);
   expect(shareableBlock(run)).toContain('not measurements of Kimi K3');
