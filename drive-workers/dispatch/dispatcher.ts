@@ -17,8 +17,12 @@ const MIN_PIECE_BYTES = 1e6;
 /** A drive keeps at least MIN_QUEUED_READS demand reads queued, and more until they would take it QUEUED_MS. */
 const MIN_QUEUED_READS = 4;
 const QUEUED_MS = 2.5;
-/** A prefetch in flight delays the demand reads that follow it, so its queue is shallow. */
+/**
+ * A wrong prefetch in flight delays the demand reads that follow it, so a drive's queue of them is shallow:
+ * PREFETCH_DEPTH, or more until they would take PREFETCH_QUEUED_MS, which lasts while the coordinator plans a layer.
+ */
 const PREFETCH_DEPTH = 2;
+const PREFETCH_QUEUED_MS = 0.8;
 /** A drive that is too slow to be given work gets one small read once it has idled for this many times that read's duration. */
 const PROBE_PATIENCE = 50;
 const MIN_PROBE_MS = 250;
@@ -213,16 +217,14 @@ export class Dispatcher<Tag> {
     const orders = this.inFlight[drive];
     const { depth } = this.drives[drive];
     if (orders.length >= depth) return false;
-    if (priority === 'demand') {
-      // A deep queue is used only as far as it takes to keep the drive busy while its next reads are on their way.
-      // Any more, and the experts would all land at the end.
-      const bytes = orders.reduce((total, order) => total + order.bytes, 0);
-      return (
-        orders.length < Math.max(MIN_QUEUED_READS, depth / 4) || bytes < QUEUED_MS * this.estimates[drive].steadyRate
-      );
-    }
-    const isIdle = orders.every(({ job }) => job.priority === 'prefetch') && this.backlogs.demand.shareOf(drive) < 1;
-    return isIdle && orders.length < PREFETCH_DEPTH;
+    const queuedMs = orders.reduce((total, { bytes }) => total + bytes, 0) / this.estimates[drive].steadyRate;
+    // A deep queue is used only as far as it takes to keep the drive busy while its next reads are on their way.
+    // Any more, and the experts would all land at the end.
+    if (priority === 'demand') return orders.length < Math.max(MIN_QUEUED_READS, depth / 4) || queuedMs < QUEUED_MS;
+    // Prefetches queue behind a drive's last demand reads, so that it does not idle while their end is reported.
+    if (this.backlogs.demand.shareOf(drive) >= 1) return false;
+    const hasOnlyPrefetches = orders.every(({ job }) => job.priority === 'prefetch');
+    return queuedMs < PREFETCH_QUEUED_MS || (hasOnlyPrefetches && orders.length < PREFETCH_DEPTH);
   }
 
   /** In each round, shares the backlog out anew and gives one order to each drive that has room. */

@@ -198,6 +198,17 @@ test('prefetches wait for idle time, are short, and go ahead once promoted', () 
   expect(dispatcher.dispatch(2.6).map(({ job, count }) => [job, count])).toEqual([[second, 51]]);
 });
 
+test('a fast drive gets its prefetches behind a last short demand read, and as many as last 0.8 ms', () => {
+  const dispatcher = dispatcherOf([drive(14e9)]);
+  const [guessed] = addLayer(dispatcher, 2, 'prefetch');
+  const demanded = dispatcher.add(2, 0, 'demand', 0, 10);
+  expect(dispatcher.dispatch(0).map(({ job, count }) => [job === demanded, job === guessed, count])).toEqual([
+    [true, false, 10],
+    [false, true, 13],
+    [false, true, 13],
+  ]);
+});
+
 test('holders are preferred in the order healthy, last resort, unhealthy', () => {
   const dispatcher = dispatcherOf([
     drive(1e9),
