@@ -32,9 +32,23 @@ export interface ReplayedRoutes extends Routes {
 /** The device found a damaged expert, after it had computed on it. */
 export class DamagedPass extends Error {}
 
+/** What a pass asks of the device, or of several. */
+export type PassSteps = Pick<
+  Remote<K3Session>,
+  | 'beginPass'
+  | 'dropSegment'
+  | 'runDenseLayer'
+  | 'attendAndRoute'
+  | 'prepareExperts'
+  | 'guessRoutes'
+  | 'applyExperts'
+  | 'finishPass'
+  | 'abandonPass'
+>;
+
 export interface ScheduleSetting {
   readonly config: K3Config;
-  readonly k3: Remote<K3Session>;
+  readonly k3: PassSteps;
   readonly board: LandingBoard;
   readonly experts: ExpertFeed;
   readonly onRoutes: (layer: number, routes: Routes, live: readonly RowRange[]) => void;
