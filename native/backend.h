@@ -99,6 +99,15 @@ struct BackendInfo {
   bool multipliesPacked = false;
   bool unpacksBlocks = false;
   bool integrated = false;
+  std::string uuid = "", architecture = "";
+};
+
+struct ListedGpu {
+  int ordinal;
+  std::string description, uuid, architecture;
+  size_t totalBytes;
+  bool integrated;
+  std::string problem;
 };
 
 struct DeviceMemory {
@@ -110,6 +119,8 @@ class Backend {
  public:
   virtual ~Backend() = default;
 
+  // Comes before every other call, destruction included, since a thread may hold backends on several devices.
+  virtual void makeCurrent() {}
   virtual BackendInfo info() const = 0;
   virtual DeviceMemory memory() = 0;
 
@@ -177,5 +188,6 @@ struct BackendOptions {
 // Each addon links the shared glue with one definition of these.
 std::unique_ptr<Backend> createBackend(const BackendOptions& options);
 std::vector<std::string> instructionSets();
+std::vector<ListedGpu> listGpus();
 
 }  // namespace deltafin

@@ -95,6 +95,18 @@ export interface BackendInfo {
   /** Whether it has `checkBlocks`, `checkSpans` and `unpackBlocks`. A device with memory of its own always does. */
   readonly unpacksBlocks: boolean;
   readonly maxBufferBytes: number;
+  /** CUDA only: names the physical GPU, as `nvidia-smi -L` does. Backends with the same one share its memory and link. */
+  readonly uuid?: string;
+  /** CUDA only, such as "sm_90". GPUs of one architecture run the same kernels, and give the same bits. */
+  readonly architecture?: string;
+}
+
+/** What the driver says of a GPU that has not been opened. */
+export interface ListedGpu extends Required<Pick<BackendInfo, 'description' | 'uuid' | 'architecture' | 'integrated'>> {
+  readonly ordinal: number;
+  readonly totalBytes: number;
+  /** Why it cannot be used, if that is known already. */
+  readonly problem?: string;
 }
 
 /** The groups of operations that a backend may lack. */
@@ -115,6 +127,7 @@ export interface Backend {
   /**
    * Pins or maps `memory` without copying and keeps it alive. Its address and length are multiples of 16 KiB.
    * Memory that cannot be pinned still works: the driver stages its copies, which is slower and blocks the caller.
+   * Backends may wrap the same memory, or a part of what one has wrapped. It is pinned once, until the last frees it.
    */
   wrap(memory: Uint8Array): BufferHandle;
   /** Safe while queued work still uses the buffer. */
@@ -278,7 +291,7 @@ export interface BackendOptions {
   readonly ordinal: number;
   /** One of `instructionSets()`; empty takes the best. */
   readonly instructionSet: string;
-  /** CUDA only: the most wrapped memory to pin. Absent or 0 pins all that the system allows. */
+  /** CUDA only: the most wrapped memory to pin in the whole process. Absent or 0 pins all that the system allows. */
   readonly pinLimitBytes?: number;
 }
 
@@ -288,4 +301,6 @@ export interface BackendAddon {
   readonly Backend: new (options: BackendOptions) => Backend;
   /** The kernel sets of the addon that this machine can run, best first. Empty if the addon has only one. */
   instructionSets(): string[];
+  /** By ordinal. Only CUDA lists any. */
+  gpus(): ListedGpu[];
 }

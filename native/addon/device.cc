@@ -7,7 +7,10 @@ constexpr size_t kWrapAlignment = 16384;
 
 Device::Device(const BackendOptions& options) : backend_(createBackend(options)), info_(backend_->info()) {}
 
-Device::~Device() { drain(); }
+Device::~Device() {
+  backend_->makeCurrent();
+  drain();
+}
 
 int64_t Device::allocate(size_t bytes) {
   requireBufferSize(bytes);

@@ -14,6 +14,10 @@ using Info = const Napi::CallbackInfo&;
 
 Napi::Value toNumber(Info info, uint64_t value) { return Napi::Number::New(info.Env(), static_cast<double>(value)); }
 
+void setUnlessEmpty(Napi::Object object, const char* name, const std::string& text) {
+  if (!text.empty()) object[name] = text;
+}
+
 BackendOptions readOptions(const Argument& value) {
   BackendOptions options;
   options.threads = static_cast<int>(value.field("threads").integer(0, 1024));
@@ -34,8 +38,9 @@ class BackendObject : public Napi::ObjectWrap<BackendObject> {
 
   static Napi::Function define(Napi::Env env) {
     std::vector<PropertyDescriptor> methods;
+    // The methods are enumerable, so that a recorder can stand in for them all.
     const auto add = [&](const char* name, InstanceMethodCallback method, const void* data = nullptr) {
-      methods.push_back(InstanceMethod(name, method, napi_default_method, const_cast<void*>(data)));
+      methods.push_back(InstanceMethod(name, method, napi_default_jsproperty, const_cast<void*>(data)));
     };
     add("info", &BackendObject::describe);
     add("memory", &BackendObject::memory);
@@ -60,6 +65,7 @@ class BackendObject : public Napi::ObjectWrap<BackendObject> {
     Napi::Value result;
     inCall_ = true;
     try {
+      device_->backend().makeCurrent();
       result = body(call);
     } catch (const ArgumentError& error) {
       refuse(info, std::string(name) + ": " + error.what());
@@ -94,6 +100,8 @@ class BackendObject : public Napi::ObjectWrap<BackendObject> {
       result["multipliesPacked"] = call.device.info().multipliesPacked;
       result["unpacksBlocks"] = call.device.info().unpacksBlocks;
       result["maxBufferBytes"] = toNumber(info, call.device.info().maxBufferBytes);
+      setUnlessEmpty(result, "uuid", call.device.info().uuid);
+      setUnlessEmpty(result, "architecture", call.device.info().architecture);
       return result;
     });
   }
@@ -153,9 +161,26 @@ Napi::Value listInstructionSets(Info info) {
   return names;
 }
 
+Napi::Value describeGpus(Info info) {
+  auto gpus = Napi::Array::New(info.Env());
+  for (const ListedGpu& gpu : listGpus()) {
+    auto entry = Napi::Object::New(info.Env());
+    entry["ordinal"] = toNumber(info, gpu.ordinal);
+    entry["description"] = gpu.description;
+    entry["uuid"] = gpu.uuid;
+    entry["architecture"] = gpu.architecture;
+    entry["totalBytes"] = toNumber(info, gpu.totalBytes);
+    entry["integrated"] = gpu.integrated;
+    setUnlessEmpty(entry, "problem", gpu.problem);
+    gpus[gpus.Length()] = entry;
+  }
+  return gpus;
+}
+
 Napi::Object initialise(Napi::Env env, Napi::Object exports) {
   exports["Backend"] = BackendObject::define(env);
   exports["instructionSets"] = Napi::Function::New(env, listInstructionSets);
+  exports["gpus"] = Napi::Function::New(env, describeGpus);
   exports["packing"] = packingFunctions(env);
   return exports;
 }

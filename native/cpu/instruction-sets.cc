@@ -32,6 +32,8 @@ std::vector<std::string> instructionSets() {
   return names;
 }
 
+std::vector<ListedGpu> listGpus() { return {}; }
+
 std::unique_ptr<Backend> createBackend(const BackendOptions& options) {
   std::string known;
   for (const InstructionSet& set : supportedSets()) {

@@ -1,15 +1,16 @@
-// The CUDA backend: opens a GPU, owns its memory and streams, and hands each operation to its launcher.
+// The CUDA backend: owns its memory and streams on one GPU, and hands each operation to its launcher. A process may
+// have several, on one GPU or on many. All that they share is the pinning of host memory.
+#include "cuda/gpus.cuh"
 #include "cuda/operations.cuh"
+#include "cuda/pinned-ranges.h"
 #include "cuda/populate.h"
 #include "cuda/streams.cuh"
-#include "cuda/versions.h"
 
 namespace deltafin {
 namespace cuda {
 namespace {
 
 constexpr size_t kScratchBytes = 256 << 20;
-constexpr int kOldestMajor = 8;
 
 std::string megabytes(size_t bytes) { return std::to_string(divideUp(bytes, 1000000)) + " MB"; }
 
@@ -19,8 +20,19 @@ DeviceMemory deviceMemory() {
   return memory;
 }
 
-struct DeviceBuffer final : Buffer {
-  explicit DeviceBuffer(size_t size) {
+struct Streams {
+  MarkedStream compute, transfer;
+
+  // Waits for this backend's work only. A failure is left for the next call to report.
+  void drain() const {
+    cudaStreamSynchronize(transfer.handle());
+    cudaStreamSynchronize(compute.handle());
+  }
+};
+
+class DeviceBuffer final : public Buffer {
+ public:
+  DeviceBuffer(size_t size, const Streams& streams) : streams_(streams) {
     bytes = size;
     const cudaError_t status = cudaMalloc(&data, size);
     if (status == cudaErrorMemoryAllocation) {
@@ -31,106 +43,83 @@ struct DeviceBuffer final : Buffer {
     check(status, "allocate memory");
   }
   ~DeviceBuffer() override {
-    cudaDeviceSynchronize();
+    streams_.drain();
     cudaFree(data);
-  }
-};
-
-// How much wrapped memory is pinned and how much is not.
-struct Pinning {
-  size_t limit, pinned = 0, unpinned = 0;
-};
-
-// Some systems pin little: WSL2 allows about 1 GB. Memory that stays pageable still works, because the driver stages
-// its copies through pinned memory of its own.
-class WrappedBuffer final : public Buffer {
- public:
-  WrappedBuffer(std::byte* host, size_t size, Pinning& pinning)
-      : isPinned_((pinning.limit == 0 || pinning.pinned + size <= pinning.limit) && pin(host, size)),
-        tally_(isPinned_ ? pinning.pinned : pinning.unpinned) {
-    data = host;
-    bytes = size;
-    wrapped = true;
-    tally_ += size;
-  }
-  ~WrappedBuffer() override {
-    cudaDeviceSynchronize();
-    if (isPinned_) cudaHostUnregister(data);
-    tally_ -= bytes;
   }
 
  private:
-  static bool pin(std::byte* host, size_t size) {
-    populate(host, size);
-    const cudaError_t status = cudaHostRegister(host, size, cudaHostRegisterDefault);
-    // Drivers name a refusal in all of these ways. Any other error is a fault of the device or the caller.
-    if (status == cudaErrorMemoryAllocation || status == cudaErrorInvalidValue || status == cudaErrorOperatingSystem ||
-        status == cudaErrorNotSupported) {
-      cudaGetLastError();
-      return false;
-    }
-    check(status, ("pin " + megabytes(size) + " of RAM").c_str());
-    return true;
-  }
-
-  const bool isPinned_;
-  size_t& tally_;
+  const Streams& streams_;
 };
 
-int driverVersion() {
-  int version = 0;
-  cudaDriverGetVersion(&version);
-  return version;
+// Never destroyed, since a thread may close its backend while the process exits.
+PinnedRanges& pinnedRanges() {
+  static PinnedRanges* const ranges = new PinnedRanges;
+  return *ranges;
 }
 
-void refuseIf(const std::string& problem) {
-  if (!problem.empty()) throw std::runtime_error(problem);
+// Pins memory for every GPU. It is unpinned through the same GPU, whichever backend lets go of it last.
+PinnedRanges::Unpin pin(int ordinal, std::byte* host, size_t bytes) {
+  populate(host, bytes);
+  const cudaError_t status = cudaHostRegister(host, bytes, cudaHostRegisterPortable);
+  // Drivers name a refusal in all of these ways. Any other error is a fault of the device or the caller.
+  if (status == cudaErrorMemoryAllocation || status == cudaErrorInvalidValue || status == cudaErrorOperatingSystem ||
+      status == cudaErrorNotSupported) {
+    cudaGetLastError();
+    return nullptr;
+  }
+  check(status, ("pin " + megabytes(bytes) + " of RAM").c_str());
+  return [=] {
+    selectGpu(ordinal);
+    if (cudaHostUnregister(host) != cudaSuccess) cudaGetLastError();
+  };
 }
 
-__global__ void emptyKernel() {}
+// One backend's GPU, the most memory that it lets the process pin, and how much of what it has wrapped is not pinned.
+struct Pinning {
+  int ordinal;
+  size_t limit, unpinned = 0;
+};
 
-// Kernels load at their first launch, so without this a driver that cannot run them would fail in the middle of a pass.
-void requireKernels(const cudaDeviceProp& device) {
-  cudaFuncAttributes attributes;
-  const cudaError_t status = cudaFuncGetAttributes(&attributes, emptyKernel);
-  refuseIf(kernelProblem(status, driverVersion(), CUDART_VERSION, device.name, 10 * device.major + device.minor));
-  check(status, "load its kernels");
-}
+// Some systems pin little: WSL2 allows about 1 GB. Memory that stays pageable still works, because the driver stages
+// its copies through pinned memory of its own. The glue drains the streams before it destroys one of these.
+class WrappedBuffer final : public Buffer {
+ public:
+  WrappedBuffer(std::byte* host, size_t size, Pinning& pinning)
+      : pinning_(pinning),
+        share_(pinnedRanges().acquire(host, size, pinning.limit, [&] { return pin(pinning.ordinal, host, size); })) {
+    data = host;
+    bytes = size;
+    wrapped = true;
+    if (!share_.isPinned) pinning_.unpinned += bytes;
+  }
+  ~WrappedBuffer() override {
+    pinnedRanges().release(share_);
+    selectGpu(pinning_.ordinal);  // Unpinning may have selected another.
+    if (!share_.isPinned) pinning_.unpinned -= bytes;
+  }
 
-BackendInfo describe(const cudaDeviceProp& device) {
-  BackendInfo info{device.name, false, device.totalGlobalMem};
+ private:
+  Pinning& pinning_;
+  const PinnedRanges::Share share_;
+};
+
+BackendInfo describe(const ListedGpu& gpu) {
+  BackendInfo info{gpu.description, false, gpu.totalBytes};
   info.multipliesPacked = info.unpacksBlocks = true;
-  info.integrated = device.integrated != 0;
+  info.integrated = gpu.integrated;
+  info.uuid = gpu.uuid;
+  info.architecture = gpu.architecture;
   return info;
-}
-
-cudaDeviceProp openDevice(int ordinal) {
-  refuseIf(driverProblem(driverVersion(), CUDART_VERSION));
-  int count = 0;
-  const cudaError_t status = cudaGetDeviceCount(&count);
-  if (status == cudaErrorNoDevice) throw std::runtime_error("no NVIDIA GPU was found");
-  check(status, "start");
-  if (ordinal < 0 || ordinal >= count) {
-    throw std::runtime_error("there is no NVIDIA GPU " + std::to_string(ordinal) + "; this machine has " +
-                             std::to_string(count) + ", numbered from 0");
-  }
-  cudaDeviceProp device;
-  check(cudaGetDeviceProperties(&device, ordinal), "describe the GPU");
-  if (device.major < kOldestMajor) {
-    throw std::runtime_error(std::string(device.name) + " has no BF16 tensor cores; CUDA needs compute capability 8.0");
-  }
-  check(cudaSetDevice(ordinal), "open the GPU");
-  requireKernels(device);
-  return device;
 }
 
 class CudaBackend final : public Backend {
  public:
-  CudaBackend(const cudaDeviceProp& device, size_t pinLimitBytes)
-      : info_(describe(device)),
-        pinning_{pinLimitBytes},
-        workspace_{compute_.handle(), scratch_.data, scratch_.bytes, device.multiProcessorCount} {}
+  CudaBackend(const OpenGpu& gpu, size_t pinLimitBytes)
+      : info_(describe(gpu.listed)),
+        pinning_{gpu.listed.ordinal, pinLimitBytes},
+        workspace_{streams_.compute.handle(), scratch_.data, scratch_.bytes, gpu.multiprocessors} {}
 
+  void makeCurrent() override { selectGpu(pinning_.ordinal); }
   BackendInfo info() const override { return info_; }
   DeviceMemory memory() override {
     DeviceMemory memory = deviceMemory();
@@ -138,7 +127,7 @@ class CudaBackend final : public Backend {
     return memory;
   }
 
-  std::unique_ptr<Buffer> allocate(size_t bytes) override { return std::make_unique<DeviceBuffer>(bytes); }
+  std::unique_ptr<Buffer> allocate(size_t bytes) override { return std::make_unique<DeviceBuffer>(bytes, streams_); }
   std::unique_ptr<Buffer> wrap(std::byte* host, size_t bytes) override {
     return std::make_unique<WrappedBuffer>(host, bytes, pinning_);
   }
@@ -157,7 +146,7 @@ class CudaBackend final : public Backend {
   bool reached(Stream stream, uint64_t mark) override { return streamOf(stream).reached(mark); }
   void waitFor(Stream stream, uint64_t mark) override { streamOf(stream).waitFor(mark); }
   void holdUntil(Stream stream, uint64_t markOfOtherStream) override {
-    streamOf(stream).holdUntil(stream == Stream::compute ? transfer_ : compute_, markOfOtherStream);
+    streamOf(stream).holdUntil(stream == Stream::compute ? streams_.transfer : streams_.compute, markOfOtherStream);
   }
 
   void fill(const Tensor& out, float value) override { cuda::fill(workspace_, View(out), value); }
@@ -226,7 +215,7 @@ class CudaBackend final : public Backend {
   }
 
  private:
-  MarkedStream& streamOf(Stream stream) { return stream == Stream::compute ? compute_ : transfer_; }
+  MarkedStream& streamOf(Stream stream) { return stream == Stream::compute ? streams_.compute : streams_.transfer; }
   // The scratch belongs to the compute stream's operations.
   Workspace withoutScratch(Stream stream) {
     return {streamOf(stream).handle(), nullptr, 0, workspace_.multiprocessors};
@@ -234,9 +223,9 @@ class CudaBackend final : public Backend {
 
   const BackendInfo info_;
   Pinning pinning_;
-  MarkedStream compute_, transfer_;
-  Staging staging_{compute_.handle()};
-  DeviceBuffer scratch_{kScratchBytes};
+  Streams streams_;
+  Staging staging_{streams_.compute.handle()};
+  DeviceBuffer scratch_{kScratchBytes, streams_};
   const Workspace workspace_;
 };
 
@@ -244,7 +233,7 @@ class CudaBackend final : public Backend {
 }  // namespace cuda
 
 std::unique_ptr<Backend> createBackend(const BackendOptions& options) {
-  return std::make_unique<cuda::CudaBackend>(cuda::openDevice(options.ordinal), options.pinLimitBytes);
+  return std::make_unique<cuda::CudaBackend>(cuda::openGpu(options.ordinal), options.pinLimitBytes);
 }
 
 std::vector<std::string> instructionSets() { return {}; }

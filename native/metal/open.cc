@@ -4,6 +4,7 @@
 namespace deltafin {
 
 std::vector<std::string> instructionSets() { return {"tuned", "plain"}; }
+std::vector<ListedGpu> listGpus() { return {}; }
 
 std::unique_ptr<Backend> createBackend(const BackendOptions& options) {
   const std::string& name = options.instructionSet;

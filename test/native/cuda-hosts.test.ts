@@ -58,6 +58,20 @@ test('a driver that is too old for the runtime or for the PTX is named, with the
   ]);
 });
 
+test('memory that several backends wrap is pinned once, and until the last lets go', () => {
+  const program = join(scratchFolder(), 'pinned-ranges');
+  const source = join(packageRoot, 'test/native/pinned-ranges.cc');
+  execFileSync('c++', ['-std=c++17', '-pthread', `-I${NATIVE}`, source, '-o', program]);
+  expect(execFileSync(program, { encoding: 'utf8' }).trim().split('\n')).toEqual([
+    ...['pin 10', 'pin 30'],
+    ...['refused 5', 'refused 25', 'refused 35', 'refused 0'],
+    'pinned 1 1 0 0',
+    ...['unpin 30', 'unpin 10'],
+    ...['pin 0', 'unpin 0'],
+    '0 faults, 0 left',
+  ]);
+});
+
 test('a pinning limit that is not a number is refused', () => {
   process.env.DELTAFIN_PIN_LIMIT_MB = '1 GB';
   expect(open).toThrow('DELTAFIN_PIN_LIMIT_MB is "1 GB", but must be a whole number of megabytes');

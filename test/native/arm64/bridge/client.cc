@@ -205,3 +205,4 @@ std::unique_ptr<deltafin::Backend> deltafin::createBackend(const BackendOptions&
 }
 
 std::vector<std::string> deltafin::instructionSets() { return {"neon", "portable"}; }
+std::vector<deltafin::ListedGpu> deltafin::listGpus() { return {}; }
