@@ -5,8 +5,7 @@ import type { Matrix } from '../weights/loader.js';
 
 export class Operations {
   constructor(
-    /** A `Recorder` stands in for it while recording. */
-    public backend: Backend,
+    readonly backend: Backend,
     readonly arena: Arena,
   ) {}
 
