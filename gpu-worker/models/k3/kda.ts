@@ -4,6 +4,7 @@ import type { Tensor } from '../../backend/backend.js';
 import { matrix, sliceCols, sliceRows, splitHeads } from '../../backend/tensor.js';
 import type { Layer } from './layer.js';
 import type { Run } from './rows.js';
+import type { Replay } from './state-pager.js';
 import { kdaInputFloats } from './state-shape.js';
 import { CONV_TAPS, type StageMatrices } from './weights.js';
 
@@ -111,3 +112,9 @@ export function replayJournal(layer: Layer, memory: Tensor, inputs: Tensor): voi
     recur(layer, unused, inputs, [{ row: 0, rows: inputs.rows, memory }]);
   });
 }
+
+/** How a pager replays journals, given the KDA layers in order. */
+export const journalReplayer =
+  (layers: readonly Layer[]): Replay =>
+  (kdaIndex, memory, inputs) =>
+    replayJournal(layers[kdaIndex], memory, inputs);

@@ -1,5 +1,9 @@
-// Takes the paged sequences of one pass through the device, a KDA layer at a time. When a layer's attention is queued,
-// its records go back to RAM and the next layer's come up, on the transfer stream, while the experts are being read.
+// Takes the paged sequences of one pass through the device, a KDA layer at a time. While a layer's experts are being
+// read, its records go back to RAM and the next layer's come up in their place.
+//
+// Hundreds of records would hold the link for a tenth of a second, in which the slabs would fill and the drives stop. So
+// they move a few at a time, between the experts' uploads. Downloads go on the compute stream, which lets them use the
+// link's other direction at the same time.
 import type { Arena } from '../../backend/arena.js';
 import { Stream, type Backend, type Tensor } from '../../backend/backend.js';
 import { drain } from '../../backend/device.js';
@@ -15,10 +19,21 @@ export interface Visit {
 /** Advances a KDA layer's state over rows of its journal. */
 export type Replay = (kdaIndex: number, memory: Tensor, inputs: Tensor) => void;
 
+/** The exchange is paced to end when this share of a layer's expert work is queued, so that it does not outlast the layer. */
+const DONE_AT_SHARE = 0.8;
+/** When an exchange has to be finished at once, this many records go down while the ones before them come up. */
+const RECORDS_PER_STEP = 8;
+
 export class StatePager {
   private readonly records: readonly Tensor[];
-  /** The mark of the transfer stream at which the records have last been exchanged. */
-  private exchanged = 0;
+  /** The layer whose records are leaving the device, or -1. The next layer's are coming. */
+  private leaving = -1;
+  /** How many of the records have had their download queued, and how many their upload. */
+  private downloaded: number;
+  private uploaded = 0;
+  /** The mark of the compute stream at which the downloaded records may be overwritten. */
+  private vacated: number;
+  private expertShare = 0;
 
   /** Takes room for one record of each sequence from `arena`, and starts to upload the first layer's. */
   constructor(
@@ -28,7 +43,9 @@ export class StatePager {
     private readonly replay: Replay,
   ) {
     this.records = visits.map(({ state }) => (state.onDevice = arena.take(1, recordBytes(state.shape) / 4)));
-    this.exchange(undefined, 0);
+    this.downloaded = visits.length;
+    this.vacated = backend.mark(Stream.compute);
+    this.uploadIntoVacated();
   }
 
   /** Brings a sequence's state in RAM up to date, outside a pass. */
@@ -37,31 +54,55 @@ export class StatePager {
       const pager = new StatePager(backend, arena, [{ state, advances: false, journalRows: 0 }], replay);
       for (let kdaIndex = 0; kdaIndex < state.shape.kdaLayers; kdaIndex++) pager.visit(kdaIndex, () => undefined);
     }
-    drain(backend, Stream.transfer);
+    drain(backend, Stream.compute);
   }
 
   /** Runs `work` with that layer's states on the device. The layers must come in order. */
   visit(kdaIndex: number, work: () => void): void {
-    this.backend.holdUntil(Stream.compute, this.exchanged);
-    for (const { state } of this.visits) {
+    const { backend, visits } = this;
+    while (this.uploaded < visits.length) this.step(this.downloaded + RECORDS_PER_STEP);
+    backend.holdUntil(Stream.compute, backend.mark(Stream.transfer));
+    for (const { state } of visits) {
       const { from, to } = state.unreplayed[kdaIndex];
       if (to > from) this.replay(kdaIndex, state.memory(), state.journal(from, to - from));
     }
     work();
-    const isLast = kdaIndex + 1 === this.visits[0].state.shape.kdaLayers;
-    this.exchange(kdaIndex, isLast ? undefined : kdaIndex + 1);
+    this.leaving = kdaIndex;
+    this.downloaded = this.uploaded = this.expertShare = 0;
     // After the pass, the records' room in the arena goes to other work.
-    if (isLast) this.backend.holdUntil(Stream.compute, this.exchanged);
+    if (!this.isLayerComing) this.downloadUpTo(visits.length);
   }
 
-  private exchange(leaving: number | undefined, coming: number | undefined): void {
-    const { backend } = this;
-    backend.holdUntil(Stream.transfer, backend.mark(Stream.compute));
-    for (const [at, visit] of this.visits.entries()) {
-      if (leaving !== undefined) this.download(visit, this.records[at], leaving);
-      if (coming !== undefined) this.upload(visit.state, this.records[at], coming);
+  /** Call it when a further `share` of a layer's expert work has been queued. It moves about that share of the records. */
+  advance(share: number): void {
+    this.expertShare += share;
+    this.step(Math.ceil((this.visits.length * this.expertShare) / DONE_AT_SHARE));
+  }
+
+  private get isLayerComing(): boolean {
+    return this.leaving + 1 < this.visits[0].state.shape.kdaLayers;
+  }
+
+  /** Uploads lag one step behind downloads, so that the transfer stream seldom waits for their room. */
+  private step(downloads: number): void {
+    this.uploadIntoVacated();
+    this.downloadUpTo(Math.min(downloads, this.visits.length));
+  }
+
+  private uploadIntoVacated(): void {
+    if (this.uploaded === this.downloaded || !this.isLayerComing) return;
+    this.backend.holdUntil(Stream.transfer, this.vacated);
+    for (; this.uploaded < this.downloaded; this.uploaded++) {
+      this.upload(this.visits[this.uploaded].state, this.records[this.uploaded], this.leaving + 1);
     }
-    this.exchanged = backend.mark(Stream.transfer);
+  }
+
+  private downloadUpTo(count: number): void {
+    if (this.downloaded >= count) return;
+    for (; this.downloaded < count; this.downloaded++) {
+      this.download(this.visits[this.downloaded], this.records[this.downloaded], this.leaving);
+    }
+    this.vacated = this.backend.mark(Stream.compute);
   }
 
   private upload({ host, shape, unreplayed }: PagedState, record: Tensor, kdaIndex: number): void {
@@ -77,8 +118,7 @@ export class StatePager {
     const start = advances || unreplayed.to > unreplayed.from ? 0 : 4 * shape.kdaFloats;
     const bytes = 4 * (shape.kdaFloats + journalRows * shape.inputFloats) - start;
     const to = kdaIndex * recordBytes(shape) + start;
-    if (bytes > 0)
-      this.backend.copyBytes(Stream.transfer, host.handle, to, record.buffer, record.offset + start, bytes);
+    if (bytes > 0) this.backend.copyBytes(Stream.compute, host.handle, to, record.buffer, record.offset + start, bytes);
     // Outside a pass the journal stays, since more of its rows may yet be accepted.
     unreplayed.from = unreplayed.to = advances || journalRows > 0 ? 0 : unreplayed.to;
   }
