@@ -51,10 +51,10 @@ export class LayerCache {
   private vramRoom = 0;
   private lastHeat: Float32Array | undefined;
 
-  /** `freeVramSlots` is shared by all the layers. */
   constructor(
     private readonly ramRoom: number,
-    private readonly freeVramSlots: number[],
+    /** A stack that all the layers of its device share. Whoever takes a slot and gives it to no layer puts it back. */
+    readonly freeVramSlots: number[],
   ) {}
 
   has(expert: number): boolean {
@@ -172,29 +172,36 @@ export class LayerCache {
 export class ExpertCache {
   /** One per routed layer. */
   readonly layers: readonly LayerCache[];
-  /** A stack. Whoever takes a slot from it and gives it to no layer puts it back. */
-  readonly freeVramSlots: number[] = [];
+  /** The first device's. */
+  readonly freeVramSlots: number[];
+  private readonly devices: readonly { readonly layers: LayerCache[]; readonly freeSlots: number[] }[];
 
+  /** `deviceOf` gives each routed layer's device. Every device has VRAM cache slots of its own, numbered from 0. */
   constructor(
     layers: number,
     private readonly ramSlots: number,
+    deviceOf: readonly number[] = new Array<number>(layers).fill(0),
   ) {
-    this.layers = Array.from(
-      { length: layers },
-      (_, layer) => new LayerCache(shareOf(ramSlots, layer, layers), this.freeVramSlots),
-    );
+    this.devices = Array.from({ length: Math.max(0, ...deviceOf) + 1 }, () => ({ layers: [], freeSlots: [] }));
+    this.freeVramSlots = this.devices[0].freeSlots;
+    this.layers = deviceOf.map((device, layer) => {
+      const cache = new LayerCache(shareOf(ramSlots, layer, layers), this.devices[device].freeSlots);
+      this.devices[device].layers.push(cache);
+      return cache;
+    });
   }
 
-  /** Call between passes. Experts in VRAM cache slots numbered `slots` or more are dropped. */
-  resizeVram(slots: number): void {
+  /** Call between passes. Experts in the device's VRAM cache slots numbered `slots` or more are dropped. */
+  resizeVram(slots: number, device = 0): void {
+    const { layers = [], freeSlots = [] } = this.devices.at(device) ?? {};
     const spares = this.ramSlots > 0 ? Math.min(SPARE_VRAM_SLOTS, Math.floor(slots / 4)) : 0;
     const taken = new Set<number>();
-    for (const [layer, cache] of this.layers.entries()) {
-      cache.resizeVram(shareOf(slots - spares, layer, this.layers.length), slots);
+    for (const [layer, cache] of layers.entries()) {
+      cache.resizeVram(shareOf(slots - spares, layer, layers.length), slots);
       for (const { slot } of cache.vram.values()) taken.add(slot);
     }
-    this.freeVramSlots.length = 0;
-    for (let slot = slots - 1; slot >= 0; slot--) if (!taken.has(slot)) this.freeVramSlots.push(slot);
+    freeSlots.length = 0;
+    for (let slot = slots - 1; slot >= 0; slot--) if (!taken.has(slot)) freeSlots.push(slot);
   }
 
   ramSlotsHeld(): number {

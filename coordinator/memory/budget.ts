@@ -2,7 +2,7 @@
 import { UserError } from '../../support/errors.js';
 import type { MemoryUse } from '../status.js';
 import { formatBytes, sum } from '../../support/units.js';
-import type { DeviceFacts, PlanInput } from './plan-input.js';
+import { devicesOf, type DeviceFacts, type PlanInput } from './plan-input.js';
 
 /** The slab slots for reads and the saved states take up to this share of whatever is added to a budget. */
 const GROWING_SHARE = 0.2;
@@ -21,6 +21,8 @@ export class Budget {
     readonly total: number,
     /** Where the total came from, such as "--ram-gb" or "free RAM". */
     private readonly origin: string,
+    /** Whose VRAM it is, where there are several devices. */
+    readonly device?: { readonly index: number; readonly name: string },
   ) {}
 
   get left(): number {
@@ -30,15 +32,17 @@ export class Budget {
   take(use: MemoryUse['use'], bytes: number): void {
     const index = this.uses.findIndex((earlier) => earlier.use === use);
     if (index >= 0) this.uses[index] = { ...this.uses[index], bytes: this.uses[index].bytes + bytes };
-    else if (bytes > 0) this.uses.push({ tier: this.tier, use, bytes });
+    else if (bytes > 0)
+      this.uses.push({ tier: this.tier, ...(this.device && { device: this.device.index }), use, bytes });
   }
 
   /** Throws unless `bytes` more would fit. */
   require(bytes: number): void {
     if (bytes <= this.left) return;
     const needed = formatBytes(ROUNDING * (this.total + (bytes - this.left) / (1 - GROWING_SHARE)));
+    const memory = this.tier.toUpperCase() + (this.device ? ` on ${this.device.name}` : '');
     throw new UserError(
-      `this model needs about ${needed} of ${this.tier.toUpperCase()} with these settings, but ${this.origin} ` +
+      `this model needs about ${needed} of ${memory} with these settings, but ${this.origin} ` +
         `allows ${formatBytes(this.total)}; give it more, or lower --context or --parallel`,
     );
   }
@@ -55,19 +59,32 @@ function ramBudget({ device, host, options }: PlanInput): Budget {
   return new Budget('ram', free, host.limitedByCgroup ? 'the container’s limit' : 'free memory');
 }
 
-function vramBudget({ device, options }: PlanInput): Budget {
-  const asked = (options.vramGb ?? Infinity) * GB;
-  return new Budget('vram', Math.min(asked, device.freeBytes), asked < device.freeBytes ? '--vram-gb' : 'free memory');
+const hasOwnMemory = ({ sharesHostMemory, integrated }: DeviceFacts): boolean => !sharesHostMemory && !integrated;
+
+const deviceName = ({ card }: DeviceFacts, index: number): string => `device ${index}${card ? ` (${card})` : ''}`;
+
+function vramBudget(devices: readonly DeviceFacts[], index: number, vramGb = Infinity): Budget {
+  const device = devices[index];
+  const sameCard = devices.filter(({ card }, other) => other === index || (card !== undefined && card === device.card));
+  const free = Math.min(...sameCard.map(({ freeBytes }) => freeBytes)) / sameCard.length;
+  const whose = devices.length > 1 ? { index, name: deviceName(device, index) } : undefined;
+  if (vramGb * GB < free) return new Budget('vram', vramGb * GB, '--vram-gb', whose);
+  return new Budget('vram', free, sameCard.length > 1 ? 'its part of the free memory' : 'free memory', whose);
 }
 
 export interface Budgets {
   readonly ram: Budget;
-  /** The memory that the device computes in. It is `ram` itself unless the device has memory of its own. */
-  readonly compute: Budget;
+  /** By device, the memory that it computes in. That is `ram` itself unless the device has memory of its own. */
+  readonly compute: readonly Budget[];
 }
 
 export function openBudgets(input: PlanInput): Budgets {
-  const ram = ramBudget(input);
-  const { sharesHostMemory, integrated } = input.device;
-  return { ram, compute: sharesHostMemory || integrated ? ram : vramBudget(input) };
+  const [ram, devices] = [ramBudget(input), devicesOf(input)];
+  const inHost = devices.findIndex((device) => !hasOwnMemory(device));
+  if (inHost < 0) return { ram, compute: devices.map((_, index) => vramBudget(devices, index, input.options.vramGb)) };
+  if (devices.length === 1) return { ram, compute: [ram] };
+  throw new UserError(
+    `several devices must each have memory of their own, but ${deviceName(devices[inHost], inHost)} uses the host’s; ` +
+      'name only one with --device',
+  );
 }

@@ -1,13 +1,13 @@
-// The memory that open sequences and a pass take, and the limits on both that a given room allows.
+// The memory that open sequences and a pass take on one device.
 import { MAX_SPECULATIVE_ROWS, workspaceBytes } from '../../gpu-worker/models/k3/footprint.js';
 import { cacheCapacity } from '../../gpu-worker/models/k3/state-shape.js';
 import { UserError } from '../../support/errors.js';
 import { sum } from '../../support/units.js';
-import type { PlanInput } from './plan-input.js';
+import { devicesOf, type DevicePart, type PlanInput } from './plan-input.js';
 import { sequenceSizes, type SequenceSizes } from './sequence-sizes.js';
 
 /** Room for `least` positions is always held, so that short conversations never move the cache or a layer. */
-const DEFAULT_CONTEXT = { least: 4096, most: 262_144, step: 1024 };
+const DEFAULT_CONTEXT = { least: 4096, most: 262_144 };
 const MAX_PASS_ROWS = 65_536;
 /** Of the device's budget: the most that a default context takes, and what a full pool still leaves for a pass. */
 const SHARE = { context: 0.25, pass: 0.05 };
@@ -23,15 +23,6 @@ export function largestFitting(least: number, most: number, fits: (count: number
   return fits(middle) ? largestFitting(middle, most, fits) : largestFitting(least, middle - 1, fits);
 }
 
-export interface Limits {
-  /** The most positions of one sequence. */
-  readonly context: number;
-  /** The most positions of all open sequences together. */
-  readonly contextPool: number;
-  /** The widest pass that fits beside a full pool. One sweep of the experts serves that many prompt tokens. */
-  readonly passRows: number;
-}
-
 export class Demand {
   readonly parallel: number;
   readonly sizes: SequenceSizes;
@@ -43,25 +34,27 @@ export class Demand {
   /** The context that is planned for when nothing more fits. */
   readonly leastContext: number;
   readonly mostContext: number;
+  readonly leastPool: number;
   private readonly outputRows: number;
   private readonly leastRows: number;
-  private readonly leastPool: number;
 
   /** Sequences beyond the first `residentSequences` have their recurrent state paged. */
   constructor(
     private readonly input: PlanInput,
+    private readonly part: DevicePart,
     readonly residentSequences = input.options.parallel ?? 1,
   ) {
     const { config, device, options } = input;
     if (options.context !== undefined && options.context > config.maxPositions) {
       throw new UserError(`--context ${options.context} is past the model’s ${config.maxPositions} positions`);
     }
-    this.sizes = sequenceSizes(input);
+    this.sizes = sequenceSizes(input, part);
     this.parallel = options.parallel ?? 1;
     // A CPU gains nothing from wider chunks, which would only outgrow its caches.
     this.chunkRows = device.freeBytes > 0 ? 1024 : 256;
-    this.outputRows = this.parallel * this.sizes.journalRows;
-    this.leastRows = Math.max(MAX_SPECULATIVE_ROWS, this.outputRows);
+    const decodingRows = this.parallel * this.sizes.journalRows;
+    this.outputRows = part.isFirst ? decodingRows : 0;
+    this.leastRows = Math.max(MAX_SPECULATIVE_ROWS, decodingRows);
     this.leastContext = options.context ?? Math.min(config.maxPositions, DEFAULT_CONTEXT.least);
     this.mostContext = options.context ?? Math.min(config.maxPositions, DEFAULT_CONTEXT.most);
     const leastEach = options.throughput ? Math.min(POSITIONS_EACH.least, this.leastContext) : 0;
@@ -70,18 +63,28 @@ export class Demand {
     this.standingSequenceBytes = this.sizes.residentBytes + this.sizes.positionBytes * this.standingPositions;
   }
 
-  /**
-   * The same demand, with as many sequences paged as it takes to leave the pool a useful size in `deviceRoom`, as far as
-   * `ramRoom` has room for them. `total` is the device's whole budget.
-   */
-  pagedWithin(deviceRoom: number, ramRoom: number, total: number): Demand {
-    const { input, parallel, mostContext, sizes } = this;
-    const context = Math.min(mostContext, WANTED_CONTEXT, (SHARE.context * total) / sizes.positionBytes);
+  /** How many sequences must be paged to leave the pool a useful size in `room`, of a whole budget of `total`. */
+  wantsPaged(room: number, total: number): number {
+    const { parallel, mostContext, sizes } = this;
+    const context = Math.min(mostContext, WANTED_CONTEXT, this.affordableContext(total));
     const pool = Math.max(this.leastPool, context, parallel * Math.min(mostContext, POSITIONS_EACH.wanted));
-    const excess = this.ofPool(pool, mostContext) + this.passReserve(total) - deviceRoom;
-    const wanted = Math.ceil(excess / Math.max(1, sizes.residentBytes - sizes.recordBytes));
-    const paged = Math.min(wanted, Math.floor(ramRoom / sizes.pagedBytes), parallel - 1);
-    return paged > 0 && sizes.residentBytes > sizes.recordBytes ? new Demand(input, parallel - paged) : this;
+    const excess = this.ofPool(pool, mostContext) + this.passReserve(total) - room;
+    const saved = sizes.residentBytes - sizes.recordBytes;
+    return saved > 0 ? Math.max(0, Math.ceil(excess / saved)) : 0;
+  }
+
+  withPaged(sequences: number): Demand {
+    return new Demand(this.input, this.part, this.parallel - sequences);
+  }
+
+  /** The longest context that is given by default, of a budget of `total`. */
+  affordableContext(total: number): number {
+    return (SHARE.context * total) / this.sizes.positionBytes;
+  }
+
+  /** What a full pool must leave for a pass, of a budget of `total`. */
+  passReserve(total: number): number {
+    return Math.min(SHARE.pass * total, this.ofMostRows());
   }
 
   /** The room beyond the standing one that the device must be able to give up, of a budget of `total`. */
@@ -122,32 +125,13 @@ export class Demand {
 
   /** The widest pass whose workspace needs at most `room` beyond the standing one. */
   widestPass(room: number, contextPool: number): number {
-    const { maxBufferBytes } = this.input.device;
+    const maxBufferBytes = Math.min(...devicesOf(this.input).map((device) => device.maxBufferBytes));
     const fits = (rows: number): boolean => this.ofPass(rows) <= room && this.workspace(rows) <= maxBufferBytes;
     return largestFitting(this.leastRows, Math.min(contextPool, MAX_PASS_ROWS), fits);
   }
 
-  /** `room` is all that the cache and the spine can give up, on a device whose whole budget is `total`. */
-  limitsWithin(room: number, total: number): Limits {
-    const { parallel, leastContext, mostContext, leastPool } = this;
-    const forPool = room - this.passReserve(total);
-    const fits = (pool: number, context: number): boolean => this.ofPool(Math.max(pool, leastPool), context) <= forPool;
-    const affordable = largestFitting(
-      leastContext,
-      mostContext,
-      (context) => context * this.sizes.positionBytes <= SHARE.context * total && fits(context, context),
-    );
-    const context = affordable === mostContext ? affordable : affordable - (affordable % DEFAULT_CONTEXT.step);
-    const contextPool = largestFitting(Math.max(context, leastPool), parallel * context, (pool) => fits(pool, context));
-    return { context, contextPool, passRows: this.widestPass(room - this.ofPool(contextPool, context), contextPool) };
-  }
-
   private pagedAmong(sequences: number): number {
     return Math.max(0, sequences - this.residentSequences);
-  }
-
-  private passReserve(total: number): number {
-    return Math.min(SHARE.pass * total, this.ofMostRows());
   }
 
   private get standingPositions(): number {

@@ -1,4 +1,5 @@
 // Words the memory plan for the user: its summary, and its warnings.
+import type { Tier } from '../../gpu-worker/weights/stage-stream.js';
 import type { ExpertGeometry } from '../../model/expert-geometry.js';
 import type { MemoryUse } from '../status.js';
 import { formatBytes } from '../../support/units.js';
@@ -12,19 +13,31 @@ export const INT8_NOTICE = 'the int8 spine is not weight-exact';
 
 const describeUse = ({ use, bytes }: MemoryUse): string => `${use.replace('_', ' ')} ${formatBytes(bytes)}`;
 
-export function describePlan(plan: MemoryPlan, device: string, spine: 'bf16' | 'int8'): string[] {
+function describePlaces(tiers: readonly Tier[]): string {
   const places = (['vram', 'ram', 'disk'] as const).flatMap((tier) => {
-    const layers = plan.tiers.filter((placed) => placed === tier).length;
+    const layers = tiers.filter((placed) => placed === tier).length;
     return layers === 0 ? [] : `${layers} ${tier === 'disk' ? 'streamed from disk' : `in ${tier.toUpperCase()}`}`;
   });
+  return `layers: ${places.join(', ')}`;
+}
+
+/** `descriptions` has each device's, such as "NVIDIA H200". */
+export function describePlan(
+  plan: MemoryPlan,
+  descriptions: string | readonly string[],
+  spine: 'bf16' | 'int8',
+): string[] {
+  const kinds = [descriptions].flat();
   const format = spine === 'int8' ? 'int8 spine (not weight-exact)' : `${plan.packsSpine ? 'packed ' : ''}BF16 spine`;
   const paging = `; ${plan.residentSequences} of ${plan.parallel} sequences in VRAM, the rest paged`;
   return [
-    `${device}; ${format}, layers: ${places.join(', ')}; context ${plan.context}${plan.pagesState ? paging : ''}`,
-    ...plan.budgets.map(
-      ({ tier, total, uses }) =>
-        `${tier.toUpperCase()} budget ${formatBytes(total)}: ${uses.map(describeUse).join(', ')}`,
-    ),
+    `${kinds.join(' + ')}; ${format}, ${describePlaces(plan.tiers)}; context ${plan.context}${plan.pagesState ? paging : ''}`,
+    ...plan.budgets.map(({ tier, total, uses, device }) => {
+      const line = `${tier.toUpperCase()} budget ${formatBytes(total)}: ${uses.map(describeUse).join(', ')}`;
+      if (!device) return line;
+      const tiers = plan.devices[device.index].layers.map((layer) => plan.tiers[layer]);
+      return `${device.name}, ${kinds.at(device.index) ?? kinds[0]}; ${describePlaces(tiers)}; ${line}`;
+    }),
   ];
 }
 

@@ -1,73 +1,116 @@
-// Carries out the memory plan between passes: it resizes the VRAM cache, and evicts layers or brings them back.
+// Carries out the memory plan between passes: it resizes the VRAM caches, and evicts layers or brings them back.
 import { MAX_SPECULATIVE_ROWS } from '../../gpu-worker/models/k3/footprint.js';
 import type { Tier } from '../../gpu-worker/weights/stage-stream.js';
 import type { ExpertCache } from '../experts/cache.js';
 import type { Gpu } from '../gpu.js';
 import type { MemoryPlan } from './plan.js';
-import type { SpineTraffic } from './residency.js';
+import { totalTraffic, type Residency, type SpineTraffic } from './residency.js';
+
+/** What lies on one device now. */
+interface Placed {
+  /** Only those of its own layers count. Undefined while they are being moved, and after that has failed. */
+  tiers: readonly Tier[] | undefined;
+  spine: SpineTraffic;
+  vramCacheSlots: number;
+}
 
 export class DeviceMemory {
-  /** The spine's bytes in each pass, as its layers lie now. */
-  spine: SpineTraffic;
-  /** Undefined while layers are being moved, and after that has failed. */
-  private tiers: readonly Tier[] | undefined;
-  private vramCacheSlots = 0;
+  private readonly gpus: readonly Gpu[];
+  private placed: readonly Placed[];
 
-  /** The device has just been loaded with `plan.tiers`. */
+  /** The devices have just been loaded with `plan.tiers`. */
   constructor(
     private readonly plan: MemoryPlan,
-    private readonly gpu: Gpu,
+    gpus: Gpu | readonly Gpu[],
     private readonly cache: ExpertCache,
   ) {
-    ({ tiers: this.tiers, spine: this.spine } = plan.residency(1, []));
+    this.gpus = [gpus].flat();
+    this.placed = this.asLoaded();
+  }
+
+  /** The spine's bytes in each pass, as its layers lie now. */
+  get spine(): SpineTraffic {
+    return totalTraffic(this.spineByDevice);
+  }
+
+  get spineByDevice(): SpineTraffic[] {
+    return this.placed.map(({ spine }) => spine);
   }
 
   /** Makes room for a pass of `passRows` rows and for open sequences of these lengths, and uses all that they leave. */
   async fit(passRows: number, lengths: readonly number[]): Promise<void> {
-    const { tiers, vramCacheSlots, spine } = this.plan.residency(passRows, lengths);
-    if (vramCacheSlots < this.vramCacheSlots) await this.resizeCache(vramCacheSlots);
-    if (this.evicts(tiers) || this.bringsBack(tiers, passRows, lengths)) await this.placeLayers(tiers);
-    if (this.tiers?.every((tier, layer) => tier === tiers[layer])) this.spine = spine;
-    if (vramCacheSlots > this.vramCacheSlots) await this.resizeCache(vramCacheSlots);
+    const wanted = this.plan.residency(passRows, lengths);
+    const { tiers } = wanted;
+    // Lengths go up and down with speculative rows, so a layer returns only if the next of those would leave it there.
+    const nextTiers = (): readonly Tier[] =>
+      this.plan.residency(
+        passRows,
+        lengths.map((length) => length + MAX_SPECULATIVE_ROWS),
+      ).tiers;
+    await this.onEach(async (placed, device) => {
+      const { vramCacheSlots, spine } = wanted.devices[device];
+      await this.shrinkCache(device, wanted);
+      if (this.evicts(device, tiers) || (this.bringsBack(device, tiers) && this.bringsBack(device, nextTiers())))
+        await this.placeLayers(device, tiers);
+      if (!this.bringsBack(device, tiers)) placed.spine = spine;
+      if (vramCacheSlots > placed.vramCacheSlots) await this.resizeCache(device, vramCacheSlots);
+    });
   }
 
   /** Makes room for open sequences of these lengths, but brings nothing back, since more may be about to open. */
   async makeRoom(lengths: readonly number[]): Promise<void> {
-    const { tiers, vramCacheSlots } = this.plan.residency(1, lengths);
-    if (vramCacheSlots < this.vramCacheSlots) await this.resizeCache(vramCacheSlots);
-    const now = this.tiers;
-    if (this.evicts(tiers))
-      await this.placeLayers(tiers.map((tier, layer) => (now?.[layer] === 'disk' ? 'disk' : tier)));
+    const wanted = this.plan.residency(1, lengths);
+    await this.onEach(async ({ tiers: now }, device) => {
+      await this.shrinkCache(device, wanted);
+      if (!this.evicts(device, wanted.tiers)) return;
+      await this.placeLayers(
+        device,
+        wanted.tiers.map((tier, layer) => (now?.[layer] === 'disk' ? 'disk' : tier)),
+      );
+    });
   }
 
-  /** The device is being opened and loaded again, with an empty cache. */
+  /** The devices are being opened and loaded again, with empty caches. */
   forget(): void {
-    this.cache.resizeVram((this.vramCacheSlots = 0));
-    ({ tiers: this.tiers, spine: this.spine } = this.plan.residency(1, []));
+    for (const device of this.gpus.keys()) this.cache.resizeVram(0, device);
+    this.placed = this.asLoaded();
+  }
+
+  private asLoaded(): Placed[] {
+    const { tiers, devices } = this.plan.residency(1, []);
+    return devices.map(({ spine }) => ({ tiers, spine, vramCacheSlots: 0 }));
+  }
+
+  /** The devices work at once. A failure is thrown only when all have ended, so that `placed` no longer changes. */
+  private async onEach(work: (placed: Placed, device: number) => Promise<void>): Promise<void> {
+    for (const result of await Promise.allSettled(this.placed.map(work)))
+      if (result.status === 'rejected') throw result.reason;
   }
 
   /** Also true when the layers' places are not known. */
-  private evicts(tiers: readonly Tier[]): boolean {
-    return this.tiers?.some((now, layer) => now !== 'disk' && tiers[layer] === 'disk') ?? true;
+  private evicts(device: number, tiers: readonly Tier[]): boolean {
+    const now = this.placed[device].tiers;
+    return !now || this.plan.devices[device].layers.some((layer) => now[layer] !== 'disk' && tiers[layer] === 'disk');
   }
 
-  /** Lengths go up and down with speculative rows, so a layer returns only if the next of those would leave it there. */
-  private bringsBack(tiers: readonly Tier[], passRows: number, lengths: readonly number[]): boolean {
-    const returns = (wanted: readonly Tier[]): boolean =>
-      wanted.some((tier, layer) => tier !== 'disk' && this.tiers?.[layer] === 'disk');
-    if (!returns(tiers)) return false;
-    const longer = lengths.map((length) => length + MAX_SPECULATIVE_ROWS);
-    return returns(this.plan.residency(passRows, longer).tiers);
+  private bringsBack(device: number, tiers: readonly Tier[]): boolean {
+    const now = this.placed[device].tiers;
+    return this.plan.devices[device].layers.some((layer) => now?.[layer] === 'disk' && tiers[layer] !== 'disk');
   }
 
-  private async placeLayers(tiers: readonly Tier[]): Promise<void> {
-    this.tiers = undefined;
-    await this.gpu.device.placeLayers(tiers);
-    this.tiers = tiers;
+  private async placeLayers(device: number, tiers: readonly Tier[]): Promise<void> {
+    this.placed[device].tiers = undefined;
+    await this.gpus[device].device.placeLayers(tiers);
+    this.placed[device].tiers = tiers;
   }
 
-  private async resizeCache(slots: number): Promise<void> {
-    await this.gpu.k3.resizeExpertCache(slots);
-    this.cache.resizeVram((this.vramCacheSlots = slots));
+  private async shrinkCache(device: number, wanted: Residency): Promise<void> {
+    const { vramCacheSlots } = wanted.devices[device];
+    if (vramCacheSlots < this.placed[device].vramCacheSlots) await this.resizeCache(device, vramCacheSlots);
+  }
+
+  private async resizeCache(device: number, slots: number): Promise<void> {
+    await this.gpus[device].k3.resizeExpertCache(slots);
+    this.cache.resizeVram((this.placed[device].vramCacheSlots = slots), device);
   }
 }

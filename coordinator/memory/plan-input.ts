@@ -7,6 +7,8 @@ import type { HostMemory } from './host-memory.js';
 export interface DraftNeeds {
   /** Device memory for the drafters' weights and own caches. */
   readonly bytes: number;
+  /** Device memory on each further device, for turning its layers' hidden states into a drafter's input. */
+  readonly observerBytes?: number;
   /** The `cacheWidths` of a drafter that reads K3's hidden states. */
   readonly drafterCacheWidths: readonly number[];
   /** The most drafts in one round. */
@@ -25,13 +27,18 @@ export interface DeviceFacts {
   readonly integrated?: boolean;
   /** Taken to be true when absent. */
   readonly multipliesPacked?: boolean;
+  /** Such as "cuda:0". Devices with the same one are a card that is named twice, and split its free memory evenly. */
+  readonly card?: string;
 }
 
 export interface PlanInput {
   readonly config: K3Config;
   /** Only its sizes count. Default: those that the config and `options.spine` call for. */
   readonly spine?: Spine;
+  /** The first device, which has the head, the drafters and the vision tower beside its layers. */
   readonly device: DeviceFacts;
+  /** Further GPUs, which take some of the layers. */
+  readonly moreDevices?: readonly DeviceFacts[];
   readonly host: HostMemory;
   /** The RAM that one expert takes, in flight or in the cache. */
   readonly slotBytes: number;
@@ -41,4 +48,13 @@ export interface PlanInput {
   readonly keepsPacked?: boolean;
   readonly drafts: DraftNeeds;
   readonly options: EngineOptions;
+}
+
+export const devicesOf = ({ device, moreDevices = [] }: PlanInput): DeviceFacts[] => [device, ...moreDevices];
+
+/** The part of the model that one device runs. */
+export interface DevicePart {
+  readonly isFirst: boolean;
+  /** In ascending order. */
+  readonly layers: readonly number[];
 }

@@ -4,18 +4,30 @@ import { isPacked, nominalSpine, withEstimatedPacking } from '../../model/spine-
 import { PACKED_WEIGHTS_RATIO } from '../../model/packing/weights.js';
 import type { Spine } from '../../model/types.js';
 import { UserError } from '../../support/errors.js';
+import { sum } from '../../support/units.js';
 import type { MemoryUse } from '../status.js';
 import type { Budget } from './budget.js';
 import { takeClaims } from './claims.js';
-import { largestFitting, type Limits } from './demand.js';
-import type { PlanInput } from './plan-input.js';
+import { largestFitting } from './demand.js';
+import { limitsWithin, widestPass, type Limits } from './limits.js';
+import { devicesOf, type PlanInput } from './plan-input.js';
 import { residencyIn, type Residency } from './residency.js';
 import { keptBytes } from './spine-fit.js';
 
 export { NO_DRAFTS, type DraftNeeds, type PlanInput } from './plan-input.js';
 
+export interface DevicePlan {
+  /** In ascending order. */
+  readonly layers: readonly number[];
+  readonly standingWorkspaceBytes: number;
+  readonly budget: Budget;
+}
+
 export interface MemoryPlan extends Limits {
   readonly packsSpine: boolean;
+  /** By layer, the device that runs it and has its state and its cached experts. */
+  readonly deviceOf: readonly number[];
+  readonly devices: readonly DevicePlan[];
   /** Where each layer is while one short conversation is decoded. */
   readonly tiers: readonly Tier[];
   readonly parallel: number;
@@ -25,6 +37,7 @@ export interface MemoryPlan extends Limits {
   /** The most speculative rows of one sequence in a pass. */
   readonly journalRows: number;
   readonly chunkRows: number;
+  /** Of the first device. */
   readonly standingWorkspaceBytes: number;
   /** Slab slots for reads, beside those of the RAM cache. */
   readonly ringSlots: number;
@@ -37,6 +50,7 @@ export interface MemoryPlan extends Limits {
   vramCacheSlots(passRows: number, lengths?: readonly number[]): number;
   /** Whether an int8 spine would spare a tier that this one needs. */
   readonly int8WouldHelp: boolean;
+  /** Each device's, and then RAM's. */
   readonly budgets: readonly Budget[];
   readonly uses: readonly MemoryUse[];
 }
@@ -49,25 +63,30 @@ export const mostSequences = ({ device, options }: Pick<PlanInput, 'device' | 'o
   options.parallel ?? (options.throughput ? MOST_SEQUENCES[device.freeBytes > 0 ? 'gpu' : 'cpu'] : 1);
 
 function planAsGiven(input: PlanInput, spine: Spine): MemoryPlan {
-  const { ram, compute, demand, room, reclaimableBytes, roomsForLayers, ...claims } = takeClaims(input, spine);
-  const { ringSlots, savedStateBytes } = claims;
-  const limits = demand.limitsWithin(reclaimableBytes, compute.total);
-  const ofSequences = (lengths: readonly number[]): number => demand.ofSequences(lengths, limits.context);
+  const { ram, room, deviceOf, roomsForLayers, ringSlots, savedStateBytes } = takeClaims(input, spine);
+  const { devices } = room;
+  const [{ demand }] = devices;
+  const limits = limitsWithin(devices);
   const residency = (rows: number, lengths: readonly number[] = []): Residency =>
     residencyIn(
       room,
-      Math.min(reclaimableBytes, demand.ofPass(rows) + ofSequences(lengths)),
-      demand.inRam(lengths.length),
+      devices.map((each) => each.demand.ofPass(rows) + each.demand.ofSequences(lengths, limits.context)),
+      sum(devices.map((each) => each.demand.inRam(lengths.length))),
     );
 
   const packsSpine = isPacked(spine);
-  const layerBytes = keptBytes(room.layers);
+  const layerBytes = keptBytes(devices.flatMap(({ layers }) => layers));
   const int8Bytes = layerBytes / (packsSpine ? PACKED_WEIGHTS_RATIO : 1) / 2;
   const { tiers, spine: traffic } = residency(1);
-  const budgets = [...new Set([compute, ram])];
+  const budgets = [...new Set([...devices.map(({ budget }) => budget), ram])];
   const onDisk: MemoryUse[] = traffic.readBytes > 0 ? [{ tier: 'disk', use: 'spine', bytes: traffic.readBytes }] : [];
   return {
-    ...{ ...limits, packsSpine, tiers, ringSlots, savedStateBytes, residency, budgets },
+    ...{ ...limits, packsSpine, deviceOf, tiers, ringSlots, savedStateBytes, residency, budgets },
+    devices: devices.map(({ budget, demand: { standingWorkspaceBytes } }, device) => ({
+      layers: [...deviceOf.keys()].filter((layer) => deviceOf[layer] === device),
+      standingWorkspaceBytes,
+      budget,
+    })),
     parallel: demand.parallel,
     residentSequences: demand.residentSequences,
     pagesState: demand.residentSequences < demand.parallel,
@@ -75,7 +94,8 @@ function planAsGiven(input: PlanInput, spine: Spine): MemoryPlan {
     chunkRows: demand.chunkRows,
     standingWorkspaceBytes: demand.standingWorkspaceBytes,
     ramCacheSlots: room.ramCacheSlots,
-    passRowsFor: (lengths) => demand.widestPass(reclaimableBytes - ofSequences(lengths), limits.contextPool),
+    passRowsFor: (lengths) =>
+      widestPass(devices, limits.contextPool, (each) => each.ofSequences(lengths, limits.context)),
     vramCacheSlots: (rows, lengths) => residency(rows, lengths).vramCacheSlots,
     int8WouldHelp: roomsForLayers.some((bytes) => layerBytes > bytes && int8Bytes <= bytes),
     uses: [...budgets.flatMap(({ uses }) => uses), ...onDisk],
@@ -83,7 +103,7 @@ function planAsGiven(input: PlanInput, spine: Spine): MemoryPlan {
 }
 
 /** Undefined if the memory is too small. */
-function ifItFits(makePlan: () => MemoryPlan): MemoryPlan | undefined {
+export function ifItFits(makePlan: () => MemoryPlan): MemoryPlan | undefined {
   try {
     return makePlan();
   } catch (error) {
@@ -117,9 +137,11 @@ function paysToPack({ device, options }: PlanInput, raw: MemoryPlan, packed: Mem
 
 /** Throws a UserError, with a size that would do, if the memory is too small. */
 export function planMemory(input: PlanInput): MemoryPlan {
-  const { config, device, options } = input;
+  const { config, options } = input;
   const { spine = nominalSpine(config, options.spine) } = input;
-  const choice = options.spine === 'int8' || device.multipliesPacked === false ? 'off' : (options.packSpine ?? 'auto');
+  const canPack =
+    options.spine !== 'int8' && devicesOf(input).every(({ multipliesPacked }) => multipliesPacked ?? true);
+  const choice = canPack ? (options.packSpine ?? 'auto') : 'off';
   if (choice === 'off' || isPacked(spine)) return planWith(input, spine);
   const packed = planWith(input, withEstimatedPacking(spine));
   if (choice === 'on') return packed;

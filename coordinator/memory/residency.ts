@@ -3,6 +3,8 @@
 // room is free again.
 import { SLOTS_PER_BUFFER } from '../../gpu-worker/experts/device-experts.js';
 import type { Tier } from '../../gpu-worker/weights/stage-stream.js';
+import { sum } from '../../support/units.js';
+import type { LoadedDevice } from './spine-claims.js';
 import { countThatFits, keptBytes, streamedBytes, type LayerSize } from './spine-fit.js';
 
 /** Bytes of the spine in each pass, packed or not. */
@@ -15,27 +17,41 @@ export interface SpineTraffic {
   readonly readBytes: number;
 }
 
-export interface Residency {
-  readonly tiers: readonly Tier[];
+export function totalTraffic(parts: readonly SpineTraffic[]): SpineTraffic {
+  const total = (key: keyof SpineTraffic): number => sum(parts.map((part) => part[key]));
+  return { bytes: total('bytes'), uploadedBytes: total('uploadedBytes'), readBytes: total('readBytes') };
+}
+
+export interface DeviceResidency {
   readonly vramCacheSlots: number;
-  readonly ramCacheSlots: number;
   readonly spine: SpineTraffic;
 }
 
-/** The part of the device's memory that its layers and its expert cache share with sequences and passes. */
-export interface SharedRoom {
+/** Its slots and traffic are the totals of all devices. */
+export interface Residency extends DeviceResidency {
+  /** By layer, where it lies for its own device. */
+  readonly tiers: readonly Tier[];
+  readonly ramCacheSlots: number;
+  readonly devices: readonly DeviceResidency[];
+}
+
+export interface DeviceRoom extends LoadedDevice {
+  /** The part of its memory that its layers and its expert cache share with sequences and passes. */
   readonly bytes: number;
+  /** The most of that which sequences and a pass can be given. */
+  readonly reclaimableBytes: number;
+  readonly mostVramSlots: number;
+}
+
+export interface SharedRoom {
+  readonly devices: readonly DeviceRoom[];
   readonly uploads: boolean;
-  /** In the order in which they are kept. */
-  readonly layers: readonly LayerSize[];
-  /** Entry n is the memory that n layers on the device take. It ends at the number that are there when idle. */
-  readonly costs: readonly number[];
-  /** The same two for the RAM beside a discrete GPU, which the layers after those share with paged sequences. */
+  /** The layers that no device has room for, in the order in which RAM keeps them. */
+  readonly spilled: readonly LayerSize[];
+  /** The RAM beside discrete GPUs that those share with paged sequences, and at entry n what n of them take. */
   readonly ramBytes: number;
   readonly ramCosts: readonly number[];
-  readonly coreBytes: number;
-  readonly deviceSlotBytes: number;
-  readonly mostVramSlots: number;
+  readonly vramSlotBytes: number;
   readonly ramCacheSlots: number;
 }
 
@@ -43,27 +59,33 @@ export interface SharedRoom {
 export const vramSlotsIn = (bytes: number, deviceSlotBytes: number): number =>
   SLOTS_PER_BUFFER * Math.max(0, Math.floor(bytes / deviceSlotBytes / SLOTS_PER_BUFFER));
 
-/** When sequences and the pass take `demand` bytes of the device's room, and `ramDemand` of the RAM beside it. */
-export function residencyIn(room: SharedRoom, demand: number, ramDemand: number): Residency {
-  const { layers, costs, uploads } = room;
-  const [count, idleCount] = [countThatFits(costs, room.bytes - demand), costs.length - 1];
-  const layersInRam = countThatFits(room.ramCosts, room.ramBytes - ramDemand);
-  const onDevice = layers.slice(0, count);
-  const inRam = layers.slice(idleCount, idleCount + layersInRam);
-  const onDisk = [...layers.slice(count, idleCount), ...layers.slice(idleCount + layersInRam)];
-
-  const tiers = layers.map((): Tier => 'disk');
-  for (const { layer } of onDevice) tiers[layer] = uploads ? 'vram' : 'ram';
-  for (const { layer } of inRam) tiers[layer] = 'ram';
-  const [readBytes, forCache] = [streamedBytes(onDisk), room.bytes - demand - costs[count]];
+/** When sequences and the pass take `demands` of the devices' rooms, and `ramDemand` of the RAM beside them. */
+export function residencyIn(room: SharedRoom, demands: readonly number[], ramDemand: number): Residency {
+  const { uploads } = room;
+  const inRam = new Set(room.spilled.slice(0, countThatFits(room.ramCosts, room.ramBytes - ramDemand)));
+  const tiers = room.devices.flatMap(({ layers }) => layers.map((): Tier => 'disk'));
+  const devices = room.devices.map((device, at): DeviceResidency => {
+    const free = device.bytes - Math.min(device.reclaimableBytes, demands[at]);
+    const count = countThatFits(device.costs, free);
+    const [resident, streamed] = [device.layers.slice(0, count), device.layers.slice(count)];
+    const fromRam = streamed.filter((layer) => inRam.has(layer));
+    for (const { layer } of resident) tiers[layer] = uploads ? 'vram' : 'ram';
+    for (const { layer } of fromRam) tiers[layer] = 'ram';
+    const readBytes = streamedBytes(streamed.filter((layer) => !inRam.has(layer)));
+    return {
+      vramCacheSlots: Math.min(device.mostVramSlots, vramSlotsIn(free - device.costs[count], room.vramSlotBytes)),
+      spine: {
+        bytes: device.coreBytes + keptBytes([...resident, ...fromRam]) + readBytes,
+        uploadedBytes: uploads ? keptBytes(fromRam) + readBytes : 0,
+        readBytes,
+      },
+    };
+  });
   return {
     tiers,
-    vramCacheSlots: Math.min(room.mostVramSlots, vramSlotsIn(forCache, room.deviceSlotBytes)),
+    vramCacheSlots: sum(devices.map(({ vramCacheSlots }) => vramCacheSlots)),
     ramCacheSlots: room.ramCacheSlots,
-    spine: {
-      bytes: room.coreBytes + keptBytes([...onDevice, ...inRam]) + readBytes,
-      uploadedBytes: uploads ? keptBytes(inRam) + readBytes : 0,
-      readBytes,
-    },
+    spine: totalTraffic(devices.map(({ spine }) => spine)),
+    devices,
   };
 }

@@ -1,8 +1,8 @@
-// The memory that one open sequence takes: on the device, or in RAM when its recurrent state is paged.
+// The memory that one open sequence takes for a device's layers: on the device, or in RAM when its state is paged.
 import { recordBytes, type RecordShape } from '../../gpu-worker/models/k3/paged-state.js';
 import { kdaInputFloats, stateBytes, stateShape } from '../../gpu-worker/models/k3/state-shape.js';
 import { RangeReader } from '../../drive-workers/sources/range-reader.js';
-import type { PlanInput } from './plan-input.js';
+import type { DevicePart, PlanInput } from './plan-input.js';
 
 export interface SequenceSizes {
   /** The most speculative rows of one sequence in a pass. */
@@ -16,15 +16,17 @@ export interface SequenceSizes {
   readonly recordBytes: number;
 }
 
-export function sequenceSizes({ config, drafts }: PlanInput): SequenceSizes {
-  const shape = stateShape(config, drafts.drafterCacheWidths);
+export function sequenceSizes({ config, drafts }: PlanInput, { isFirst, layers }: DevicePart): SequenceSizes {
+  const attention = layers.map((layer) => config.attention[layer]);
+  const shape = stateShape({ ...config, attention }, isFirst ? drafts.drafterCacheWidths : []);
   const record: RecordShape = { ...shape, inputFloats: kdaInputFloats(config), journalRows: drafts.maxWidth + 1 };
   const journalBytes = drafts.maxWidth && 4 * record.journalRows * shape.kdaLayers * record.inputFloats;
+  const isPageable = shape.kdaLayers > 0;
   return {
     journalRows: record.journalRows,
     positionBytes: stateBytes(shape, 1) - stateBytes(shape, 0),
     residentBytes: stateBytes(shape, 0) + journalBytes,
-    pagedBytes: RangeReader.spanBytes(shape.kdaLayers * recordBytes(record)),
-    recordBytes: recordBytes(record),
+    pagedBytes: isPageable ? RangeReader.spanBytes(shape.kdaLayers * recordBytes(record)) : 0,
+    recordBytes: isPageable ? recordBytes(record) : 0,
   };
 }

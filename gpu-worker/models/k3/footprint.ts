@@ -1,5 +1,5 @@
 // How much device memory K3 takes, for the memory plan and for sizing a pass's arena.
-import type { K3Config, Spine } from '../../../model/types.js';
+import type { K3Config, Spine, TensorLocation } from '../../../model/types.js';
 import { sum } from '../../../support/units.js';
 import { TENSOR_ALIGNMENT } from '../../backend/arena.js';
 import { weightBufferBytes } from '../../weights/buffers.js';
@@ -45,14 +45,25 @@ export function workspaceBytes(config: K3Config, { rows, chunkRows, outputRows }
   return rows * passRowBytes(config) + Math.max(chunk, output) + MAX_TENSORS_AT_ONCE * TENSOR_ALIGNMENT;
 }
 
-/** The part of the spine that is on the device under any plan. */
-export function coreBytes(layouts: readonly LayerLayout[], spine: Spine): number {
-  const perLayer = layouts.map(({ attention, vectors, router }) => {
-    const keyFold = attention.get(LATENT_UP)?.bytes ?? 0;
-    return (
-      keyFold + weightBufferBytes(router ? [router] : []) + sum([...vectors.values()].map(({ bytes }) => 2 * bytes))
-    );
-  });
-  const scales = sum([...spine.values()].map((tensor) => 2 * (tensor.scales?.bytes ?? 0)));
-  return weightBufferBytes([tensorNamed(spine, HEAD)]) + sum(perLayer) + scales;
+/** An int8 matrix's scales are kept as float32. */
+const scaleBytes = (tensors: readonly TensorLocation[]): number =>
+  sum(tensors.map(({ scales }) => 2 * (scales?.bytes ?? 0)));
+
+/** A layer's router and vectors. The device of the layer before it has these too, for the look-ahead. */
+export function routingBytes({ vectors, router }: LayerLayout): number {
+  const routers = router ? [router] : [];
+  return weightBufferBytes(routers) + scaleBytes(routers) + sum([...vectors.values()].map(({ bytes }) => 2 * bytes));
+}
+
+/** The part of a layer that is on its device under any plan. */
+export function layerCoreBytes(layout: LayerLayout): number {
+  const { attention, mlp } = layout;
+  const keyFold = attention.get(LATENT_UP)?.bytes ?? 0;
+  return keyFold + routingBytes(layout) + scaleBytes([...attention.values(), ...mlp.values()]);
+}
+
+/** The part of the spine that belongs to no layer and is on the first device. */
+export function headBytes(spine: Spine): number {
+  const outsideLayers = [...spine].flatMap(([name, tensor]) => (name.startsWith('model.layers.') ? [] : tensor));
+  return weightBufferBytes([tensorNamed(spine, HEAD)]) + scaleBytes(outsideLayers);
 }
