@@ -52,7 +52,8 @@ export async function setUpDevice(
   const { checkpoint, experts, drafters, openPackedSpine } = source;
   const { config } = checkpoint;
   const choice = await selectBackend({ device: options.device, threads: options.threads, onWarning });
-  const device = await gpu.device.open(choice);
+  await gpu.device.open(choice);
+  const device = await gpu.device.report();
   const host = hostMemory();
   const { slotBytes, extraBytes: slabExtraBytes, keepsPacked } = experts.memoryFor(!device.sharesHostMemory);
   const machine = { config, device, host, slotBytes, slabExtraBytes, keepsPacked };
@@ -95,6 +96,7 @@ export async function loadSpine(
   gpu.on('loaded', report);
   const { context, chunkRows, residentSequences, journalRows } = plan;
   const limits = { context, chunkRows, residentSequences, journalRows, workspaceBytes: plan.standingWorkspaceBytes };
-  await gpu.device.load(config, spine, plan.tiers, limits).finally(() => gpu.off('loaded', report));
+  const share = { layers: [...config.attention.keys()], isFirst: true };
+  await gpu.device.load(config, spine, share, plan.tiers, limits).finally(() => gpu.off('loaded', report));
   onProgress?.(total, total);
 }

@@ -1,8 +1,8 @@
-// The coordinator's end of the GPU worker: starts its thread, and makes its services callable from here.
+// The coordinator's end of a GPU worker: starts its thread, and makes its services callable from here.
 import { EventEmitter } from 'node:events';
 import { MessageChannel, type MessagePort } from 'node:worker_threads';
 import { Caller, type Remote } from '../gpu-worker/channel.js';
-import type { DrafterService } from '../gpu-worker/models/drafters/service.js';
+import type { DrafterService, TapService } from '../gpu-worker/models/drafters/service.js';
 import type { K3Session } from '../gpu-worker/session.js';
 import type { DeviceService, Notice } from '../gpu-worker/thread.js';
 import { messageOf } from '../support/errors.js';
@@ -15,7 +15,9 @@ export class Gpu extends EventEmitter<{
 }> {
   readonly device: Remote<DeviceService>;
   readonly k3: Remote<K3Session>;
+  /** The first device has `drafters`, and the others have `taps`. */
   readonly drafters: Remote<DrafterService>;
+  readonly taps: Remote<TapService>;
   /** Carries the worker's requests to read streamed stages, which cannot wait behind the calls. */
   readonly spinePort: MessagePort;
   private readonly thread = dedicatedThread('gpu-worker/thread.js');
@@ -34,6 +36,7 @@ export class Gpu extends EventEmitter<{
     this.device = this.caller.remote('device');
     this.k3 = this.caller.remote('k3');
     this.drafters = this.caller.remote('drafters');
+    this.taps = this.caller.remote('taps');
     const onCrash = (error: unknown): void =>
       this.caller.close(new Error(`the GPU worker failed: ${messageOf(error)}`));
     this.thread.on('error', onCrash);

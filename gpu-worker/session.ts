@@ -1,10 +1,11 @@
-// The steps that the coordinator can ask of the GPU worker once K3 is loaded.
+// The steps that the coordinator can ask of a GPU worker once its share of K3 is loaded.
 import { expertGeometry } from '../model/expert-geometry.js';
 import { stayAwake } from '../drive-workers/stay-awake.js';
 import { Stream } from './backend/backend.js';
 import { drain } from './backend/device.js';
 import type { StagedExpert } from './experts/device-experts.js';
 import { ExpertRunner, type ExpertOrder } from './experts/expert-runner.js';
+import { HandOverBuffer, type Parcel } from './hand-over.js';
 import { MAX_SPECULATIVE_ROWS } from './models/k3/footprint.js';
 import type { K3Model } from './models/k3/model.js';
 import type { Pass, Routes } from './models/k3/pass.js';
@@ -20,7 +21,10 @@ import { Samplers, type SamplerOrder } from './sampling/samplers.js';
 export class K3Session {
   private runner: ExpertRunner | undefined;
   private statePool: PagePool = { slabs: [], pageBytes: 1, pagesPerSlab: 1 };
+  private handOvers: HandOverBuffer | undefined;
   private current: Pass | undefined;
+  /** What ended the current pass, if a step failed. */
+  private failure: unknown;
   /** The scores that the last pass gave, by sequence. */
   private scores = new Map<number, TokenLogprobs[]>();
   private readonly samplers = new Samplers();
@@ -39,6 +43,10 @@ export class K3Session {
     this.statePool = { slabs, pageBytes, pagesPerSlab };
   }
 
+  shareHandOverBuffer(memory: Uint8Array): void {
+    this.handOvers = new HandOverBuffer(this.model.backend, memory);
+  }
+
   resizeExpertCache(slots: number): void {
     this.runner?.device?.resizeCache(slots);
   }
@@ -52,9 +60,9 @@ export class K3Session {
     return this.model.stateShape();
   }
 
-  /** Call `closeSequence` even if this fails. */
-  async openSequence(id: number, sampler: SamplerOrder, from: Snapshot | undefined): Promise<void> {
-    await this.samplers.open(id, sampler);
+  /** Only the first device is given a `sampler`. Call `closeSequence` even if this fails. */
+  async openSequence(id: number, sampler: SamplerOrder | undefined, from: Snapshot | undefined): Promise<void> {
+    if (sampler) await this.samplers.open(id, sampler);
     const state = this.model.openSequence(id, this.statePool);
     if (from) state.restore(from);
   }
@@ -88,6 +96,7 @@ export class K3Session {
   }
 
   beginPass(segments: readonly SegmentOrder[]): void {
+    this.failure = undefined;
     this.current = this.model.beginPass(segments);
   }
 
@@ -131,10 +140,39 @@ export class K3Session {
     });
   }
 
-  /** Gives no tokens if a damaged expert may have had a part in them. The pass's sequences are then of no more use. */
-  finishPass(): Promise<Map<number, SampledToken[]> | undefined> {
+  /** When this returns, the parcel is in the hand-over buffer and no expert is still in use. */
+  send(parcel: Parcel): Promise<void> {
+    return this.step(({ ops, stream }) =>
+      this.handOverBuffer().send(ops, stream.lacking(parcel, parcel), parcel.offset),
+    );
+  }
+
+  receive(parcel: Parcel): Promise<void> {
+    return this.step(({ ops, stream }) => {
+      stream.moveTo(parcel.layer);
+      this.handOverBuffer().receive(ops, stream.lacking(parcel, parcel), parcel.offset);
+    });
+  }
+
+  /** Starts to load the next streamed layer from `layer` on, while the pass is on other devices. */
+  prefetchFrom(layer: number): void {
+    this.model.weights.prefetchFrom(layer);
+  }
+
+  /** Ends the pass on a device other than the first, once it has sent its last. Returns whether it met a damaged expert. */
+  leavePass(): Promise<boolean> {
     return this.step((pass) => {
-      const isDamaged = this.runner?.device?.takeDamage();
+      const isDamaged = this.runner?.device?.takeDamage() ?? false;
+      pass.keepStates();
+      this.endPass();
+      return isDamaged;
+    });
+  }
+
+  /** Gives no tokens if a damaged expert may have had a part in them. The pass's sequences are then of no more use. */
+  finishPass(isDamagedElsewhere = false): Promise<Map<number, SampledToken[]> | undefined> {
+    return this.step((pass) => {
+      const isDamaged = (this.runner?.device?.takeDamage() ?? false) || isDamagedElsewhere;
       if (!isDamaged) this.scores = pass.score();
       const logits = isDamaged ? undefined : pass.finish();
       this.endPass();
@@ -161,16 +199,22 @@ export class K3Session {
   }
 
   private pass(): Pass {
-    if (!this.current) throw new Error('no pass is in progress');
+    if (!this.current) throw this.failure ?? new Error('no pass is in progress');
     return this.current;
   }
 
-  /** After a failure, the steps already queued behind it fail at once. */
+  private handOverBuffer(): HandOverBuffer {
+    if (!this.handOvers) throw new Error('the hand-over buffer has not been shared');
+    return this.handOvers;
+  }
+
+  /** After a failure, the steps already queued behind it fail at once, for the same reason. */
   private async step<Result>(work: (pass: Pass) => Result | Promise<Result>): Promise<Result> {
     try {
       return await work(this.pass());
     } catch (error) {
       this.current = undefined;
+      this.failure = error;
       throw error;
     }
   }

@@ -1,12 +1,13 @@
-// The GPU worker's entry point: it opens the device, loads K3 and answers the coordinator's calls.
+// The GPU worker's entry point: it opens a device, loads its share of K3 and answers the coordinator's calls.
 import type { MessagePort } from 'node:worker_threads';
 import { RangeReader } from '../drive-workers/sources/range-reader.js';
 import type { K3Config, Spine } from '../model/types.js';
 import type { Backend, BackendInfo } from './backend/backend.js';
 import { postNotice, serve } from './channel.js';
 import { openBackend, type BackendChoice } from './backend/device.js';
-import { DrafterService } from './models/drafters/service.js';
+import { DrafterService, TapService } from './models/drafters/service.js';
 import { K3Model, type ModelLimits } from './models/k3/model.js';
+import type { Share } from './models/k3/share.js';
 import { K3Weights } from './models/k3/weights.js';
 import { K3Session } from './session.js';
 import { WeightLoader } from './weights/loader.js';
@@ -34,21 +35,25 @@ export class DeviceService {
   ) {}
 
   /** Closes any device that is open first, so that it also recovers from a device failure. */
-  async open(choice: BackendChoice): Promise<DeviceReport> {
+  async open(choice: BackendChoice): Promise<void> {
     await this.unload();
     this.backend = openBackend(choice);
-    return { ...this.backend.info(), freeBytes: this.backend.memory().free };
   }
 
-  async load(config: K3Config, spine: Spine, tiers: readonly Tier[], limits: ModelLimits): Promise<void> {
-    const { backend, link } = this;
-    if (!backend) throw new Error('no device is open');
+  report(): DeviceReport {
+    const backend = this.opened();
+    return { ...backend.info(), freeBytes: backend.memory().free };
+  }
+
+  async load(config: K3Config, spine: Spine, share: Share, tiers: readonly Tier[], limits: ModelLimits): Promise<void> {
+    const [backend, link] = [this.opened(), this.link];
     const reader = new MatrixReader(this.reader, (warning) => this.notify({ warning }));
     const loader = new WeightLoader(backend, reader, (loadedBytes) => this.notify({ loadedBytes }));
-    this.weights = await K3Weights.load({ backend, link, loader, config, spine }, tiers);
+    this.weights = await K3Weights.load({ backend, link, loader, config, spine, share }, tiers);
     const model = new K3Model(backend, config, this.weights, limits);
     this.services.set('k3', new K3Session(model, (consumedJobs) => this.notify({ consumedJobs })));
-    this.services.set('drafters', new DrafterService(model, loader));
+    if (share.isFirst) this.services.set('drafters', new DrafterService(model, loader));
+    else this.services.set('taps', new TapService(model, loader));
   }
 
   /** Evicts layers, or brings them back, between two passes. */
@@ -67,12 +72,18 @@ export class DeviceService {
     this.reader.close();
   }
 
-  private async unload(): Promise<void> {
+  /** Closes the device, and keeps the thread. */
+  async unload(): Promise<void> {
     await this.weights?.close();
     this.services.clear();
     const { backend } = this;
     this.backend = this.weights = undefined;
     backend?.close();
+  }
+
+  private opened(): Backend {
+    if (!this.backend) throw new Error('no device is open');
+    return this.backend;
   }
 }
 

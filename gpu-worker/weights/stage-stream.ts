@@ -1,4 +1,4 @@
-// Owns the matrices of one kind of stage (a layer's attention, or its MLP) for all layers, in the tiers of the memory plan.
+// Owns the matrices of one kind of stage (a layer's attention, or its MLP) for a device's layers, in the tiers of the memory plan.
 //
 // Stages that are not resident on the device pass through one streaming buffer per kind. The kinds take turns, so the
 // next attention stage loads while this layer's MLP runs, and the next MLP stage while the attention runs.
@@ -29,7 +29,7 @@ export class StageStream {
   private readonly kept: (LoadedGroup | undefined)[] = [];
   private readonly streamedGroups: readonly Group[];
   private readonly uploads: boolean;
-  private tiers: readonly Tier[] = [];
+  private tiers: readonly (Tier | undefined)[] = [];
   /** The layers that are not resident on the device, and those of them that come from the drives. */
   private streamed: readonly number[] = [];
   private onDisk: readonly number[] = [];
@@ -49,15 +49,16 @@ export class StageStream {
     this.streamedGroups = groups.map((group) => group.map(asStreamed));
   }
 
-  /** Frees all that `tiers` has no use for. Call it after `settle`, and follow it with `load`. */
-  evict(tiers: readonly Tier[]): void {
+  /** Frees all that `tiers` has no use for; another device's layer has none. Call it between `settle` and `load`. */
+  evict(tiers: readonly (Tier | undefined)[]): void {
     for (const [layer, tier] of tiers.entries()) {
       if (tier === this.tiers[layer]) continue;
       this.kept[layer]?.free();
       this.kept[layer] = undefined;
     }
     this.tiers = tiers;
-    this.streamed = [...tiers.keys()].filter((layer) => tiers[layer] !== (this.uploads ? 'vram' : 'ram'));
+    const resident = this.uploads ? 'vram' : 'ram';
+    this.streamed = [...tiers.keys()].filter((layer) => tiers[layer] && tiers[layer] !== resident);
     this.onDisk = this.streamed.filter((layer) => tiers[layer] === 'disk');
     this.occupant = undefined;
     if (this.disk && this.disk.bytes !== this.bufferBytes(this.onDisk)) {
@@ -119,6 +120,12 @@ export class StageStream {
     if (isNeededNow && next === layer && !this.kept[layer]) this.disk?.need(layer);
     this.admit(next).catch(() => undefined); // `acquire` reports a failure of this load.
     this.readAhead(next);
+  }
+
+  /** Whether `prefetchFrom` this layer would start with an upload, and not with a read. */
+  isNextInRam(layer: number): boolean {
+    const next = nextOf(this.streamed, layer);
+    return next !== undefined && this.tiers[next] === 'ram';
   }
 
   /** Waits until no read touches the streaming buffer, so that a pass after an abandoned one can start at any layer. */

@@ -9,9 +9,11 @@ import { RangeReader } from '../../drive-workers/sources/range-reader.js';
 import { Arena } from '../../gpu-worker/backend/arena.js';
 import { Elementwise, Stream } from '../../gpu-worker/backend/backend.js';
 import { drain } from '../../gpu-worker/backend/device.js';
+import { Operations } from '../../gpu-worker/backend/operations.js';
 import { matrix } from '../../gpu-worker/backend/tensor.js';
 import { ExpertRunner } from '../../gpu-worker/experts/expert-runner.js';
 import { LandingBoard } from '../../gpu-worker/experts/landing-board.js';
+import { HandOverBuffer } from '../../gpu-worker/hand-over.js';
 import { PagedState } from '../../gpu-worker/models/k3/paged-state.js';
 import { StatePager } from '../../gpu-worker/models/k3/state-pager.js';
 import { StageWeights } from '../../gpu-worker/models/vision/weights.js';
@@ -167,6 +169,19 @@ async function runVisionStage(backend) {
   expect(new Float32Array(result.buffer, result.byteOffset, 1)[0]).toBe(1);
 }
 
+/** The other device reads the buffer as soon as rows are sent, and overwrites it as soon as its own are received. */
+const handOver = (rows) => (backend) => {
+  const memory = allocateAligned(2 * rows * 4);
+  const values = new Float32Array(memory.buffer, memory.byteOffset, 2 * rows);
+  const [ops, buffer] = [new Operations(backend, new Arena(backend, 4096)), new HandOverBuffer(backend, memory)];
+  const parts = [1, 2].map((value) => ops.upload(new Float32Array(rows).fill(value), rows));
+  buffer.send(ops, parts, 0);
+  expect([values[0], values.at(-1)]).toEqual([1, 2]);
+  buffer.receive(ops, parts.toReversed(), 0);
+  values.fill(0);
+  expect(parts.map((part) => ops.download(part)[0])).toEqual([2, 1]);
+};
+
 const SHARED = { sharesHostMemory: true };
 const SCENARIOS = [
   ['matrices are loaded through staging buffers', loadMatrices],
@@ -181,6 +196,8 @@ const SCENARIOS = [
   ['other work follows a paged state’s pass', pageState(true)],
   ['a stage of the vision tower ends', runVisionStage, SHARED],
   ['a layer’s last expert is damaged', findDamage],
+  ['a few rows are handed over', handOver(2)],
+  ['many rows are handed over', handOver(100)],
   ['a pass is abandoned during an upload', abandonPass(Stream.transfer)],
   ['a pass is abandoned during compute', abandonPass(Stream.compute), SHARED],
 ];

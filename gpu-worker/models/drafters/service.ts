@@ -23,6 +23,22 @@ type Propose = (order: ProposalOrder) => Proposal;
 
 const WARM_UP_TEXT = 'Once upon a time, there was a';
 
+/** For a device other than the first, which runs no drafter. */
+export class TapService {
+  constructor(
+    private readonly model: K3Model,
+    private readonly loader: WeightLoader,
+  ) {}
+
+  /** Lets DSpark read those of this device's layers that it taps. */
+  async load(checkpoint: DSparkCheckpoint): Promise<void> {
+    const { backend, weights } = this.model;
+    if (!checkpoint.config.target_layer_ids.some((layer) => weights.share.layers.includes(layer))) return;
+    const { DSparkTaps } = await import('../dspark/taps.js');
+    this.model.observer = await DSparkTaps.load(backend, this.loader, checkpoint);
+  }
+}
+
 export class DrafterService {
   private readonly drafters: Propose[] = [];
   private tokenizer: Tokenizer | undefined;
@@ -46,6 +62,7 @@ export class DrafterService {
     const { DSpark } = await import('../dspark/model.js');
     const dspark = await DSpark.load(this.model, this.loader, checkpoint);
     this.model.drafter = dspark;
+    this.model.observer = dspark.taps;
     return ({ sequence, history, ...limits }) =>
       dspark.propose(this.model.sequence(sequence), history[history.length - 1], limits);
   }

@@ -8,6 +8,8 @@ import type { K3Config } from '../../../model/types.js';
 export const BLOCK_ROWS = 7;
 /** A table that is looked up and never multiplied, so it stays on disk. */
 export const MARKOV_TABLE = 'markov_head.markov_w1.weight';
+/** Projects the tapped hidden states of K3. */
+export const CONTEXT_PROJECTION = 'context_proj.weight';
 
 const yarn = z.object({
   rope_type: only('yarn'),

@@ -5,7 +5,7 @@ import type { HiddenStateDrafter } from '../k3/hidden-state-drafter.js';
 import type { K3Model } from '../k3/model.js';
 import type { SequenceState } from '../k3/sequence-state.js';
 import { tensorNamed } from '../k3/spine-layout.js';
-import { loadKeyFold } from '../k3/weights.js';
+import { loadKeyFold } from '../k3/core-weights.js';
 import { Operations } from '../../backend/operations.js';
 import { perHeadWeights, sliceCols, sliceRows, splitHeads } from '../../backend/tensor.js';
 import { readFloats, readRows } from '../../weights/host-tensors.js';
@@ -16,6 +16,7 @@ import { attentionShape, BLOCK_ROWS, dsparkCacheWidths, MARKOV_TABLE, type DSpar
 import { dsparkWorkspaceBytes } from '../drafters/footprint.js';
 import type { Proposal, ProposalLimits } from '../drafters/proposal.js';
 import { uploadTurns, yarnGain, yarnRotary, type Rotary } from '../drafters/rotary.js';
+import { DSparkTaps } from './taps.js';
 
 interface Layer {
   readonly weights: DenseWeights;
@@ -35,6 +36,7 @@ function dot(a: Float32Array, b: Float32Array): number {
 
 export class DSpark implements HiddenStateDrafter {
   readonly cacheWidths: readonly number[];
+  readonly taps: DSparkTaps;
   private readonly config: DSparkConfig;
   private readonly rotary: Rotary;
   private readonly ops: Operations;
@@ -50,6 +52,7 @@ export class DSpark implements HiddenStateDrafter {
     const { config, tensors } = checkpoint;
     this.config = config;
     this.cacheWidths = dsparkCacheWidths(config);
+    this.taps = new DSparkTaps(config, weights);
     this.rotary = yarnRotary(config.qk_rope_head_dim, config.rope_parameters);
     this.confidenceWeights = readFloats(tensorNamed(tensors, 'confidence_head.proj.weight'));
     this.confidenceBias = readFloats(tensorNamed(tensors, 'confidence_head.proj.bias'))[0];
@@ -71,16 +74,6 @@ export class DSpark implements HiddenStateDrafter {
       ),
     }));
     return new DSpark(k3, checkpoint, weights, layers);
-  }
-
-  /** Projects each tapped layer's sum as it appears, so that a pass keeps one vector a row and not five. */
-  observe(ops: Operations, layer: number, running: Tensor, features: Tensor): void {
-    const { target_layer_ids: taps, hidden_size: hidden } = this.config;
-    for (const [tap, tapped] of taps.entries()) {
-      if (tapped !== layer) continue;
-      const weights = sliceCols(this.weights.matrix('context_proj').weights, tap * hidden, hidden);
-      ops.addProjection(features, running, { weights, scales: null });
-    }
   }
 
   append(ops: Operations, features: Tensor, position: number, entries: readonly Tensor[]): void {

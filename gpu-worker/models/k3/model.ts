@@ -1,20 +1,20 @@
-// K3 on a device: its weights, the sequences it remembers, and the memory of the pass in progress.
+// A device's share of K3: its weights, the sequences it remembers, and the memory of the pass in progress.
 import type { K3Config } from '../../../model/types.js';
 import { sum } from '../../../support/units.js';
 import { Arena } from '../../backend/arena.js';
 import type { Backend } from '../../backend/backend.js';
 import { Operations } from '../../backend/operations.js';
 import type { PagePool } from './paged-memory.js';
-import type { HiddenStateDrafter } from './hidden-state-drafter.js';
+import type { HiddenStateDrafter, HiddenStateObserver } from './hidden-state-drafter.js';
 import { workspaceBytes } from './footprint.js';
-import { replayJournal } from './kda.js';
+import { journalReplayer, replayJournal } from './kda.js';
 import type { Layer } from './layer.js';
 import { PagedState, recordBytes } from './paged-state.js';
 import { Pass } from './pass.js';
 import { segmentsOf, type SegmentOrder } from './rows.js';
 import { SequenceState, type Paging } from './sequence-state.js';
 import { StatePager, type Replay, type Visit } from './state-pager.js';
-import { kdaInputFloats, stateShape, type StateShape } from './state-shape.js';
+import { kdaInputFloats, stateShape, stateShare, type StateShape, type StateShare } from './state-shape.js';
 import type { K3Weights } from './weights.js';
 
 export interface ModelLimits {
@@ -31,6 +31,7 @@ export interface ModelLimits {
 export class K3Model {
   /** Must be set before the first sequence opens, since its caches are part of each sequence's state. */
   drafter: HiddenStateDrafter | undefined;
+  observer: HiddenStateObserver | undefined;
   private readonly sequences = new Map<number, SequenceState>();
   private ops: Operations | undefined;
 
@@ -41,13 +42,16 @@ export class K3Model {
     private readonly limits: ModelLimits,
   ) {}
 
+  /** Of a whole saved state. Only the first device knows of a drafter's caches. */
   stateShape(): StateShape {
     return stateShape(this.config, this.drafter?.cacheWidths);
   }
 
   openSequence(id: number, pool: PagePool): SequenceState {
-    const paging = this.sequences.size < this.limits.residentSequences ? undefined : this.newPaging();
-    const state = new SequenceState(this.backend, this.stateShape(), this.limits.context, pool, paging);
+    const { backend, config, weights, limits } = this;
+    const share = stateShare(config, weights.share.layers, this.drafter?.cacheWidths);
+    const isPaged = this.sequences.size >= limits.residentSequences && share.kdaLayers > 0;
+    const state = new SequenceState(backend, share, limits.context, pool, isPaged ? this.newPaging(share) : undefined);
     this.sequences.set(id, state);
     return state;
   }
@@ -67,7 +71,7 @@ export class K3Model {
   }
 
   beginPass(orders: readonly SegmentOrder[]): Pass {
-    const { config, weights, drafter } = this;
+    const { config, weights, drafter, observer } = this;
     let rows = 0;
     const segments = orders.flatMap((order) => {
       const state = this.sequence(order.sequence);
@@ -78,7 +82,7 @@ export class K3Model {
       return own;
     });
     const { chunkRows } = this.limits;
-    const outputRows = sum(orders.map(({ drafts }) => drafts + 1));
+    const outputRows = weights.share.isFirst ? sum(orders.map(({ drafts }) => drafts + 1)) : 0;
     const visits = orders.flatMap(({ sequence, ids, isSpeculative }): Visit[] => {
       const state = this.sequence(sequence).paged;
       return state ? [{ state, advances: !isSpeculative, journalRows: isSpeculative ? ids.length : 0 }] : [];
@@ -86,7 +90,7 @@ export class K3Model {
     const pagerBytes = sum(visits.map(({ state }) => recordBytes(state.shape)));
     const ops = this.workspace(workspaceBytes(config, { rows, chunkRows, outputRows }) + pagerBytes);
     const pager = visits.length > 0 ? new StatePager(this.backend, ops.arena, visits, this.replayer(ops)) : undefined;
-    return new Pass({ ops, config, weights, drafter, chunkRows, pager, layers: this.layers(ops) }, segments);
+    return new Pass({ ops, config, weights, drafter, observer, chunkRows, pager, layerAt: this.layers(ops) }, segments);
   }
 
   /** Makes the next `rows` speculative rows of the last pass part of the sequence's state. No expert is read again. */
@@ -113,9 +117,9 @@ export class K3Model {
     return this.ops;
   }
 
-  private newPaging(): Paging {
+  private newPaging({ kdaLayers, kdaFloats }: StateShare): Paging {
     const { backend, config, limits } = this;
-    const record = { ...this.stateShape(), inputFloats: kdaInputFloats(config), journalRows: limits.journalRows };
+    const record = { kdaLayers, kdaFloats, inputFloats: kdaInputFloats(config), journalRows: limits.journalRows };
     const state = new PagedState(backend, record);
     const settle = (): void => {
       const ops = this.workspace();
@@ -125,22 +129,18 @@ export class K3Model {
   }
 
   private replayer(ops: Operations): Replay {
-    const layers = this.kdaLayers(ops);
-    return (kdaIndex, memory, inputs) => replayJournal(layers[kdaIndex], memory, inputs);
+    return journalReplayer(this.kdaLayers(ops));
   }
 
   private kdaLayers(ops: Operations): Layer[] {
-    return this.layers(ops).filter((_, index) => this.config.attention[index] === 'kda');
+    const { config, weights } = this;
+    return weights.share.layers.filter((index) => config.attention[index] === 'kda').map(this.layers(ops));
   }
 
-  private layers(ops: Operations): Layer[] {
-    const { config } = this;
+  private layers(ops: Operations): (index: number) => Layer {
+    const { config, weights } = this;
     const counts = { kda: 0, mla: 0 };
-    return this.weights.layers.map((core, index) => ({
-      ops,
-      config,
-      core,
-      stateIndex: counts[config.attention[index]]++,
-    }));
+    const stateIndexes = new Map(weights.share.layers.map((index) => [index, counts[config.attention[index]]++]));
+    return (index) => ({ ops, config, core: weights.core(index), stateIndex: stateIndexes.get(index) ?? NaN });
   }
 }

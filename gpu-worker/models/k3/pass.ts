@@ -1,4 +1,5 @@
-// One forward pass of K3 over any rows, a step at a time. The coordinator calls the steps in order.
+// One forward pass of K3 over any rows, a step at a time. The coordinator calls the steps in order, each on the device
+// that has its layer.
 import type { K3Config } from '../../../model/types.js';
 import { sum } from '../../../support/units.js';
 import { Elementwise, type ExpertJob, type Tensor } from '../../backend/backend.js';
@@ -6,14 +7,14 @@ import type { Operations } from '../../backend/operations.js';
 import { Recorder } from '../../backend/recorder.js';
 import type { TokenLogprobs } from '../../sampling/sample.js';
 import type { SequenceLogits } from '../../sampling/samplers.js';
-import { sliceHeads, sliceRows, splitHeads } from '../../backend/tensor.js';
+import { sliceRows, splitHeads } from '../../backend/tensor.js';
 import { overlayEmbeddings } from '../vision/given-embeddings.js';
-import type { HiddenStateDrafter } from './hidden-state-drafter.js';
+import { appendEntries, type HiddenStateDrafter, type HiddenStateObserver } from './hidden-state-drafter.js';
 import { attentionOf } from './attention.js';
-import { depthEntries } from './footprint.js';
-import { headLogits, scoreRowsInTurn } from './head.js';
+import { scoreSegments, sequenceLogits } from './head.js';
 import type { Layer } from './layer.js';
-import { divideRows, type Chunk, type Segment } from './rows.js';
+import { ResidualStream } from './residual-stream.js';
+import { divideRows, rowsOf, type Chunk, type Segment } from './rows.js';
 import type { Stage } from './spine-layout.js';
 import type { StatePager } from './state-pager.js';
 import type { K3Weights, StageMatrices } from './weights.js';
@@ -28,28 +29,24 @@ export interface PassSetting {
   readonly ops: Operations;
   readonly config: K3Config;
   readonly weights: K3Weights;
-  readonly layers: readonly Layer[];
+  readonly layerAt: (index: number) => Layer;
   readonly drafter: HiddenStateDrafter | undefined;
+  readonly observer: HiddenStateObserver | undefined;
   readonly chunkRows: number;
   /** Present if any sequence of the pass is paged. */
   readonly pager: StatePager | undefined;
 }
 
-const rowsOf = (tensor: Tensor, { firstRow, rows }: Chunk): Tensor => sliceRows(tensor, firstRow, rows);
-
 export class Pass {
-  private readonly ops: Operations;
+  readonly ops: Operations;
+  readonly stream: ResidualStream;
   private readonly config: K3Config;
   private chunks: Chunk[];
-  /** [rows, entries, hidden]: the outputs of the finished blocks of layers, then the running sum of the current one. */
-  private readonly depth: Tensor;
-  private blocks = 0;
   private readonly mlpInput: Tensor;
   /** Every row's ids, then every row's shares, so that one download fetches both. */
   private readonly routes: Tensor;
   private readonly latent: Tensor;
   private readonly expertOutputs: Tensor;
-  private readonly features: Tensor;
   private mlp: StageMatrices | undefined;
   private readonly recorder: Recorder;
   /** Whether a replay has queued the next layer's attention and routing already. */
@@ -65,20 +62,12 @@ export class Pass {
     this.config = config;
     this.recorder = new Recorder(ops);
     this.chunks = divideRows(segments, chunkRows);
-    this.depth = splitHeads(ops.arena.take(rows, depthEntries(config) * config.hidden), depthEntries(config));
+    this.stream = new ResidualStream(config, ops.arena, rows);
     this.mlpInput = ops.arena.take(rows, config.hidden);
     this.routes = ops.arena.take(2 * rows, config.moe.perToken);
     this.latent = ops.arena.take(rows, config.moe.latent);
     this.expertOutputs = splitHeads(ops.arena.take(rows, config.moe.perToken * config.moe.latent), config.moe.perToken);
-    this.features = ops.arena.take(rows, config.hidden);
-
-    const ids = segments.flatMap((segment) => segment.ids);
-    this.eachChunk((chunk) => {
-      const embeddings = weights.embed(ids.slice(chunk.firstRow, chunk.firstRow + chunk.rows));
-      overlayEmbeddings(embeddings, chunk.runs, config.hidden);
-      ops.backend.copy(this.running(chunk), ops.upload(embeddings, chunk.rows));
-      if (setting.drafter) ops.backend.fill(rowsOf(this.features, chunk), 0);
-    });
+    if (weights.share.isFirst) this.embed();
   }
 
   /** No later step works on that sequence's rows. */
@@ -130,6 +119,7 @@ export class Pass {
   applyExperts(jobs: readonly ExpertJob[]): void {
     const { moe, situ } = this.config;
     this.ops.backend.experts(this.expertOutputs, this.latent, jobs, moe.inner, situ.gateCap, situ.upCap);
+    this.setting.pager?.advance(sum(jobs.map(({ outputs }) => outputs.length)) / (this.latent.rows * moe.perToken));
   }
 
   /**
@@ -154,53 +144,56 @@ export class Pass {
 
   /** For each sequence that is being scored, the score of each of its rows. Call it after the last layer. */
   score(): Map<number, TokenLogprobs[]> {
-    const scores = new Map<number, TokenLogprobs[]>();
-    for (const { sequence, scoring, firstRow } of this.segments) {
-      // A sequence's documents lie side by side, so its first segment stands for them all.
-      if (!scoring || scores.has(sequence)) continue;
-      scores.set(sequence, scoreRowsInTurn(this.setting, this.depthOf(firstRow, scoring.targets.length), scoring));
-    }
-    return scores;
+    return scoreSegments(this.setting, this.stream, this.segments);
   }
 
-  /** Ends the pass, and returns the logits of each sequence that stayed in it. */
+  /** Ends the pass on the first device, and returns the logits of each sequence that stayed in it. */
   finish(): SequenceLogits[] {
-    this.appendDrafterEntries();
-    const last = this.segments.filter(({ isLast }) => isLast);
-    const sources = last.map(({ firstRow, ids, drafts }) =>
-      this.depthOf(firstRow + ids.length - drafts - 1, drafts + 1),
-    );
-    const logits = this.ops.download(headLogits(this.setting, sources));
-    const { vocabulary } = this.config;
-    let end = 0;
-    return last.map(({ sequence, ids, drafts, isSpeculative, snapshots, state, start }) => {
-      const position = start + ids.length - drafts;
-      const rows = Array.from({ length: drafts + 1 }, () => logits.subarray(end, (end += vocabulary)));
+    const { drafter } = this.setting;
+    if (drafter) this.eachChunk((chunk) => appendEntries(this.ops, drafter, this.stream.features, chunk));
+    const logits = sequenceLogits(this.setting, this.stream, this.segments);
+    this.keepStates();
+    return logits;
+  }
+
+  /** Saves this device's caches in the snapshots, and advances the sequences. Call it after the device's last layer. */
+  keepStates(): void {
+    for (const { ids, isLast, isSpeculative, snapshots, state, start } of this.segments) {
+      if (!isLast) continue;
       for (const snapshot of snapshots) state.saveCaches(snapshot);
       if (!isSpeculative) state.length = start + ids.length;
-      return { sequence, position, drafts: ids.slice(ids.length - drafts), rows };
+    }
+  }
+
+  private embed(): void {
+    const { ops, config, stream } = this;
+    const ids = this.segments.flatMap((segment) => segment.ids);
+    this.eachChunk((chunk) => {
+      const embeddings = this.setting.weights.embed(ids.slice(chunk.firstRow, chunk.firstRow + chunk.rows));
+      overlayEmbeddings(embeddings, chunk.runs, config.hidden);
+      ops.backend.copy(stream.running(chunk), ops.upload(embeddings, chunk.rows));
+      if (this.setting.drafter) ops.backend.fill(rowsOf(stream.features, chunk), 0);
     });
   }
 
   private attend(index: number, weight: StageMatrices): void {
-    const { pager, layers } = this.setting;
+    const { pager, layerAt } = this.setting;
     const work = (): void => this.attendInChunks(index, weight);
-    if (pager && this.config.attention[index] === 'kda') pager.visit(layers[index].stateIndex, work);
+    if (pager && this.config.attention[index] === 'kda') pager.visit(layerAt(index).stateIndex, work);
     else work();
   }
 
   private attendInChunks(index: number, weight: StageMatrices): void {
     const { ops, config } = this;
-    const layer = this.setting.layers[index];
+    const layer = this.setting.layerAt(index);
     const attention = attentionOf(config, index);
-    const blocksBefore = this.blocks;
-    if (index % config.blockSize === 0) this.blocks++;
+    this.stream.moveTo(index + 1);
     this.eachChunk((chunk) => {
-      const x = this.stageInput(ops.arena.take(chunk.rows, config.hidden), chunk, index, 'attention', blocksBefore);
-      if (this.blocks > blocksBefore) ops.backend.fill(this.running(chunk), 0);
+      const x = this.stageInput(ops.arena.take(chunk.rows, config.hidden), chunk, index, 'attention');
+      if (index % config.blockSize === 0) ops.backend.fill(this.stream.running(chunk), 0);
       const heads = attention(layer, weight, x, chunk.runs);
       ops.gate(Elementwise.sigmoidGate, ops.project(x, weight('self_attn.g_proj')), heads);
-      ops.addProjection(this.running(chunk), heads, weight('self_attn.o_proj'));
+      ops.addProjection(this.stream.running(chunk), heads, weight('self_attn.o_proj'));
       this.stageInput(rowsOf(this.mlpInput, chunk), chunk, index, 'mlp');
     });
   }
@@ -217,13 +210,13 @@ export class Pass {
   private sumExperts(index: number): void {
     const { ops, config, mlp } = this;
     if (!mlp) throw new Error('the experts were not prepared');
-    const norm = this.setting.layers[index].core.vector('block_sparse_moe.routed_expert_norm.weight');
+    const norm = this.setting.layerAt(index).core.vector('block_sparse_moe.routed_expert_norm.weight');
     const shares = sliceRows(this.routes, this.latent.rows, this.latent.rows);
     this.eachChunk((chunk) => {
       const mixed = rowsOf(this.latent, chunk);
       ops.backend.combine(mixed, rowsOf(this.expertOutputs, chunk), rowsOf(shares, chunk));
       ops.normalize(mixed, norm, config.normEpsilon);
-      ops.addProjection(this.running(chunk), mixed, mlp('block_sparse_moe.routed_expert_up_proj'));
+      ops.addProjection(this.stream.running(chunk), mixed, mlp('block_sparse_moe.routed_expert_up_proj'));
     });
     this.showHiddenStates(index);
   }
@@ -232,19 +225,11 @@ export class Pass {
     for (const chunk of this.chunks) this.ops.arena.scoped(() => work(chunk));
   }
 
-  private running(chunk: Chunk): Tensor {
-    return sliceHeads(rowsOf(this.depth, chunk), this.blocks, 1);
-  }
-
-  private stageInput(out: Tensor, chunk: Chunk, index: number, stage: Stage, blocks = this.blocks): Tensor {
-    const { core } = this.setting.layers[index];
+  private stageInput(out: Tensor, chunk: Chunk, index: number, stage: Stage): Tensor {
+    const { core } = this.setting.layerAt(index);
     const { normEpsilon } = this.config;
-    this.ops.backend.depthMix(
-      out,
-      sliceHeads(rowsOf(this.depth, chunk), 0, blocks + 1),
-      core.mixQuery[stage],
-      normEpsilon,
-    );
+    const sources = this.stream.sources(chunk, stage === 'attention' ? index : undefined);
+    this.ops.backend.depthMix(out, sources, core.mixQuery[stage], normEpsilon);
     const norm = stage === 'attention' ? 'input_layernorm.weight' : 'post_attention_layernorm.weight';
     return this.ops.normalize(out, core.vector(norm), normEpsilon);
   }
@@ -254,40 +239,23 @@ export class Pass {
     const x = rowsOf(this.mlpInput, chunk);
     const [gate, up] = [ops.project(x, weight(`${name}.gate_proj`)), ops.project(x, weight(`${name}.up_proj`))];
     ops.addProjection(
-      this.running(chunk),
+      this.stream.running(chunk),
       ops.gate(Elementwise.situ, gate, up, this.config.situ),
       weight(`${name}.down_proj`),
     );
   }
 
   private routeRows(index: number, x: Tensor, ids: Tensor, shares: Tensor): void {
-    const { router, vector } = this.setting.layers[index].core;
+    const { router, vector } = this.setting.layerAt(index).core;
     if (!router) throw new Error(`layer ${index} has no router`);
     const bias = vector('block_sparse_moe.gate.e_score_correction_bias');
     this.ops.backend.route(ids, shares, this.ops.project(x, router), bias, this.config.moe.scaling);
   }
 
   private showHiddenStates(index: number): void {
-    const { drafter } = this.setting;
-    if (drafter)
-      this.eachChunk((chunk) => drafter.observe(this.ops, index, this.running(chunk), rowsOf(this.features, chunk)));
-  }
-
-  private appendDrafterEntries(): void {
-    const { drafter } = this.setting;
-    if (!drafter) return;
-    this.eachChunk((chunk) => {
-      for (const { segment, row, rows, position } of chunk.runs) {
-        const caches = segment.state.lastCaches(drafter.cacheWidths.length, position + rows);
-        const entries = caches.map((cache) => sliceRows(cache, position, rows));
-        const features = sliceRows(this.features, chunk.firstRow + row, rows);
-        this.ops.arena.scoped(() => drafter.append(this.ops, features, position, entries));
-      }
-    });
-  }
-
-  /** What the head's depth mix draws on, for these rows. */
-  private depthOf(firstRow: number, rows: number): Tensor {
-    return sliceHeads(sliceRows(this.depth, firstRow, rows), 0, this.blocks + 1);
+    const { ops, stream } = this;
+    const { observer } = this.setting;
+    if (observer)
+      this.eachChunk((chunk) => observer.observe(ops, index, stream.running(chunk), rowsOf(stream.features, chunk)));
   }
 }

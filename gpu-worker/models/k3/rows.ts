@@ -1,4 +1,6 @@
 // How a pass's rows divide among sequences, and into chunks that bound its temporary memory.
+import type { Tensor } from '../../backend/backend.js';
+import { sliceRows } from '../../backend/tensor.js';
 import type { GivenEmbeddings } from '../vision/given-embeddings.js';
 import type { SequenceState, Snapshot } from './sequence-state.js';
 
@@ -48,11 +50,18 @@ export interface Run {
   readonly snapshot?: Snapshot;
 }
 
-export interface Chunk {
+/** Consecutive rows of a pass. */
+export interface Rows {
   readonly firstRow: number;
+  readonly rows: number;
+}
+
+export interface Chunk extends Rows {
   rows: number;
   readonly runs: Run[];
 }
+
+export const rowsOf = (tensor: Tensor, { firstRow, rows }: Rows): Tensor => sliceRows(tensor, firstRow, rows);
 
 /** The segments of an order whose rows begin at the pass's `firstRow`. */
 export function segmentsOf(order: SegmentOrder, state: SequenceState, firstRow: number): Segment[] {

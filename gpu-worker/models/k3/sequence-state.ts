@@ -1,10 +1,10 @@
-// What the device remembers of one sequence, resident or paged, and copying it to and from a saved state.
+// What a device remembers of one sequence, resident or paged, and copying it to and from its places in a saved state.
 import { sum } from '../../../support/units.js';
 import { Stream, type Backend, type Tensor } from '../../backend/backend.js';
 import { pagedViews, type PagePool } from './paged-memory.js';
 import { recordBytes, type PagedState } from './paged-state.js';
 import { byteLength, matrix, sliceRows } from '../../backend/tensor.js';
-import { cacheCapacity, stateBytes, type StateShape } from './state-shape.js';
+import { cacheCapacity, type StateShare } from './state-shape.js';
 
 /** Where the state after `length` positions is, or is to be put. */
 export interface Snapshot {
@@ -33,7 +33,7 @@ export class SequenceState {
 
   constructor(
     private readonly backend: Backend,
-    private readonly shape: StateShape,
+    private readonly shape: StateShare,
     private readonly context: number,
     private readonly pool: PagePool,
     private paging?: Paging,
@@ -116,8 +116,8 @@ export class SequenceState {
   }
 
   /** Call this when that KDA layer has consumed exactly the snapshot's positions. */
-  saveKda(index: number, { pages }: Snapshot): void {
-    this.transfer('read', this.kdaMemory(index), pages, 4 * index * this.shape.kdaFloats);
+  saveKda(index: number, snapshot: Snapshot): void {
+    this.transferKda('read', index, snapshot);
   }
 
   saveCaches(snapshot: Snapshot): void {
@@ -134,7 +134,7 @@ export class SequenceState {
   restore(snapshot: Snapshot): void {
     this.reserve(snapshot.length);
     if (this.paged) for (const [saved, held] of this.pagedKdaViews(this.paged, snapshot)) held.set(saved);
-    else this.transfer('write', sliceRows(this.residentKda(), 0, this.shape.kdaLayers), snapshot.pages, 0);
+    else for (let index = 0; index < this.shape.kdaLayers; index++) this.transferKda('write', index, snapshot);
     this.transferCaches('write', snapshot);
     this.length = snapshot.length;
   }
@@ -153,7 +153,7 @@ export class SequenceState {
   private *pagedKdaViews(paged: PagedState, { pages }: Snapshot): Generator<[saved: Uint8Array, held: Uint8Array]> {
     for (let index = 0; index < this.shape.kdaLayers; index++) {
       const held = paged.hostMemory(index);
-      for (const [saved, distance] of pagedViews(this.pool, pages, index * held.length, held.length)) {
+      for (const [saved, distance] of pagedViews(this.pool, pages, this.shape.savedKdaStart(index), held.length)) {
         yield [saved, held.subarray(distance, distance + saved.length)];
       }
     }
@@ -163,10 +163,13 @@ export class SequenceState {
     return matrix(this.backend.allocate(4 * rows * cols), 0, rows, cols);
   }
 
+  private transferKda(direction: 'read' | 'write', index: number, { pages }: Snapshot): void {
+    this.transfer(direction, this.kdaMemory(index), pages, this.shape.savedKdaStart(index));
+  }
+
   private transferCaches(direction: 'read' | 'write', { length, pages }: Snapshot): void {
     for (const index of this.caches.keys()) {
-      const start = stateBytes(this.shape, 0) + 4 * length * sum(this.shape.cacheWidths.slice(0, index));
-      this.transfer(direction, this.cache(index, length), pages, start);
+      this.transfer(direction, this.cache(index, length), pages, this.shape.savedCacheStart(index, length));
     }
   }
 

@@ -23,6 +23,39 @@ export function stateShape(config: K3Config, drafterCacheWidths: readonly number
   };
 }
 
+/** The part of a sequence's state that belongs to some of the layers, and where in a saved state it lies. */
+export interface StateShare extends StateShape {
+  /** In bytes. */
+  savedKdaStart(index: number): number;
+  savedCacheStart(index: number, positions: number): number;
+}
+
+/** A drafter's caches end a saved state, so only the share that has them needs to know of them. */
+export function stateShare(
+  config: K3Config,
+  layers: readonly number[],
+  drafterCacheWidths: readonly number[] = [],
+): StateShare {
+  const whole = stateShape(config, drafterCacheWidths);
+  const placesOf = (kind: K3Config['attention'][number]): number[] =>
+    [...config.attention.keys()]
+      .filter((layer) => config.attention[layer] === kind)
+      .flatMap((layer, place) => (layers.includes(layer) ? place : []));
+  const kda = placesOf('kda');
+  const caches = [
+    ...placesOf('mla'),
+    ...[...whole.cacheWidths.keys()].slice(config.attention.length - whole.kdaLayers),
+  ];
+  return {
+    kdaLayers: kda.length,
+    kdaFloats: whole.kdaFloats,
+    cacheWidths: caches.map((place) => whole.cacheWidths[place]),
+    savedKdaStart: (index) => 4 * kda[index] * whole.kdaFloats,
+    savedCacheStart: (index, positions) =>
+      stateBytes({ ...whole, cacheWidths: whole.cacheWidths.slice(0, caches[index]) }, positions),
+  };
+}
+
 export const stateBytes = ({ kdaLayers, kdaFloats, cacheWidths }: StateShape, positions: number): number =>
   4 * (kdaLayers * kdaFloats + positions * sum(cacheWidths));
 

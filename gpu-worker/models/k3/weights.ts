@@ -1,116 +1,23 @@
-// Owns K3's spine (all weights but the routed experts) on a device, resident or streamed as the memory plan says.
+// Owns a device's share of K3's spine (all weights but the routed experts), resident or streamed as the memory plan says.
 import { EMBEDDING } from '../../../model/spine-tensors.js';
-import type { K3Config, Spine, TensorLocation } from '../../../model/types.js';
-import { ElementType, type Backend, type Tensor } from '../../backend/backend.js';
-import { matrix, perHeadWeights } from '../../backend/tensor.js';
-import { readFloats, readRows, readStored } from '../../weights/host-tensors.js';
+import type { Spine, TensorLocation } from '../../../model/types.js';
+import type { Tensor } from '../../backend/backend.js';
+import { readRows } from '../../weights/host-tensors.js';
 import type { Matrix, WeightLoader } from '../../weights/loader.js';
 import type { SpineLink } from '../../weights/spine-link.js';
 import { StageStream, type Tier } from '../../weights/stage-stream.js';
-import {
-  HEAD,
-  LATENT_UP,
-  layerLayouts,
-  stageGroups,
-  tensorNamed,
-  type LayerLayout,
-  type Stage,
-} from './spine-layout.js';
+import { loadCore, loadOutput, type CoreSources, type LayerCore, type OutputWeights } from './core-weights.js';
+import { handsOverAfter, type Share } from './share.js';
+import { layerLayouts, stageGroups, tensorNamed, type LayerLayout, type Stage } from './spine-layout.js';
 
-/** KDA: the taps of q, k and v as one vector, so that one operation convolves all three. */
-export const CONV_TAPS = 'self_attn.conv1d';
-
-/** The weights of a layer that are resident under any memory plan. */
-export interface LayerCore {
-  /** A vector by its name within the layer, as [1, 1, length]. */
-  readonly vector: (name: string) => Tensor;
-  readonly mixQuery: Readonly<Record<Stage, Tensor>>;
-  readonly router?: Matrix;
-  /** MLA: the key half of `kv_b_proj`, transposed per head so that it folds into the query. */
-  readonly keyFold?: Matrix;
-}
+export { CONV_TAPS } from './core-weights.js';
 
 /** A stage's matrices, by name within the layer less `.weight`. */
 export type StageMatrices = (name: string) => Matrix;
 
-export interface OutputWeights {
-  readonly mixQuery: Tensor;
-  readonly norm: Tensor;
-  readonly head: Matrix;
-}
-
-interface Sources {
-  readonly backend: Backend;
+interface Sources extends CoreSources {
   readonly link: SpineLink;
-  readonly loader: WeightLoader;
-  readonly config: K3Config;
-  readonly spine: Spine;
-}
-
-function concatenate(parts: readonly Float32Array[]): Float32Array {
-  const whole = new Float32Array(parts.length * parts[0].length);
-  for (const [index, part] of parts.entries()) whole.set(part, index * part.length);
-  return whole;
-}
-
-/** A depth mix's norm and projection, multiplied into one query. The product of two BF16 values is exact in float32. */
-function loadMixQuery(loader: WeightLoader, tensors: Spine, prefix: string): Tensor {
-  const norm = readFloats(tensorNamed(tensors, `${prefix}_norm.weight`));
-  return loader.vector(readFloats(tensorNamed(tensors, `${prefix}_proj.weight`)).map((value, i) => value * norm[i]));
-}
-
-async function loadMatrix(loader: WeightLoader, location: TensorLocation): Promise<Matrix> {
-  return { weights: (await loader.onDevice([location])).tensors[0], scales: loader.scales(location) };
-}
-
-export function loadKeyFold(
-  backend: Backend,
-  loader: WeightLoader,
-  { heads, latentRank, nopeSize, valueSize }: Pick<K3Config['mla'], 'heads' | 'latentRank' | 'nopeSize' | 'valueSize'>,
-  location: TensorLocation,
-): Matrix {
-  const isInt8 = location.dtype === 'I8';
-  const stored = isInt8 ? new Int8Array(readStored(location)) : new Uint16Array(readStored(location));
-  const folded = stored.slice(0, heads * latentRank * nopeSize);
-  for (let head = 0; head < heads; head++) {
-    for (let channel = 0; channel < nopeSize; channel++) {
-      const from = (head * (nopeSize + valueSize) + channel) * latentRank;
-      for (let i = 0; i < latentRank; i++) folded[(head * latentRank + i) * nopeSize + channel] = stored[from + i];
-    }
-  }
-  const buffer = backend.allocate(folded.byteLength);
-  backend.write(buffer, 0, folded);
-  const weights = matrix(buffer, 0, heads * latentRank, nopeSize, isInt8 ? ElementType.i8 : ElementType.bf16);
-  // Transposed, an int8 row's scale belongs to an input, so the attention applies it and these are ones.
-  const ones = isInt8
-    ? { ...loader.vector(Float32Array.of(1)), rows: latentRank, heads, rowStride: 0, headStride: 0 }
-    : null;
-  return { weights: perHeadWeights(weights, heads), scales: ones };
-}
-
-async function loadCore({ backend, loader, config }: Sources, layout: LayerLayout): Promise<LayerCore> {
-  const vectors = new Map<string, Tensor>();
-  for (const [name, location] of layout.vectors) {
-    if (/_res_|_conv1d/.test(name)) continue;
-    vectors.set(
-      name,
-      loader.vector(name.endsWith('A_log') ? readFloats(location).map(Math.exp) : readFloats(location)),
-    );
-  }
-  const taps = ['q', 'k', 'v']
-    .flatMap((name) => layout.vectors.get(`self_attn.${name}_conv1d.weight`) ?? [])
-    .map(readFloats);
-  if (taps.length > 0) vectors.set(CONV_TAPS, loader.vector(concatenate(taps)));
-  const latentUp = layout.attention.get(LATENT_UP);
-  return {
-    vector: (name) => tensorNamed(vectors, name),
-    mixQuery: {
-      attention: loadMixQuery(loader, layout.vectors, 'self_attention_res'),
-      mlp: loadMixQuery(loader, layout.vectors, 'mlp_res'),
-    },
-    router: layout.router && (await loadMatrix(loader, layout.router)),
-    keyFold: latentUp && loadKeyFold(backend, loader, config.mla, latentUp),
-  };
+  readonly share: Share;
 }
 
 /** For each matrix of a stage: its place among the stream's tensors, and its scales, which are always on the device. */
@@ -126,40 +33,62 @@ function directoryOf(loader: WeightLoader, tensors: Spine): Directory {
 }
 
 export class K3Weights {
+  readonly share: Share;
+  private readonly embedding: TensorLocation;
+  private readonly streams: Readonly<Record<Stage, StageStream>>;
+  /** These two are by layer, with gaps for other devices' layers. */
+  private readonly cores: (LayerCore | undefined)[] = [];
+  private readonly directories: Record<Stage, Directory>[] = [];
+  private outputWeights: OutputWeights | undefined;
+
   private constructor(
-    readonly layers: readonly LayerCore[],
-    readonly output: OutputWeights,
-    private readonly embedding: TensorLocation,
-    private readonly streams: Readonly<Record<Stage, StageStream>>,
-    private readonly directories: readonly Record<Stage, Directory>[],
-  ) {}
+    private readonly sources: Sources,
+    layouts: readonly LayerLayout[],
+  ) {
+    const { backend, link, loader, spine, share } = sources;
+    const streamOf = (stage: Stage): StageStream => new StageStream(backend, loader, link, stageGroups(layouts, stage));
+    this.share = share;
+    this.embedding = tensorNamed(spine, EMBEDDING);
+    this.streams = { attention: streamOf('attention'), mlp: streamOf('mlp') };
+  }
 
   static async load(sources: Sources, tiers: readonly Tier[]): Promise<K3Weights> {
-    const { backend, link, loader, config, spine } = sources;
+    const { loader, config, spine, share } = sources;
     const layouts = layerLayouts(config, spine);
-    const streamOf = (stage: Stage): StageStream => new StageStream(backend, loader, link, stageGroups(layouts, stage));
-    const streams = { attention: streamOf('attention'), mlp: streamOf('mlp') };
-    const output = {
-      mixQuery: loadMixQuery(loader, spine, 'model.output_attn_res'),
-      norm: loader.vector(readFloats(tensorNamed(spine, 'model.norm.weight'))),
-      head: await loadMatrix(loader, tensorNamed(spine, HEAD)),
-    };
-    const layers: LayerCore[] = [];
-    for (const layout of layouts) layers.push(await loadCore(sources, layout));
-    const directories = layouts.map(({ attention, mlp }) => ({
-      attention: directoryOf(loader, attention),
-      mlp: directoryOf(loader, mlp),
-    }));
-    const weights = new K3Weights(layers, output, tensorNamed(spine, EMBEDDING), streams, directories);
+    const weights = new K3Weights(sources, layouts);
+    if (share.isFirst) weights.outputWeights = await loadOutput(sources);
+    for (const layer of share.layers) {
+      const [layout, next] = [layouts[layer], layouts.at(layer + 1)];
+      weights.cores[layer] = await loadCore(sources, layout);
+      weights.directories[layer] = {
+        attention: directoryOf(loader, layout.attention),
+        mlp: directoryOf(loader, layout.mlp),
+      };
+      // The look-ahead runs the next layer's router here, even if that layer is another device's.
+      if (next?.router && handsOverAfter(config, share, layer))
+        weights.cores[layer + 1] = await loadCore(sources, { ...next, attention: new Map() });
+    }
     await weights.placeLayers(tiers);
     return weights;
   }
 
-  /** Moves layers between tiers, between two passes. All that leave are freed before any is loaded. */
+  get output(): OutputWeights {
+    if (!this.outputWeights) throw new Error('the head is on another device');
+    return this.outputWeights;
+  }
+
+  core(layer: number): LayerCore {
+    const core = this.cores[layer];
+    if (!core) throw new Error(`layer ${layer} is on another device`);
+    return core;
+  }
+
+  /** Moves this device's layers between tiers, between two passes. All that leave are freed before any is loaded. */
   async placeLayers(tiers: readonly Tier[]): Promise<void> {
     const streams = Object.values(this.streams);
+    const own = tiers.map((tier, layer) => (this.share.layers.includes(layer) ? tier : undefined));
     await this.settle();
-    for (const stream of streams) stream.evict(tiers);
+    for (const stream of streams) stream.evict(own);
     for (const stream of streams) await stream.load();
   }
 
@@ -172,15 +101,21 @@ export class K3Weights {
   async acquire(layer: number, stage: Stage): Promise<StageMatrices> {
     const acquiring = this.streams[stage].acquire(layer);
     if (stage === 'attention') this.streams.mlp.prefetchFrom(layer, true);
-    else this.streams.attention.prefetchFrom(layer + 1);
+    else if (!this.uploadsLater(layer)) this.streams.attention.prefetchFrom(layer + 1);
     return this.matrices(layer, stage, await acquiring);
+  }
+
+  /** Refills both streaming buffers, with the next stages from `layer` on. Call it while the pass is on another device. */
+  prefetchFrom(layer: number): void {
+    this.streams.attention.prefetchFrom(layer);
+    this.streams.mlp.prefetchFrom(layer);
   }
 
   get isResident(): boolean {
     return this.streams.attention.isResident;
   }
 
-  /** A stage's matrices with no wait and in any order, or undefined if any layer is streamed. */
+  /** A stage's matrices with no wait and in any order, or undefined if they are elsewhere or any layer is streamed. */
   resident(layer: number, stage: Stage): StageMatrices | undefined {
     const tensors = this.streams[stage].resident(layer);
     return tensors && this.matrices(layer, stage, tensors);
@@ -194,6 +129,14 @@ export class K3Weights {
   async close(): Promise<void> {
     await this.settle();
     for (const stream of Object.values(this.streams)) stream.close();
+  }
+
+  /**
+   * An upload that began now would hold up this layer's experts, which share its link. Where the pass leaves the device
+   * after this layer, the upload can run under the next device's work instead.
+   */
+  private uploadsLater(layer: number): boolean {
+    return this.streams.attention.isNextInRam(layer + 1) && handsOverAfter(this.sources.config, this.share, layer);
   }
 
   private matrices(layer: number, stage: Stage, tensors: readonly Tensor[]): StageMatrices {
