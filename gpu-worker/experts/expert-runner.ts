@@ -1,7 +1,8 @@
 // Runs a layer's experts in the order in which they land, and reports when their slab slots are no longer needed.
 import type { ExpertGeometry } from '../../model/expert-geometry.js';
 import { Stream, type Backend, type BufferHandle, type ExpertJob } from '../backend/backend.js';
-import { DeviceExperts, type WriteBack } from './device-experts.js';
+import { drain } from '../backend/device.js';
+import { DeviceExperts, type StagedExpert, type WriteBack } from './device-experts.js';
 import { UPLOAD_RING_SLOTS } from './device-slots.js';
 import type { Landing, LandingBoard } from './landing-board.js';
 
@@ -77,6 +78,16 @@ export class ExpertRunner {
         board.waitBeyond(seen, this.device !== undefined); // Beside a discrete GPU this thread has a core to spare.
       }
     }
+  }
+
+  /** Uploads experts that the next layer is likely to need. */
+  stage(experts: readonly StagedExpert[]): void {
+    for (const expert of experts) this.device?.stage(expert);
+  }
+
+  /** Waits until no copy touches a slab. */
+  settle(): void {
+    drain(this.backend, Stream.transfer);
   }
 
   /** Uploads what needs uploading, and returns the landings that complete an expert. */
