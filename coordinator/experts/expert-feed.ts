@@ -22,6 +22,8 @@ export interface FeedSetting {
   readonly counters: EngineCounters;
   /** Whether the device has to copy an expert before it can run it. */
   readonly uploads: boolean;
+  /** By layer, the device whose VRAM cache it uses. Default: all on one. */
+  readonly deviceOf?: readonly number[];
   readonly ramCacheSlots: number;
   /** 0 turns prefetching off. */
   readonly prefetchSlots: number;
@@ -30,7 +32,7 @@ export interface FeedSetting {
 
 export class ExpertFeed {
   readonly cache: ExpertCache;
-  readonly stager: Stager;
+  readonly stager = new Stager();
   private readonly expertBytes: number;
   private readonly prefetcher: Prefetcher;
   /** By layer, how likely each expert was to be chosen, as of that layer's last pass. */
@@ -41,9 +43,9 @@ export class ExpertFeed {
   private damagedPasses = 0;
 
   constructor(private readonly setting: FeedSetting) {
-    const { config, supply, board, ramCacheSlots, prefetchSlots } = setting;
-    this.cache = new ExpertCache(config.attention.length - config.denseLayers, ramCacheSlots);
-    this.stager = new Stager(this.cache.freeVramSlots);
+    const { config, supply, board, deviceOf, ramCacheSlots, prefetchSlots } = setting;
+    const { attention, denseLayers } = config;
+    this.cache = new ExpertCache(attention.length - denseLayers, ramCacheSlots, deviceOf?.slice(denseLayers));
     this.expertBytes = expertGeometry(config).expertBytes;
     board.packedSlotBytes = supply.packedSlotBytes;
     this.prefetcher = new Prefetcher(config, supply, prefetchSlots);
@@ -153,7 +155,7 @@ export class ExpertFeed {
       if (fetch.isMiss) cache.admitToRam(expert, read, turn);
     }
     // The device's fences keep the next uploads out of these slots until this layer is done with them.
-    this.cache.freeVramSlots.push(...vacated);
+    cache.freeVramSlots.push(...vacated);
   }
 
   private startReads(layer: number, needed: ReadonlyMap<number, unknown>, cache: LayerCache): Map<number, ExpertRead> {

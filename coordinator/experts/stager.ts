@@ -10,14 +10,18 @@ export class Stager {
   /** How many uploads fit between two layers. */
   room = 0;
   private readonly slots = new Map<number, number>();
+  /** Those of the device that the chosen experts go to. */
+  private freeVramSlots: number[] = [];
 
-  /** A free slot of the VRAM cache is used if there is one, so that the expert can stay there should it deserve to. */
-  constructor(private readonly freeVramSlots: number[]) {}
-
-  /** Takes `guessed` experts first, and then the hottest. */
-  choose({ ram, vram }: LayerCache, guessed: readonly number[], heat: Float32Array | undefined): StagedExpert[] {
+  /**
+   * Takes `guessed` experts first, and then the hottest. A free slot of the VRAM cache is used if there is one, so that
+   * the expert can stay there should it deserve to.
+   */
+  choose(cache: LayerCache, guessed: readonly number[], heat: Float32Array | undefined): StagedExpert[] {
+    const { ram, vram } = cache;
     const staged: StagedExpert[] = [];
     this.cancel();
+    this.freeVramSlots = cache.freeVramSlots;
     if (this.room === 0 || !heat) return staged;
     for (const expert of new Set([...guessed, ...[...ram.keys()].sort((a, b) => heat[b] - heat[a])])) {
       const pieces = vram.has(expert) ? undefined : ram.get(expert)?.piecesNow();
