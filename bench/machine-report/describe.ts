@@ -4,6 +4,7 @@ import { formatRate } from '../../support/units.js';
 import { formatSeconds } from '../harness/text.js';
 import { kernelTable } from '../kernels/table.js';
 import { faultsOf, type DeviceMeasurements } from './device.js';
+import type { GpuMeasurements } from './gpus.js';
 import type { DriveRates, MachineReport } from './report.js';
 
 function describeDrives({ bytes_per_second: rates, failure }: DriveRates): string {
@@ -12,6 +13,10 @@ function describeDrives({ bytes_per_second: rates, failure }: DriveRates): strin
     return `Drive ${at + 1} reads ${formatRate(alone)}${shared}.`;
   });
   return failure ?? lines.join('\n');
+}
+
+function describeGpu({ name, description, upload_bytes_per_second: rate = 0, failure }: GpuMeasurements): string {
+  return failure ? `FAILED: ${name}: ${failure}` : `${name} (${description}) takes uploads at ${formatRate(rate)}.`;
 }
 
 function describeDevice(device: DeviceMeasurements): string[] {
@@ -35,8 +40,13 @@ function describeDevice(device: DeviceMeasurements): string[] {
 }
 
 export function describeMachineReport(report: MachineReport): string {
-  const { drives, device } = report;
-  return [describeReport(report), drives && describeDrives(drives), ...(device ? describeDevice(device) : [])]
+  const { drives, gpus = [], device } = report;
+  return [
+    describeReport(report),
+    drives && describeDrives(drives),
+    gpus.map(describeGpu).join('\n'),
+    ...(device ? describeDevice(device) : []),
+  ]
     .filter(Boolean)
     .join('\n\n');
 }

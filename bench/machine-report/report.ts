@@ -8,6 +8,7 @@ import { examineRuntime, reportOf, type DoctorReport } from '../../setup/doctor/
 import { messageOf, UserError } from '../../support/errors.js';
 import type { OutputKind } from '../../support/output-file.js';
 import { faultsOf, measureDevice, type DeviceMeasurements } from './device.js';
+import { measureGpus, type GpuMeasurements } from './gpus.js';
 import { withoutPaths } from './redact.js';
 
 const FORMAT = 'deltafin-doctor-report';
@@ -28,7 +29,9 @@ export interface MachineReport extends DoctorReport {
   readonly seconds: number;
   readonly ram_bytes: number;
   readonly drives?: DriveRates;
-  /** The device that a run would use. Absent if none works. */
+  /** Each discrete GPU that passed its check. */
+  readonly gpus?: readonly GpuMeasurements[];
+  /** The first device that a run would use. Absent if none works. */
   readonly device?: DeviceMeasurements;
 }
 
@@ -61,7 +64,8 @@ export async function makeMachineReport(options: MachineReportOptions): Promise<
   const elapsed = (): number => (performance.now() - start) / 1000;
 
   onStep('checking the backends');
-  const { findings, chosen } = await examineRuntime(PROBE_STEP_SECONDS);
+  const { findings, chosen, gpus: soundGpus } = await examineRuntime(PROBE_STEP_SECONDS);
+  const gpus = await measureGpus(soundGpus);
   let drives: DriveRates | undefined, device: DeviceMeasurements | undefined;
   // Without a backend that works, the addon that reads drives may be missing too.
   if (chosen) {
@@ -71,9 +75,10 @@ export async function makeMachineReport(options: MachineReportOptions): Promise<
     device = await measureDevice(chosen.target, chosen.device.description, Math.max(0, totalSeconds - elapsed()));
   }
   const doctor = reportOf(findings);
-  const ok = doctor.ok && device !== undefined && faultsOf(device).length === 0;
+  const ok =
+    doctor.ok && device !== undefined && faultsOf(device).length === 0 && gpus.every(({ failure }) => !failure);
   return withoutPaths(
-    { format: FORMAT, version: 1, ...doctor, ok, seconds: elapsed(), ram_bytes: totalmem(), drives, device },
+    { format: FORMAT, version: 1, ...doctor, ok, seconds: elapsed(), ram_bytes: totalmem(), drives, gpus, device },
     folders,
   );
 }

@@ -19,11 +19,11 @@ export const deviceName = ({ name, ordinal }: NamedDevice): string => (name === 
 function parseItem(item: string): NamedDevice {
   if (item === 'cpu' || item === 'metal') return { name: item, ordinal: 0 };
   if (item === 'mps') return { name: 'metal', ordinal: 0 }; // Upstream's name.
-  if (/^cuda(:\d{1,6})?$/.test(item)) return { name: 'cuda', ordinal: Number(item.split(':')[1] ?? 0) };
+  if (/^cuda(:\d{1,3})?$/.test(item)) return { name: 'cuda', ordinal: Number(item.split(':')[1] ?? 0) };
 
   if (item === '') throw new UserError(`a device's name is empty; give auto, one device, or a list such as ${EXAMPLE}`);
   if (item === 'auto') throw new UserError('a list of devices cannot hold auto; give auto alone, or name each GPU');
-  if (/^\d{1,6}$/.test(item)) throw new UserError(`there is no device "${item}"; name that GPU as cuda:${item}`);
+  if (/^\d{1,3}$/.test(item)) throw new UserError(`there is no device "${item}"; name that GPU as cuda:${item}`);
   const quoted = JSON.stringify(item.length > MAX_QUOTED_LENGTH ? `${item.slice(0, MAX_QUOTED_LENGTH)}…` : item);
   throw new UserError(
     `there is no device ${quoted}; give auto, cpu, cuda, cuda:N, metal, or a list with commas such as ${EXAMPLE}`,

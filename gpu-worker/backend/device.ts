@@ -1,4 +1,4 @@
-// Lists and opens a backend's devices, and waits for their streams.
+// Opens a backend's addon, and waits for its streams.
 import { loadAddon } from '../../support/addons.js';
 import { UserError } from '../../support/errors.js';
 import type { DeviceReport } from '../thread.js';
@@ -12,16 +12,6 @@ export interface BackendChoice {
 
 /** As `--device` spells it. */
 export const choiceName = ({ name, options }: BackendChoice): string => deviceName({ name, ordinal: options.ordinal });
-
-export interface ListedGpu {
-  readonly ordinal: number;
-  readonly name: string;
-  readonly totalBytes: number;
-}
-
-/** The cards of a backend that can have several, without opening any. */
-export const listGpus = (name: BackendName): ListedGpu[] =>
-  (loadAddon(name) as { gpus?(): ListedGpu[] }).gpus?.() ?? [];
 
 function pinLimitFromEnvironment(): number {
   const text = process.env.DELTAFIN_PIN_LIMIT_MB?.trim() ?? '';

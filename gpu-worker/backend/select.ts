@@ -4,7 +4,8 @@ import { isAddonBuilt, loadAddon } from '../../support/addons.js';
 import type { DeviceReport } from '../thread.js';
 import type { BackendAddon, BackendOptions } from './backend.js';
 import { deviceName, MAX_DEVICES, parseDevices, type DeviceChoice, type NamedDevice } from './device-names.js';
-import { listGpus, reportOn, type BackendChoice } from './device.js';
+import { reportOn, type BackendChoice } from './device.js';
+import { listGpus } from './gpus.js';
 import { judgeGpu } from './probe/trust.js';
 
 export interface BackendRequest {
@@ -67,20 +68,18 @@ async function checkNamed(
 }
 
 function warnOfMixedKinds(choices: readonly BackendChoice[], onWarning: BackendRequest['onWarning']): void {
-  const named = listGpus(choices[0].name).filter((gpu) =>
-    choices.some(({ options }) => options.ordinal === gpu.ordinal),
-  );
-  const kinds = [...new Set(named.map((gpu) => gpu.name))];
-  if (kinds.length > 1)
-    onWarning(`these GPUs differ in kind (${kinds.join(', ')}), so the logits' last bits may differ from one card's`);
+  const named = listGpus().filter((gpu) => choices.some(({ options }) => options.ordinal === gpu.ordinal));
+  if (named.every(({ architecture }) => architecture === named[0].architecture)) return;
+  const kinds = named.map(({ description }) => description).join(' and ');
+  onWarning(`${kinds} differ in architecture, so the logits’ last bits may differ from one card’s`);
 }
 
 /** The first GPU, and each other that helps. Only cards of its kind are sure to give its bits. */
 async function withHelpfulGpus(first: BackendChoice, { helps, onWarning }: DevicesRequest): Promise<BackendChoice[]> {
   const choices = [first];
-  if (!helps) return choices;
-  const gpus = listGpus(first.name);
-  const others = gpus.slice(1).filter((gpu) => gpu.name === gpus[0].name);
+  if (!helps || first.name !== 'cuda') return choices;
+  const gpus = listGpus();
+  const others = gpus.slice(1).filter((gpu) => gpu.description === gpus[0].description);
   if (others.length === 0) return choices;
 
   const taken = [reportOn(first)];

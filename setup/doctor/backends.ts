@@ -1,5 +1,6 @@
 // Checks the addons, and each backend against known answers.
 import type { BackendName } from '../../gpu-worker/backend/backend.js';
+import { deviceName } from '../../gpu-worker/backend/device-names.js';
 import {
   gpuTargets,
   probeBackend,
@@ -22,11 +23,22 @@ import { findingFrom, type Finding } from './finding.js';
 const REBUILD = `run "npm run build" in ${packageRoot}`;
 const SEND_REPORT = 'send us the file that "deltafin doctor --report" writes';
 
+export interface SoundDevice {
+  readonly target: ProbeTarget;
+  readonly device: ProbedDevice;
+}
+
 export interface BackendFindings {
   readonly findings: Finding[];
-  /** The device that `--device auto` would take, if any works. */
-  readonly chosen?: { readonly target: ProbeTarget; readonly device: ProbedDevice };
+  /** The device that `--device auto` would take first, if any works. */
+  readonly chosen?: SoundDevice;
+  /** Every GPU that works. */
+  readonly gpus: readonly SoundDevice[];
 }
+
+/** The further GPUs that `--device auto` takes if they help: those of the first one's kind. */
+export const candidatesOf = ({ chosen, gpus }: Omit<BackendFindings, 'findings'>): SoundDevice[] =>
+  gpus.filter((gpu) => gpu !== chosen && gpu.device.description === chosen?.device.description);
 
 export function checkAddons(): Finding[] {
   return ['cpu', 'io'].map((name) => {
@@ -39,24 +51,35 @@ export function checkAddons(): Finding[] {
   });
 }
 
-function describeProbe({ name, instructionSet }: ProbeTarget, result: ProbeResult): Finding {
+function describeProbe(target: ProbeTarget, result: ProbeResult & { readonly gpuCount: number }): Finding {
   const check = 'backends';
+  const { name, ordinal, instructionSet } = target;
+  const card = result.gpuCount > 1 ? deviceName(target) : undefined;
   if (result.verdict === 'passed') {
-    return { check, status: 'ok', message: `${result.device.description} gave all ${result.cases} known answers` };
+    const message = `${result.device.description} gave all ${result.cases} known answers`;
+    return { check, status: 'ok', message: card ? `${card}: ${message}` : message };
   }
   const { reason, details } = result;
+  // Runs go on without a further card, whatever is wrong with it.
+  if (ordinal > 0) {
+    const fix =
+      result.verdict === 'absent' ? 'leave it out of --device' : `leave it out of --device, and ${SEND_REPORT}`;
+    return { check, status: 'warning', message: `${deviceName(target)} is unused: ${reason}`, fix, details };
+  }
+  const another = card && 'name another GPU with --device cuda:N';
   if (result.verdict === 'absent') {
     const fix =
       name === 'metal'
         ? 'for the GPU, run on an M1 or later, outside a virtual machine'
-        : 'if this machine has an NVIDIA GPU, install a current driver and check "nvidia-smi"';
-    return { check, status: 'warning', message: `${name} is built but unused: ${reason}`, fix, details };
+        : (another ?? 'if this machine has an NVIDIA GPU, install a current driver and check "nvidia-smi"');
+    const message = card ? `${card} is unused: ${reason}` : `${name} is built but unused: ${reason}`;
+    return { check, status: 'warning', message, fix, details };
   }
-  const instead = name === 'cpu' ? 'choose another path with DELTAFIN_CPU_ISA' : 'use --device cpu';
+  const instead = name === 'cpu' ? 'choose another path with DELTAFIN_CPU_ISA' : (another ?? 'use --device cpu');
   return {
     check,
     status: 'error',
-    message: `${instructionSet || name}: ${reason}`,
+    message: `${card ?? (instructionSet || name)}: ${reason}`,
     fix: `${instead}, and ${SEND_REPORT}`,
     details,
   };
@@ -71,28 +94,57 @@ function missingGpuBackend(): Finding {
   return { ...finding, status: 'warning', fix: `${tools}, then ${REBUILD} with DELTAFIN_BACKENDS=auto` };
 }
 
+interface CardFindings {
+  readonly findings: Finding[];
+  readonly sound?: SoundDevice;
+  readonly gpuCount: number;
+}
+
 /** Stops at the first kernel set that passes, as a run does. A failure before that pass is only a warning. */
-export async function checkGpu(name: BackendName, stepSeconds?: number): Promise<BackendFindings> {
+async function checkCard(name: BackendName, ordinal: number, stepSeconds?: number): Promise<CardFindings> {
   const failures: Finding[] = [];
-  for (const target of gpuTargets(name, 0)) {
+  let gpuCount = 0;
+  for (const target of gpuTargets(name, ordinal)) {
     const result = await probeBackend(target, stepSeconds);
     const finding = describeProbe(target, result);
-    if (result.verdict === 'absent') return { findings: [finding] };
+    ({ gpuCount } = result);
+    if (result.verdict === 'absent') return { findings: [finding], gpuCount };
     if (result.verdict === 'passed') {
       const warnings = failures.map(({ check, message, details = [] }): Finding => {
         return { check, status: 'warning', message: PLAIN_KERNELS, fix: SEND_REPORT, details: [message, ...details] };
       });
-      return { findings: [...warnings, finding], chosen: { target, device: result.device } };
+      return { findings: [...warnings, finding], sound: { target, device: result.device }, gpuCount };
     }
     failures.push(finding);
   }
-  return { findings: failures };
+  return { findings: failures, gpuCount };
 }
 
-/** Checks the GPU and each CPU instruction set afresh: the record of passed checks is neither read nor written. */
+function otherKindFinding(first: SoundDevice, other: SoundDevice): Finding {
+  const [ours, theirs] = [first, other].map(({ target }) => deviceName(target));
+  const message = `--device auto leaves out ${theirs}, which is another kind of card than ${ours}; --device ${ours},${theirs} takes both`;
+  return { check: 'backends', status: 'ok', message };
+}
+
+/** Checks each card in turn. */
+export async function checkGpu(name: BackendName, stepSeconds?: number): Promise<BackendFindings> {
+  const cards = [await checkCard(name, 0, stepSeconds)];
+  while (cards.length < cards[0].gpuCount) cards.push(await checkCard(name, cards.length, stepSeconds));
+  const [chosen, gpus] = [cards[0].sound, cards.flatMap(({ sound }) => sound ?? [])];
+  const findings = cards.flatMap((card) => card.findings);
+  if (chosen) {
+    const ofItsKind = [chosen, ...candidatesOf({ chosen, gpus })];
+    findings.push(...gpus.filter((gpu) => !ofItsKind.includes(gpu)).map((gpu) => otherKindFinding(chosen, gpu)));
+  }
+  return { findings, chosen, gpus };
+}
+
+/** Checks each GPU and each CPU instruction set afresh: the record of passed checks is neither read nor written. */
 export async function checkBackends(stepSeconds?: number): Promise<BackendFindings> {
-  const gpu = isAddonBuilt(NATIVE_GPU) ? await checkGpu(NATIVE_GPU, stepSeconds) : { findings: [missingGpuBackend()] };
-  const { findings } = gpu;
+  const gpu: BackendFindings = isAddonBuilt(NATIVE_GPU)
+    ? await checkGpu(NATIVE_GPU, stepSeconds)
+    : { findings: [missingGpuBackend()], gpus: [] };
+  const { findings, gpus } = gpu;
   let { chosen } = gpu;
   for (const instructionSet of cpuInstructionSets()) {
     const target = { name: 'cpu', ordinal: 0, instructionSet } as const;
@@ -105,5 +157,5 @@ export async function checkBackends(stepSeconds?: number): Promise<BackendFindin
   } catch (error) {
     findings.push(findingFrom('backends', 'error', error, 'unset DELTAFIN_CPU_ISA'));
   }
-  return { findings, chosen };
+  return { findings, chosen, gpus };
 }

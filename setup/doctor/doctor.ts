@@ -3,7 +3,8 @@ import { availableParallelism, cpus, release } from 'node:os';
 import { readPackageFacts } from '../../support/package-root.js';
 import type { CheckOptions } from '../check/check.js';
 import { hostMemory } from '../../coordinator/memory/host-memory.js';
-import { checkAddons, checkBackends, type BackendFindings } from './backends.js';
+import { deviceName } from '../../gpu-worker/backend/device-names.js';
+import { candidatesOf, checkAddons, checkBackends, type BackendFindings } from './backends.js';
 import { isSound, type Finding } from './finding.js';
 import { checkMemory } from './memory.js';
 import { checkModel } from './model.js';
@@ -38,14 +39,18 @@ export const reportOf = (findings: readonly Finding[]): DoctorReport => ({
 /** The checks that need no model. `stepSeconds` is the time allowed for each step of a backend's probe. */
 export async function examineRuntime(stepSeconds?: number): Promise<BackendFindings> {
   const addons = checkAddons();
-  const { findings, chosen }: BackendFindings = isSound(addons) ? await checkBackends(stepSeconds) : { findings: [] };
-  return { findings: [...addons, ...findings, ...checkMemory(hostMemory(), chosen?.device)], chosen };
+  const backends: BackendFindings = isSound(addons) ? await checkBackends(stepSeconds) : { findings: [], gpus: [] };
+  return { ...backends, findings: [...addons, ...backends.findings, ...checkMemory(hostMemory(), backends.gpus)] };
 }
 
 export async function examine(options: DoctorOptions): Promise<DoctorReport> {
-  const { findings, chosen } = await examineRuntime();
+  const { findings, chosen, gpus } = await examineRuntime();
+  const devices = (chosen ? [chosen, ...candidatesOf({ chosen, gpus })] : []).map(({ target, device }) => ({
+    ...device,
+    card: deviceName(target),
+  }));
   // The model is read through the addons.
   const hasAddons = isSound(findings.filter(({ check }) => check === 'addons'));
-  if (hasAddons && !options.runtimeOnly) findings.push(...(await checkModel(options, chosen?.device)));
+  if (hasAddons && !options.runtimeOnly) findings.push(...(await checkModel(options, devices)));
   return reportOf(findings);
 }

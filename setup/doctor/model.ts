@@ -1,13 +1,12 @@
 // Checks the installed model: that it is complete, that it fits in memory, and that its drives can be read.
 import { hostMemory } from '../../coordinator/memory/host-memory.js';
-import type { DeviceReport } from '../../gpu-worker/thread.js';
 import { openCheckpoint } from '../../model/checkpoint.js';
 import type { Checkpoint } from '../../model/types.js';
 import { checkInstall, type CheckOptions } from '../check/check.js';
 import { resolveInstall } from '../open/resolve.js';
 import { checkBlocks, checkDrives } from './drives.js';
 import { isSound, type Finding } from './finding.js';
-import { checkFit } from './memory.js';
+import { checkFit, type Card } from './memory.js';
 
 /** Undefined when the model does not open, which the install's own check reports. */
 async function openInstall(options: CheckOptions): Promise<{ checkpoint: Checkpoint; placement?: string } | undefined> {
@@ -19,7 +18,8 @@ async function openInstall(options: CheckOptions): Promise<{ checkpoint: Checkpo
   }
 }
 
-export async function checkModel(options: CheckOptions, device?: DeviceReport): Promise<Finding[]> {
+/** `devices` are those that `--device auto` chooses among. */
+export async function checkModel(options: CheckOptions, devices: readonly Card[] = []): Promise<Finding[]> {
   const completeness = (await checkInstall(options)).map((finding): Finding => ({ check: 'model', ...finding }));
   const install = await openInstall(options);
   if (!install) return completeness;
@@ -29,5 +29,5 @@ export async function checkModel(options: CheckOptions, device?: DeviceReport): 
   if (options.deep && options.placement !== undefined && isSound([...completeness, ...drives])) {
     drives.push(...(await checkBlocks(checkpoint, options.placement, options.onProgress)));
   }
-  return [...(device ? [checkFit(checkpoint, hostMemory(), device)] : []), ...completeness, ...drives];
+  return [...(devices.length > 0 ? [checkFit(checkpoint, hostMemory(), devices)] : []), ...completeness, ...drives];
 }

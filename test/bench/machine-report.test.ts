@@ -63,6 +63,22 @@ describe('doctor --report', () => {
     ]);
   });
 
+  test('each GPU’s link is measured, and one that fails is named', async () => {
+    const { stdout } = await packageWithFaultyGpu('none').node(
+      `import { measureGpus } from './dist/bench/machine-report/gpus.js';
+      import { NATIVE_GPU as name } from './dist/gpu-worker/backend/select.js';
+      const device = { description: 'Big', totalBytes: 24e9, freeBytes: 9e9 };
+      const gpus = [0, 1].map((ordinal) => ({ target: { name, ordinal, instructionSet: '' }, device }));
+      console.log(JSON.stringify(await measureGpus(gpus)));`,
+      { CARDS: JSON.stringify([{ name: 'Big' }]) },
+    );
+    const gpus = JSON.parse(stdout);
+    expect(gpus[0]).toMatchObject({ total_bytes: 24e9, free_bytes: 9e9, upload_bytes_per_second: expect.any(Number) });
+    expect(describeMachineReport({ ...JSON.parse(readFileSync(VERSION_1, 'utf8')), gpus })).toMatch(
+      /^\S+ \(Big\) takes uploads at [\d.]+ \wB\/s\.\nFAILED: \S+: it crashed .* while measuring its link$/m,
+    );
+  });
+
   test('a version 1 file holds all that is printed', () => {
     const text = describeMachineReport(JSON.parse(readFileSync(VERSION_1, 'utf8')));
     expect(text).toMatch(/Drive 1 reads [^]*Long launch "bf16 .*" passed[^]*After a pause[^]*1 of 2 conformance cases/);

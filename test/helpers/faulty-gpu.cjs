@@ -1,6 +1,6 @@
 // Preloaded into Node, this stands in for a GPU addon: it loads the CPU addon and adds a fault. The GPU addon's file
 // holds the fault's name, and the variable FAULT_TODAY overrides it without changing that file.
-// CARDS lists the machine's GPUs as JSON, each with a `name`, and perhaps `totalBytes`, `freeBytes` and a `fault`.
+// CARDS lists the machine's GPUs as JSON, each with a `name`, and perhaps `architecture`, `totalBytes`, `freeBytes` and a `fault`.
 const { readFileSync } = require('node:fs');
 const { basename, dirname, join } = require('node:path');
 
@@ -42,6 +42,9 @@ require.extensions['.node'] = (module, file) => {
     FAULTS[process.env.FAULT_TODAY ?? readFileSync(file, 'utf8')](backend, real);
     return backend;
   }
-  const gpus = () => cards.map(({ name, totalBytes = 24e9 }, ordinal) => ({ ordinal, name, totalBytes }));
+  const gpus = () =>
+    cards.map(({ name, architecture = 'sm_90', totalBytes = 24e9 }, ordinal) => {
+      return { ordinal, description: name, uuid: `GPU-${ordinal}`, architecture, totalBytes, integrated: false };
+    });
   module.exports = { Backend, instructionSets: () => [], gpus };
 };

@@ -4,12 +4,13 @@ import { describe, expect, test } from '@jest/globals';
 import { checkDrives } from '../../setup/doctor/drives.js';
 import { checkFit } from '../../setup/doctor/memory.js';
 import { checkModel } from '../../setup/doctor/model.js';
+import { K3_CONFIG } from '../../setup/releases/kimi-k3.js';
 import { cpuInstructionSets } from '../../gpu-worker/backend/select.js';
 import { openCheckpoint } from '../../model/checkpoint.js';
 import { loadPlan, savePlan } from '../../placement/planner/plan-file.js';
 import { applyPlan, dataFilesOf, serveFolder } from '../helpers/drives.js';
 import { copyModel } from '../helpers/engine.js';
-import { packageWith, packageWithFaultyGpu } from '../helpers/metal.js';
+import { GPU, packageWith, packageWithFaultyGpu } from '../helpers/metal.js';
 import { K3_MINI, K3_ODD, scratchFolder, testIf } from '../helpers/product.js';
 import { flipByte, SHARDS, snapshotOf, startHub, userOf } from '../helpers/setup.js';
 
@@ -79,10 +80,43 @@ describe('the runtime', () => {
     expect(stdout).toMatch(/\n1 error, 0 warnings\n$/);
   });
 
+  testIf(GPU === 'cuda', 'CUDA needs Linux')('each GPU is checked and named, with what auto makes of it', async () => {
+    const cards = [
+      { name: 'Big' },
+      { name: 'Big', fault: 'crash' },
+      { name: 'Big', freeBytes: 9e9 },
+      { name: 'Other' },
+    ];
+    const run = await packageWithFaultyGpu('none').deltafin(['doctor', '--json'], { CARDS: JSON.stringify(cards) });
+    const { errors, messages, findings } = reportOf(run);
+    expect(errors).toEqual([]);
+    expect(messages('backends').slice(0, 5)).toEqual(
+      [
+        /^cuda:0: Big gave all/,
+        /^cuda:1 is unused: it crashed/,
+        /^cuda:2: Big gave all/,
+        /^cuda:3: Other gave all/,
+        /^--device auto leaves out cuda:3, .* --device cuda:0,cuda:3 takes both$/,
+      ].map(expect.stringMatching),
+    );
+    expect(messages('memory')).toContain('cuda:2: Big can use 9 GB of its 24 GB');
+    expect(findings.flatMap(({ details }) => details)).toContain(
+      '--device auto leaves out cuda:2, which would not make this model faster',
+    );
+  });
+
+  test('the memory plan of Kimi K3 takes a second card, and names both', () => {
+    const card = { description: 'Big', sharesHostMemory: false, maxBufferBytes: 2 ** 40, freeBytes: 48e9 };
+    const host = { total: 128e9, available: 128e9, limitedByCgroup: false, resident: 0 };
+    const cards = ['cuda:0', 'cuda:1'].map((name) => ({ ...card, card: name }));
+    const { status, details } = checkFit({ config: K3_CONFIG }, host, cards);
+    expect([status, details.join('\n')]).toEqual(['ok', expect.stringMatching(/cuda:0.*Big[^]*cuda:1.*Big/)]);
+  });
+
   test('too little memory is an error that says how much is needed', async () => {
     const device = { description: 'CPU', sharesHostMemory: true, maxBufferBytes: 2 ** 40, freeBytes: 0 };
     const host = { total: 64e9, available: 1e8, limitedByCgroup: true, resident: 0 };
-    expect(checkFit(await openCheckpoint(K3_ODD), host, device)).toMatchObject({
+    expect(checkFit(await openCheckpoint(K3_ODD), host, [device])).toMatchObject({
       status: 'error',
       message: expect.stringMatching(/needs .* MB of RAM .* the container’s limit/),
     });

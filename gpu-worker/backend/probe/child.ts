@@ -2,7 +2,8 @@
 import { messageOf } from '../../../support/errors.js';
 import type { Backend } from '../backend.js';
 import { openBackend } from '../device.js';
-import type { ProbeResult, ProbeTarget } from './probe.js';
+import { listGpus } from '../gpus.js';
+import type { ProbePiece, ProbeResult, ProbeTarget } from './probe.js';
 import { tellParent } from './watched-child.js';
 
 const MAX_REASON_LENGTH = 200;
@@ -11,6 +12,7 @@ async function probe({ name, ordinal, instructionSet }: ProbeTarget): Promise<Pr
   let backend: Backend;
   try {
     tellParent({ doing: 'opening the device' });
+    if (name === 'cuda') tellParent<ProbePiece>({ piece: { gpuCount: listGpus().length } });
     backend = openBackend({ name, options: { threads: 0, ordinal, instructionSet } });
   } catch (error) {
     const [first, ...rest] = messageOf(error).trim().split('\n');

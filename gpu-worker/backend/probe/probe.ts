@@ -20,6 +20,9 @@ export type ProbeResult =
   /** `absent` is a machine with no such device. `details` has one line per fault, for a report. */
   | { readonly verdict: 'absent' | 'failed'; readonly reason: string; readonly details: readonly string[] };
 
+/** The child lists the machine's cards first, so that they are known even if this one crashes it. */
+export type ProbePiece = ProbeResult | { readonly gpuCount: number };
+
 /** The time allowed for each step of a probe. Opening the device may compile every kernel. */
 const STEP_TIMEOUT_SECONDS = 120;
 
@@ -27,9 +30,15 @@ const STEP_TIMEOUT_SECONDS = 120;
 export const gpuTargets = (name: BackendName, ordinal: number): ProbeTarget[] =>
   (name === 'metal' ? ['', 'plain'] : ['']).map((instructionSet) => ({ name, ordinal, instructionSet }));
 
-export async function probeBackend(target: ProbeTarget, stepSeconds = STEP_TIMEOUT_SECONDS): Promise<ProbeResult> {
-  const { pieces, failure } = await runWatched<ProbeResult>('gpu-worker/backend/probe/child.js', target, {
+/** `gpuCount` is 0 for a backend that has no list of cards. */
+export async function probeBackend(
+  target: ProbeTarget,
+  stepSeconds = STEP_TIMEOUT_SECONDS,
+): Promise<ProbeResult & { readonly gpuCount: number }> {
+  const { pieces, failure } = await runWatched<ProbePiece>('gpu-worker/backend/probe/child.js', target, {
     stepSeconds,
   });
-  return failure ? { verdict: 'failed', reason: failure.reason, details: failure.details } : pieces[0];
+  const gpuCount = pieces.find((piece) => 'gpuCount' in piece)?.gpuCount ?? 0;
+  const [result] = pieces.filter((piece) => 'verdict' in piece);
+  return { gpuCount, ...(failure ? { verdict: 'failed', reason: failure.reason, details: failure.details } : result) };
 }

@@ -1,7 +1,13 @@
 import { copyFileSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, test } from '@jest/globals';
+import { Command } from 'commander';
+import fc from 'fast-check';
+import { addEngineFlags } from '../../../cli/common/engine-flags.js';
+import { applyConfigFile } from '../../../cli/coordinate/config-flags.js';
+import { deviceName, parseDevices } from '../../../gpu-worker/backend/device-names.js';
 import { cpuInstructionSets } from '../../../gpu-worker/backend/select.js';
+import { UserError } from '../../../support/errors.js';
 import { packageRoot } from '../../../support/package-root.js';
 import { GPU, packageWith, packageWithFaultyGpu } from '../../helpers/metal.js';
 import { deltafin, K3_ODD, scratchFolder, testIf } from '../../helpers/product.js';
@@ -102,6 +108,100 @@ describe('the check of a new GPU', () => {
     expect(code).toBe(0);
     expect(JSON.parse(stdout).ids).toEqual([57, 110]);
     expect(stderr).toContain('deltafin: running on the CPU: ');
+  });
+});
+
+describe('a list of devices', () => {
+  const names = (text) => parseDevices(text).map(deviceName).join(' ');
+
+  test('is read in any letter case and with spaces, and may name a GPU twice', () => {
+    expect([' CUDA:1 , cuda:00', 'cuda,cuda', ' Auto', 'mps'].map(names)).toEqual([
+      'cuda:1 cuda:0',
+      'cuda:0 cuda:0',
+      '',
+      'metal',
+    ]);
+  });
+
+  test.each([
+    ['cuda:0,cpu', /cannot mix cuda and cpu/],
+    ['cuda:0,auto', /cannot hold auto/],
+    ['metal,metal', /a Mac has one GPU/],
+    ['cuda:0,', /name is empty/],
+    ['', /name is empty/],
+    ['cuda:0,1', /no device "1"; name that GPU as cuda:1/],
+    ['cuda:0 cuda:1', /no device "cuda:0 cuda:1"; .* with commas/],
+    ['cuda:-1', /no device "cuda:-1"/],
+    [Array(9).fill('cuda:0').join(), /at most 8/],
+    [`cuda\n${'x'.repeat(1e6)}`, /^there is no device "cuda\\nx{35}…"/],
+  ])('is refused with its cause (%#)', (text, cause) => {
+    expect(() => parseDevices(text)).toThrow(cause);
+  });
+
+  test('is taken by the flag and by the config file, there also as a YAML list', () => {
+    const file = join(scratchFolder(), 'server.yaml');
+    const deviceIn = (value) => {
+      const command = addEngineFlags(new Command());
+      writeFileSync(file, `device: ${value}`);
+      applyConfigFile(command, file);
+      return command.opts().device;
+    };
+    expect(['CUDA:1, cuda', '[cuda:1, cuda:0]', '\n- cuda:1\n- cuda:0', 'Cuda'].map(deviceIn)).toEqual([
+      ...Array(3).fill('cuda:1,cuda:0'),
+      'cuda',
+    ]);
+    expect(() => deviceIn('[cuda:0, cpu]')).toThrow(/line 1: device: A list of devices cannot mix cuda and cpu\.$/);
+  });
+
+  test('of any text reads back the same, or is refused in one line', () => {
+    const unit = fc.constantFrom('cuda', 'cuda:1', 'CPU', 'auto', 'metal', ',', ',', ':', '0', ' ', '\n');
+    const holds = (text) => {
+      try {
+        return names(names(text).replaceAll(' ', ',') || 'auto') === names(text);
+      } catch (error) {
+        return error instanceof UserError && !error.message.includes('\n');
+      }
+    };
+    fc.assert(fc.property(fc.string({ unit, maxLength: 7 }), holds), { seed: 17, numRuns: 500 });
+  });
+
+  testIf(GPU === 'cuda', 'CUDA needs Linux')('has each card checked, and auto takes like cards that help', async () => {
+    const cards = [
+      { name: 'Big' },
+      { name: 'Other', architecture: 'sm_86' },
+      { name: 'Big', totalBytes: 1e9 },
+      { name: 'Big', fault: 'crash' },
+      { name: 'Big', freeBytes: 10e9 },
+    ];
+    const copy = packageWithFaultyGpu('none');
+    const { stdout, stderr } = await copy.node(
+      `import { selectDevices } from './dist/gpu-worker/backend/select.js';
+      const results = [];
+      const autos = [['auto'], ['auto', 20e9], ['auto', 2e9]];
+      for (const [device, least] of [...autos, ['cuda:4,cuda:0,cuda:4'], ['cuda:0,cuda:1'], ['cuda:0,cuda:7']]) {
+        const helps = least && ((taken, another) => another.freeBytes > least);
+        const warnings = [];
+        const chosen = await selectDevices({ device, helps, onWarning: (line) => warnings.push(line) }).then(
+          (choices) => choices.map(({ options }) => options.ordinal),
+          (error) => error.message,
+        );
+        results.push([chosen, ...warnings]);
+      }
+      console.log(JSON.stringify(results));`,
+      { CARDS: JSON.stringify(cards) },
+    );
+    expect(stderr).toBe('');
+    const crashed = expect.stringMatching(/^running without cuda:3: cuda failed its check \(it crashed/);
+    expect(JSON.parse(stdout)).toEqual([
+      [[0]],
+      [[0], crashed],
+      [[0, 4], crashed],
+      [[4, 0, 4]],
+      [[0, 1], expect.stringMatching(/^Big and Other differ in architecture/)],
+      ['cannot use --device cuda:0,cuda:7: cuda:7: there is no NVIDIA GPU 7; this machine has 5'],
+    ]);
+    // Card 2 could not have helped, so it was never opened.
+    expect(passesIn(copy.home).map(({ device }) => device)).toEqual(['Big', 'Big', 'Other']);
   });
 });
 
