@@ -1,6 +1,7 @@
 // The flags that `setup` and `placement` share.
 import { Option, type Command } from 'commander';
-import { numberIn } from '../common/arguments.js';
+import { MAX_DEVICES } from '../../gpu-worker/backend/device-names.js';
+import { integerIn, numberIn } from '../common/arguments.js';
 
 export const packExpertsOption = (): Option =>
   new Option(
@@ -13,4 +14,5 @@ export const packExpertsOption = (): Option =>
 export const addMachineFlags = (command: Command): Command =>
   command
     .option('--ram-gb <gb>', 'predict for a machine with this much RAM (default: this machine)', numberIn(0.001, 1e6))
-    .option('--vram-gb <gb>', 'predict for a GPU with this much memory, or with 0 for no GPU', numberIn(0, 1e6));
+    .option('--vram-gb <gb>', 'predict for a GPU with this much memory, or with 0 for no GPU', numberIn(0, 1e6))
+    .option('--gpus <n>', 'predict for this many such GPUs', integerIn(1, MAX_DEVICES));

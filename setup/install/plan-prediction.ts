@@ -8,8 +8,8 @@ import { predictFor, TYPICAL_SSD_RATE, type Prediction } from '../prediction/ind
 export function predictForPlan(
   config: K3Config,
   plan: Plan | undefined,
-  { ramGb, vramGb }: GivenSizes,
+  { ramGb, vramGb, gpus }: GivenSizes,
 ): Promise<Prediction> {
   const driveRates = plan?.drives.map(effectiveRate) ?? [TYPICAL_SSD_RATE];
-  return predictFor({ config, driveRates, packsExperts: plan?.packExperts ?? false, ramGb, vramGb });
+  return predictFor({ config, driveRates, packsExperts: plan?.packExperts ?? false, ramGb, vramGb, gpus });
 }

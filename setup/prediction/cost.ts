@@ -1,8 +1,10 @@
-// The time of a pass, worked out from the memory plan and from the rates of the drives, the link and the device.
+// The time of a pass, worked out from the memory plan and from the rates of the drives, the links and the device.
 import type { MemoryPlan } from '../../coordinator/memory/plan.js';
+import type { Residency } from '../../coordinator/memory/residency.js';
 import { expertGeometry } from '../../model/expert-geometry.js';
 import type { K3Config } from '../../model/types.js';
-import type { Hardware } from './hardware.js';
+import { sum } from '../../support/units.js';
+import type { Gpu, Hardware } from './hardware.js';
 
 export type Bottleneck = 'expert_reads' | 'spine_reads' | 'expert_uploads' | 'spine_uploads' | 'compute';
 
@@ -10,6 +12,8 @@ export interface CostInput {
   readonly config: K3Config;
   readonly plan: MemoryPlan;
   readonly hardware: Hardware;
+  /** One for each of the plan's devices. */
+  readonly gpus: readonly Gpu[];
   /** Of all the drives together. */
   readonly driveRate: number;
   /** As an expert is read and uploaded. */
@@ -76,21 +80,43 @@ function passCost(seconds: Transfers, compute: number): PassCost {
   };
 }
 
+/**
+ * The devices' layers take turns, so their experts are uploaded one after another, while all links carry the spine at
+ * once. `expertBytes` gives what a device uploads, from its routed layers and its cache.
+ */
+function uploadSeconds(
+  { config, plan, gpus }: CostInput,
+  { devices }: Residency,
+  expertBytes: (layers: number, cacheSlots: number) => number,
+): Pick<Transfers, 'expert_uploads' | 'spine_uploads'> {
+  const firstRouted = plan.deviceOf.length - expertGeometry(config).layers;
+  const byLink = new Array<number>(1 + Math.max(...gpus.map(({ link }) => link))).fill(0);
+  const experts = devices.map(({ vramCacheSlots, spine }, device) => {
+    const { link, uploadRate } = gpus[device];
+    const layers = plan.devices[device].layers.filter((layer) => layer >= firstRouted).length;
+    const bytes = layers > 0 ? expertBytes(layers, vramCacheSlots) : 0;
+    byLink[link] += (bytes + spine.uploadedBytes) / uploadRate;
+    return bytes / uploadRate;
+  });
+  // The spine costs only what the busiest link needs beyond the time of all the experts.
+  return { expert_uploads: sum(experts), spine_uploads: Math.max(0, Math.max(...byLink) - sum(experts)) };
+}
+
 /** One token of one sequence, with a warm cache and no drafts. */
 export function decodeCost(input: CostInput): PassCost & { readonly hits: number } {
   const { config, plan, hardware, driveRate, storedExpertBytes } = input;
   const { layers, expertsPerLayer, perToken, expertBytes } = expertGeometry(config);
-  const { spine, vramCacheSlots, ramCacheSlots } = plan.residency(1, []);
-  const cachedShare = (slots: number): number => slots / (layers * expertsPerLayer);
-  const hits = hitRate(cachedShare(vramCacheSlots + ramCacheSlots));
+  const residency = plan.residency(1, []);
+  const { spine, vramCacheSlots, ramCacheSlots } = residency;
+  const hitsOf = (ownLayers: number, slots: number): number => hitRate(slots / (ownLayers * expertsPerLayer));
+  const hits = hitsOf(layers, vramCacheSlots + ramCacheSlots);
   const needed = layers * perToken;
   // On the CPU and on Metal the experts are computed as they land, behind the reads, except those that were cached.
   const computedBytes = spine.bytes + hits * needed * expertBytes;
   const transfers = {
     expert_reads: ((1 - hits) * needed * storedExpertBytes) / driveRate,
     spine_reads: spine.readBytes / driveRate,
-    expert_uploads: ((1 - hitRate(cachedShare(vramCacheSlots))) * needed * storedExpertBytes) / hardware.uploadRate,
-    spine_uploads: spine.uploadedBytes / hardware.uploadRate,
+    ...uploadSeconds(input, residency, (own, slots) => (1 - hitsOf(own, slots)) * own * perToken * storedExpertBytes),
   };
   const compute = computedBytes / (KERNEL_EFFICIENCY * hardware.memoryRate) + layers * LAYER_GAP_SECONDS;
   return { ...passCost(transfers, compute), hits };
@@ -101,14 +127,13 @@ export function promptCost(input: CostInput, tokens: number, spineWeights: numbe
   const { config, plan, hardware, driveRate, storedExpertBytes } = input;
   const { layers, expertsPerLayer, perToken } = expertGeometry(config);
   const rows = Math.min(tokens, plan.passRows);
-  const { spine } = plan.residency(rows, [tokens]);
+  const residency = plan.residency(rows, [tokens]);
   const bytes = layers * expertsPerLayer * (1 - (1 - perToken / expertsPerLayer) ** rows) * storedExpertBytes;
   const productSeconds = (weights: number): number => (2 * rows * weights) / hardware.flops;
   const transfers = {
     expert_reads: bytes / driveRate,
-    spine_reads: spine.readBytes / driveRate,
-    expert_uploads: bytes / hardware.uploadRate,
-    spine_uploads: spine.uploadedBytes / hardware.uploadRate,
+    spine_reads: residency.spine.readBytes / driveRate,
+    ...uploadSeconds(input, residency, (own) => (bytes * own) / layers),
   };
   const moving = passCost(transfers, productSeconds(spineWeights) + layers * LAYER_GAP_SECONDS);
   const computing = productSeconds(spineWeights + layers * perToken * 3 * config.moe.latent * config.moe.inner);

@@ -11,18 +11,19 @@ const BOTTLENECKS: Readonly<Record<Bottleneck, string>> = {
   compute: 'the work between a layer’s reads and the next',
 };
 
-function machineText({
-  device,
-  ram_bytes,
-  vram_bytes,
-  drives_rate,
-  upload_rate,
-  rates,
-}: Prediction['machine']): string {
-  const link = upload_rate === null ? '' : ` (uploads at ${formatRate(upload_rate)}, ${rates})`;
-  const gpu = { cuda: `${formatBytes(vram_bytes)} of VRAM${link}`, metal: 'an Apple GPU', cpu: 'no GPU' }[device];
-  return `${formatBytes(ram_bytes)} of RAM, ${gpu} and ${formatRate(drives_rate)} of drives`;
+/** Names a figure once if all GPUs have it. */
+const ofEach = (figures: readonly string[]): string =>
+  figures.length > 1 && new Set(figures).size === 1 ? `${figures[0]} each` : figures.join(' + ');
+
+function gpuText({ device, gpus, rates }: Prediction['machine']): string {
+  if (device !== 'cuda') return device === 'metal' ? 'an Apple GPU' : 'no GPU';
+  const sizes = ofEach(gpus.map(({ vram_bytes }) => formatBytes(vram_bytes)));
+  const links = `(uploads at ${ofEach(gpus.map(({ upload_rate }) => formatRate(upload_rate)))}, ${rates})`;
+  return gpus.length > 1 ? `${gpus.length} GPUs of ${sizes} ${links}` : `${sizes} of VRAM ${links}`;
 }
+
+const machineText = (machine: Prediction['machine']): string =>
+  `${formatBytes(machine.ram_bytes)} of RAM, ${gpuText(machine)} and ${formatRate(machine.drives_rate)} of drives`;
 
 export function predictionLines({ machine, speed, refusal, upgrade }: Prediction): string[] {
   const expected = speed
@@ -30,10 +31,11 @@ export function predictionLines({ machine, speed, refusal, upgrade }: Prediction
         `Decode: about ${twoDigits(speed.tokens_per_second)} tokens/s before drafts, bound by ${BOTTLENECKS[speed.bottleneck]}.`,
         `First token of a ${speed.prompt_tokens}-token prompt: about ${formatDuration(speed.first_token_seconds)}.`,
         `Context: ${speed.context.toLocaleString('en')} positions.`,
+        ...(speed.gpus_used < machine.gpus.length ? [`GPUs used: ${speed.gpus_used}, since more would not help.`] : []),
       ]
     : [`The model does not run: ${refusal ?? ''}.`];
   const advice = upgrade
     ? `Best upgrade: ${upgrade.change}, for about ${twoDigits(upgrade.tokens_per_second)} tokens/s.`
-    : 'Neither one more drive nor twice the memory would gain much.';
+    : 'Neither one more drive or GPU nor twice the memory would gain much.';
   return [`Predicted for ${machineText(machine)}:`, ...[...expected, advice].map((line) => `  ${line}`)];
 }
