@@ -1,4 +1,4 @@
-// Starts the GPU worker and the drive workers, and joins them with the cache and the saved states into a pipeline.
+// Starts the GPU workers and the drive workers, and joins them with the cache and the saved states into a pipeline.
 import { EventEmitter } from 'node:events';
 import { MAX_ALIGNED_BYTES } from '../drive-workers/slabs/aligned-memory.js';
 import type { ExpertSupply } from '../drive-workers/expert-supply.js';
@@ -6,7 +6,8 @@ import { hasSpareCores } from '../drive-workers/stay-awake.js';
 import { LandingBoard } from '../gpu-worker/experts/landing-board.js';
 import { expertGeometry } from '../model/expert-geometry.js';
 import type { EngineCounters, EngineEvents } from './status.js';
-import { findSpineCopies, loadSpine, setUpDevice, type DeviceSetup } from './device-setup.js';
+import { findSpineCopies, setUpDevices, type DeviceSetup } from './device-setup.js';
+import { Devices } from './devices/devices.js';
 import type { Drafting } from './drafting/index.js';
 import { ExpertFeed } from './experts/expert-feed.js';
 import { keepHeat } from './experts/saved-heat.js';
@@ -23,6 +24,7 @@ import { StateStore } from './saved-state/store.js';
 import type { EngineOptions } from './types.js';
 
 export interface Assembly extends DeviceSetup {
+  readonly devices: Devices;
   readonly pipeline: Pipeline;
   readonly supply: ExpertSupply;
   readonly memory: DeviceMemory;
@@ -58,8 +60,7 @@ const zeroCounters = (): EngineCounters => ({
 });
 
 async function openStates(
-  gpu: Gpu,
-  { choice, plan }: DeviceSetup,
+  { opened: [{ gpu, choice }], plan }: DeviceSetup,
   { source, options, onWarning }: Surroundings,
 ): Promise<StateStore> {
   const shape = await gpu.k3.stateShape();
@@ -82,10 +83,10 @@ export async function assemble(surroundings: Surroundings): Promise<Assembly> {
     options.routerTrace === undefined
       ? undefined
       : own(await RouterTrace.open(options.routerTrace, config.moe.perToken, onWarning));
-  const gpu = own(new Gpu());
-  gpu.on('warning', onWarning);
-  const setup = await setUpDevice(gpu, source, options, onWarning);
-  const { plan } = setup;
+  const setup = await setUpDevices(() => own(new Gpu()).on('warning', onWarning), source, options, onWarning);
+  const { plan, opened } = setup;
+  const gpus = opened.map(({ gpu }) => gpu);
+  const devices = new Devices(gpus, config, plan);
   const uploads = !setup.device.sharesHostMemory;
 
   const supply = own(
@@ -100,7 +101,7 @@ export async function assemble(surroundings: Surroundings): Promise<Assembly> {
       onRead: (read) => events.emit('read', read),
     }),
   );
-  own(new SpineFeed(gpu.spinePort, supply, setup.spine));
+  for (const gpu of gpus) own(new SpineFeed(gpu.spinePort, supply, setup.spine));
   const experts = new ExpertFeed({
     config,
     supply,
@@ -108,41 +109,45 @@ export async function assemble(surroundings: Surroundings): Promise<Assembly> {
     counters,
     uploads,
     onWarning,
+    deviceOf: plan.deviceOf,
     heat: own(keepHeat(source.heatProfile, expertGeometry(config), onWarning)).heat,
     ramCacheSlots: plan.ramCacheSlots,
     prefetchSlots: options.prefetch === false ? 0 : Math.floor(PREFETCH_SHARE_OF_RING * plan.ringSlots),
   });
   events.on('read', (read) => experts.noteRead(read));
-  gpu.on('consumed', (jobs) => experts.noteConsumed(jobs));
+  for (const gpu of gpus) gpu.on('consumed', (jobs) => experts.noteConsumed(jobs));
 
   async function load(onProgress?: EngineOptions['onLoadProgress']): Promise<Drafting | undefined> {
-    await loadSpine(gpu, config, setup, onProgress);
-    await gpu.k3.shareSlabs([board.memory, ...supply.slabs]);
-    if (options.prefetch !== false) experts.stager.room = await gpu.k3.measureStagingRoom();
-    return setup.drafters.start(gpu.drafters);
+    await devices.load(setup.spine, onProgress);
+    await devices.onEach(({ k3 }) => k3.shareSlabs([board.memory, ...supply.slabs]));
+    if (options.prefetch !== false) experts.stager.room = await devices.measureStagingRoom();
+    return setup.drafters.start(devices.drafters());
   }
   const drafting = await load(options.onLoadProgress);
-  const unpinnedBytes = await gpu.device.unpinnedBytes();
+  // The devices share the slabs, which are pinned last, so a sum would count those many times.
+  const unpinnedBytes = Math.max(...(await devices.onEach(({ device }) => device.unpinnedBytes())));
   if (unpinnedBytes > 0) onWarning(unpinnedWarning(unpinnedBytes));
-  const states = own(await openStates(gpu, setup, surroundings));
-  const shareStates = (): Promise<void> =>
-    gpu.k3.shareStatePool(states.pool.slabs, states.pool.pageBytes, states.pool.pagesPerSlab);
+  const states = own(await openStates(setup, surroundings));
+  const shareStates = (): Promise<unknown> =>
+    devices.onEach(({ k3 }) => k3.shareStatePool(states.pool.slabs, states.pool.pageBytes, states.pool.pagesPerSlab));
   await shareStates();
 
-  const memory = new DeviceMemory(plan, gpu, experts.cache);
+  const memory = new DeviceMemory(plan, gpus, experts.cache);
   const pipeline = new Pipeline({
-    ...{ config, gpu, memory, board, experts, states, drafting, counters, events },
+    ...{ config, devices, memory, board, experts, states, drafting, counters, events },
     onRoutes(step, layer, routes, live) {
       source.onRoutes?.(layer, routes);
       trace?.write(step, layer, routes, live);
     },
     async reload() {
-      await gpu.device.open(setup.choice);
+      // All close before any opens, since a fault in one of a card's logical devices is a fault in them all.
+      await devices.onEach(({ device }) => device.unload());
+      await devices.onEach(({ device }, index) => device.open(opened[index].choice));
       const reloaded = await load();
       await shareStates();
       return reloaded;
     },
   });
   await memory.fit(1, []);
-  return { ...setup, pipeline, supply, memory, counters, events };
+  return { ...setup, devices, pipeline, supply, memory, counters, events };
 }

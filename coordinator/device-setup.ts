@@ -1,22 +1,31 @@
-// Chooses a device, plans its memory, packs the spine if that pays, and loads the model onto it.
+// Chooses and opens the devices, plans their memory, and packs the spine if that pays.
 import type { SpineCopy } from '../drive-workers/holder.js';
-import type { BackendChoice } from '../gpu-worker/backend/device.js';
-import { selectBackend } from '../gpu-worker/backend/select.js';
+import { choiceName, type BackendChoice } from '../gpu-worker/backend/device.js';
+import { selectDevices } from '../gpu-worker/backend/select.js';
 import type { DeviceReport } from '../gpu-worker/thread.js';
 import { UserError } from '../support/errors.js';
 import { expertGeometry } from '../model/expert-geometry.js';
-import type { K3Config, Spine } from '../model/types.js';
+import type { Spine } from '../model/types.js';
 import { findDrafters, type DraftSetup } from './drafting/index.js';
 import type { Gpu } from './gpu.js';
+import { helpfulDevices } from './memory/device-choice.js';
 import { hostMemory } from './memory/host-memory.js';
 import { planWarnings } from './memory/describe.js';
-import { mostSequences, planMemory, type MemoryPlan, type PlanInput } from './memory/plan.js';
+import { mostSequences, NO_DRAFTS, planMemory, type MemoryPlan, type PlanInput } from './memory/plan.js';
 import { copiesInPlace } from './memory/spine-holder.js';
 import type { ModelSource } from './model-source.js';
 import type { EngineOptions } from './types.js';
 
-export interface DeviceSetup {
+export interface OpenDevice {
+  readonly gpu: Gpu;
   readonly choice: BackendChoice;
+  readonly report: DeviceReport;
+}
+
+export interface DeviceSetup {
+  /** At least one. They are all of one backend. */
+  readonly opened: readonly OpenDevice[];
+  /** The first one's report. */
   readonly device: DeviceReport;
   readonly plan: MemoryPlan;
   readonly drafters: DraftSetup;
@@ -43,20 +52,48 @@ function planWithDrafters(
   return planWithDrafters(input, drafters.withLess());
 }
 
-export async function setUpDevice(
-  gpu: Gpu,
+/** All that a plan needs to know of the machine. */
+function machineWith(
+  { checkpoint, experts }: ModelSource,
+  [device, ...moreDevices]: readonly (DeviceReport & { card?: string })[],
+): Omit<PlanInput, 'drafts' | 'options'> & { keepsPacked: boolean } {
+  const { slotBytes, extraBytes: slabExtraBytes, keepsPacked } = experts.memoryFor(!device.sharesHostMemory);
+  return { config: checkpoint.config, device, moreDevices, host: hostMemory(), slotBytes, slabExtraBytes, keepsPacked };
+}
+
+async function openDevices(
+  startGpu: () => Gpu,
+  source: ModelSource,
+  options: EngineOptions,
+  onWarning: (message: string) => void,
+): Promise<OpenDevice[]> {
+  const first = startGpu(); // Its thread starts while the devices are being chosen.
+  const helps = (taken: readonly DeviceReport[], another: DeviceReport): boolean =>
+    helpfulDevices({ ...machineWith(source, [...taken, another]), options, drafts: NO_DRAFTS }).length > taken.length;
+  const choices = await selectDevices({ device: options.device, threads: options.threads, onWarning, helps });
+  const gpus = choices.map((_, device) => (device === 0 ? first : startGpu()));
+  await Promise.all(gpus.map((gpu, device) => gpu.device.open(choices[device])));
+  // Opening takes memory, and two of the devices may be one card.
+  return Promise.all(
+    gpus.map(async (gpu, device) => ({ gpu, choice: choices[device], report: await gpu.device.report() })),
+  );
+}
+
+/** `startGpu` is called once for each device. Its caller closes the workers, also if this fails. */
+export async function setUpDevices(
+  startGpu: () => Gpu,
   source: ModelSource,
   options: EngineOptions,
   onWarning: (message: string) => void,
 ): Promise<DeviceSetup> {
-  const { checkpoint, experts, drafters, openPackedSpine } = source;
-  const { config } = checkpoint;
-  const choice = await selectBackend({ device: options.device, threads: options.threads, onWarning });
-  await gpu.device.open(choice);
-  const device = await gpu.device.report();
-  const host = hostMemory();
-  const { slotBytes, extraBytes: slabExtraBytes, keepsPacked } = experts.memoryFor(!device.sharesHostMemory);
-  const machine = { config, device, host, slotBytes, slabExtraBytes, keepsPacked };
+  const { drafters, openPackedSpine } = source;
+  const opened = await openDevices(startGpu, source, options, onWarning);
+  const machine = machineWith(
+    source,
+    opened.map(({ choice, report }) => ({ ...report, card: choice.name === 'cuda' ? choiceName(choice) : undefined })),
+  );
+  const { config, host, keepsPacked } = machine;
+  const device = opened[0].report;
   const asGiven = { ...options, packSpine: 'off' } as const;
 
   let { spine } = source;
@@ -70,7 +107,7 @@ export async function setUpDevice(
     planned = planWithDrafters({ ...machine, spine, options: asGiven }, planned.drafters);
   }
   for (const warning of planWarnings(planned.plan, options, expertGeometry(config), host, device)) onWarning(warning);
-  return { choice, device, spine, keepsPacked, ...planned };
+  return { opened, device, spine, keepsPacked, ...planned };
 }
 
 /** Where the drives can read streamed layers from, unless no pass or context that the plan allows would stream any. */
@@ -81,22 +118,4 @@ export async function findSpineCopies(
   const fullest = plan.residency(plan.passRowsFor([]), new Array<number>(plan.parallel).fill(plan.context));
   if (fullest.spine.readBytes === 0) return [];
   return source.spineCopies?.(spine) ?? copiesInPlace(spine, expertGeometry(source.checkpoint.config).blockBytes);
-}
-
-export async function loadSpine(
-  gpu: Gpu,
-  config: K3Config,
-  { plan, spine }: DeviceSetup,
-  onProgress: EngineOptions['onLoadProgress'],
-): Promise<void> {
-  const { bytes, readBytes } = plan.residency(1, []).spine;
-  const total = bytes - readBytes;
-  let loaded = 0;
-  const report = (more: number): void => onProgress?.(Math.min(total, (loaded += more)), total);
-  gpu.on('loaded', report);
-  const { context, chunkRows, residentSequences, journalRows } = plan;
-  const limits = { context, chunkRows, residentSequences, journalRows, workspaceBytes: plan.standingWorkspaceBytes };
-  const share = { layers: [...config.attention.keys()], isFirst: true };
-  await gpu.device.load(config, spine, share, plan.tiers, limits).finally(() => gpu.off('loaded', report));
-  onProgress?.(total, total);
 }

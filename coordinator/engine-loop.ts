@@ -114,6 +114,8 @@ export class EngineLoop {
       this.counters.cachedTokens += restored;
     } catch (error) {
       sequence.fail(error);
+      // Loading the model again will wipe the states of the others.
+      if (!this.pipeline.isLoaded) for (const other of this.scheduler.running()) other.fail(error);
     }
   }
 

@@ -1,10 +1,16 @@
 // Checks a library caller's options as the command line's parsers check flags.
+import { parseDevices } from '../gpu-worker/backend/device-names.js';
 import { checkEach, matching, numberFrom, ofType, wholeNumberFrom, type Check } from './checks.js';
 import type { EngineOptions } from './types.js';
 
+const deviceList: Check = (name, value) => {
+  ofType('a string')(name, value);
+  if (typeof value === 'string') parseDevices(value);
+};
+
 export const ENGINE_OPTIONS: Readonly<Record<keyof EngineOptions, Check>> = {
   modelRoot: ofType('a string'),
-  device: matching(/auto|cpu|metal|cuda|cuda:\d+/),
+  device: deviceList,
   threads: wholeNumberFrom(1, 1024),
   placement: ofType('a string'),
   drives: ofType('a list of strings'),

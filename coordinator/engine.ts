@@ -1,4 +1,5 @@
 // Starts an engine on a model source: what the commands, the server and the library generate with.
+import { choiceName } from '../gpu-worker/backend/device.js';
 import { assemble, type Assembly } from './assembly.js';
 import { EngineLoop } from './engine-loop.js';
 import { describePlan } from './memory/describe.js';
@@ -26,21 +27,28 @@ export async function closeAll(parts: readonly { close(): Promise<void> }[]): Pr
 
 function describe(
   { checkpoint }: ModelSource,
-  { device, plan }: Assembly,
+  { opened, plan }: Assembly,
   { spine = 'bf16' }: EngineOptions,
 ): EngineInfo {
+  const descriptions = opened.map(({ report }) => report.description);
   return {
     modelRoot: checkpoint.root,
     identity: checkpoint.identity,
     isMiniature: checkpoint.isMiniature,
-    device: device.description,
+    device: descriptions.join(' + '),
+    devices: plan.devices.map(({ layers, budget }, index) => ({
+      name: choiceName(opened[index].choice),
+      description: descriptions[index],
+      layers,
+      memoryBytes: budget.total,
+    })),
     spine,
     packedSpine: plan.packsSpine,
     vocabulary: checkpoint.config.vocabulary,
     layers: checkpoint.config.attention.length,
     context: plan.context,
     parallel: plan.parallel,
-    memoryPlan: describePlan(plan, device.description, spine),
+    memoryPlan: describePlan(plan, descriptions, spine),
   };
 }
 
@@ -51,7 +59,7 @@ function engineOf(
   closeParts: () => Promise<void>,
 ): Engine {
   const info = describe(source, assembly, options);
-  const { pipeline, plan, supply, counters, events } = assembly;
+  const { devices, memory, pipeline, plan, supply, counters, events } = assembly;
   const loop = new EngineLoop(assembly, source.checkpoint, options.throughput);
   const limits = { context: plan.context, stopIds: source.stopIds };
   let sequences = 0;
@@ -74,11 +82,12 @@ function engineOf(
         problem: loop.problem ?? supply.problem() ?? (loop.isFailing ? embeddingProblem(source.spine) : undefined),
         counters: { ...counters },
         drives: supply.drives(),
+        devices: devices.usage.map((usage, index) => ({ ...usage, spine: memory.spineByDevice[index] })),
         activeSequences: loop.activeSequences,
         prefill: loop.prefillProgress(),
         slots: { total, cached, busy: Math.max(0, total - cached - supply.freeSlots()) },
         memory: plan.uses,
-        spine: assembly.memory.spine,
+        spine: memory.spine,
         savedStates: pipeline.states.usage(),
       };
     },

@@ -1,5 +1,5 @@
-// The loaded model with its drives, cache and saved states. It makes the engine loop's calls to the device, and loads
-// the model again after the device has failed.
+// The loaded model with its drives, cache and saved states. It makes the engine loop's calls to the devices, and loads
+// the model again after one has failed.
 import type { EventEmitter } from 'node:events';
 import type { Routes } from '../gpu-worker/models/k3/pass.js';
 import type { Snapshot } from '../gpu-worker/models/k3/sequence-state.js';
@@ -11,10 +11,11 @@ import { messageOf, UserError } from '../support/errors.js';
 import type { K3Config } from '../model/types.js';
 import type { EngineCounters, EngineEvents } from './status.js';
 import { sum } from '../support/units.js';
+import type { Devices } from './devices/devices.js';
+import { Relay } from './devices/relay.js';
 import type { Drafting } from './drafting/index.js';
 import type { ExpertFeed } from './experts/expert-feed.js';
 import type { RowRange } from './experts/heat.js';
-import type { Gpu } from './gpu.js';
 import { LayerSchedule, type PassPart } from './layer-schedule.js';
 import type { DeviceMemory } from './memory/device-memory.js';
 import type { StateStore } from './saved-state/store.js';
@@ -22,7 +23,7 @@ import type { StateStore } from './saved-state/store.js';
 export interface PipelineParts {
   readonly config: K3Config;
   readonly memory: DeviceMemory;
-  readonly gpu: Gpu;
+  readonly devices: Devices;
   readonly board: LandingBoard;
   readonly experts: ExpertFeed;
   readonly states: StateStore;
@@ -30,7 +31,7 @@ export interface PipelineParts {
   readonly counters: EngineCounters;
   readonly events: EventEmitter<EngineEvents>;
   readonly onRoutes: (step: number, layer: number, routes: Routes, live: readonly RowRange[]) => void;
-  /** Opens the device again and loads everything onto it. */
+  /** Opens all the devices again and loads everything onto them. */
   readonly reload: () => Promise<Drafting | undefined>;
 }
 
@@ -55,54 +56,60 @@ export class Pipeline {
   async openSequence(id: number, length: number, sampler: SamplerOrder, from?: Snapshot): Promise<void> {
     if (!this.isLoaded) await this.reload();
     this.lengths.set(id, length);
-    await this.parts.memory.makeRoom([...this.lengths.values()]);
-    await this.parts.gpu.k3.openSequence(id, sampler, from);
+    try {
+      await this.parts.memory.makeRoom([...this.lengths.values()]);
+      await this.parts.devices.openSequence(id, sampler, from);
+    } catch (error) {
+      // A device that has failed while idle lets no sequence open, so no pass would ever find out.
+      await this.parts.devices.onEach(({ k3 }) => k3.abandonPass()).catch(() => (this.isLoaded = false));
+      throw error;
+    }
   }
 
-  saveSequence(id: number, to: Snapshot): Promise<void> {
-    return this.parts.gpu.k3.saveSequence(id, to);
+  async saveSequence(id: number, to: Snapshot): Promise<void> {
+    await this.parts.devices.onEach(({ k3 }) => k3.saveSequence(id, to));
   }
 
   async closeSequence(id: number): Promise<void> {
-    // Should the device have failed, the next pass finds out.
-    await this.parts.gpu.k3.closeSequence(id).catch(() => undefined);
+    // Should a device have failed, the next pass or the next sequence finds out.
+    await this.parts.devices.onEach(({ k3 }) => k3.closeSequence(id)).catch(() => undefined);
     this.lengths.delete(id);
   }
 
   /** Adds the text that the sequence's grammar or thinking budget forces to the `proposed` drafts, and cuts what they forbid. */
   constrainDrafts(id: number, proposed: readonly number[], limit: number): Promise<number[]> {
-    return this.parts.gpu.k3.constrainDrafts(id, proposed, limit);
+    return this.parts.devices.first.k3.constrainDrafts(id, proposed, limit);
   }
 
   scoresOf(id: number): Promise<TokenLogprobs[]> {
-    return this.parts.gpu.k3.scoresOf(id);
+    return this.parts.devices.first.k3.scoresOf(id);
   }
 
   /** Keeps the next `rows` speculative rows of the sequence's last pass. */
   async commitRows(id: number, rows: number): Promise<void> {
-    if (rows > 0) await this.parts.gpu.k3.commit(id, rows);
+    if (rows > 0) await this.parts.devices.onEach(({ k3 }) => k3.commit(id, rows));
   }
 
   /** Runs the vision tower between two passes, in the room that a pass of `rows` rows would get. */
   async encodeImage(rows: number, ...image: Parameters<VisionTower['encode']>): Promise<Float32Array> {
     await this.parts.memory.fit(rows, [...this.lengths.values()]);
-    return this.parts.gpu.k3.encodeImage(...image);
+    return this.parts.devices.first.k3.encodeImage(...image);
   }
 
-  closeJournal(id: number): Promise<void> {
-    return this.parts.gpu.k3.closeJournal(id);
+  async closeJournal(id: number): Promise<void> {
+    await this.parts.devices.onEach(({ k3 }) => k3.closeJournal(id));
   }
 
   /** The pass also gets the memory of `borrowedRows` more rows. */
   async runPass(passParts: readonly PassPart[], borrowedRows = 0): Promise<Map<number, SampledToken[]>> {
-    const { config, gpu, board, experts, counters, events } = this.parts;
+    const { config, devices, board, experts, counters, events } = this.parts;
     const step = counters.passes++;
     const schedule = new LayerSchedule(
       {
         config,
         board,
         experts,
-        k3: gpu.k3,
+        k3: new Relay(devices),
         onRoutes: (layer, routes, live) => this.parts.onRoutes(step, layer, routes, live),
         onLayer: (report) => {
           this.passFraction = (report.layer + 1) / config.attention.length;

@@ -6,6 +6,22 @@ export interface MemoryUse {
   readonly tier: 'vram' | 'ram' | 'disk';
   readonly use: 'spine' | 'workspace' | 'sequences' | 'slabs' | 'expert_cache' | 'saved_state' | 'drafter' | 'runtime';
   readonly bytes: number;
+  /** With several devices, whose VRAM it is: an index into `devices`. */
+  readonly device?: number;
+}
+
+/** One device's totals since the engine opened. */
+export interface DeviceUsage {
+  /** The time that passes have spent on it, their waits for reads included. */
+  passSeconds: number;
+  /** How often it has taken a pass over from another device, and the bytes that came with those. */
+  handOvers: number;
+  handOverBytes: number;
+}
+
+export interface DeviceStatus extends Readonly<DeviceUsage> {
+  /** Its part of the spine's bytes in each pass, as its layers lie now. */
+  readonly spine: SpineTraffic;
 }
 
 /** Totals since the engine opened. */
@@ -39,6 +55,7 @@ export interface EngineStatus {
   readonly problem?: string;
   readonly counters: Readonly<EngineCounters>;
   readonly drives: readonly DriveStatus[];
+  readonly devices: readonly DeviceStatus[];
   readonly activeSequences: number;
   readonly prefill: PrefillProgress | undefined;
   /** The slab slots, each the room for one expert. `busy` ones are held by the pass or by reads, so an idle engine has none. */

@@ -1,16 +1,18 @@
 // What callers give the engine and get back.
 import type { EventEmitter } from 'node:events';
+import type { DeviceChoice } from '../gpu-worker/backend/device-names.js';
 import type { TokenLogprobs } from '../gpu-worker/sampling/sample.js';
 import type { OutputGrammar } from '../model/grammar/index.js';
 import type { PromptImage } from '../model/vision/picture.js';
 import type { EngineEvents, EngineStatus } from './status.js';
 
-export type DeviceChoice = 'auto' | 'cpu' | 'cuda' | 'metal' | `cuda:${number}`;
+export type { DeviceChoice };
 export type DraftChoice = 'auto' | 'off' | 'ngram' | 'dspark' | 'qwen';
 
 export interface EngineOptions {
   /** Default: `DELTAFIN_ROOT`, else the installed model, else the bundled k3-mini. */
   readonly modelRoot?: string;
+  /** One device, or several that divide the layers, such as `cuda:0,cuda:1`. `auto` takes all the GPUs that help. */
   readonly device?: DeviceChoice;
   readonly threads?: number;
   /** An applied plan's file. */
@@ -22,6 +24,7 @@ export interface EngineOptions {
   /** Packs the spine losslessly. With `auto`, the default, the memory plan decides. */
   readonly packSpine?: 'auto' | 'on' | 'off';
   readonly ramGb?: number;
+  /** The most for each device. */
   readonly vramGb?: number;
   /** The memory for cached experts, in VRAM and RAM together; 0 is off. */
   readonly cacheGb?: number;
@@ -137,11 +140,22 @@ export interface Generation extends AsyncIterable<GeneratedToken> {
   readonly stats: Readonly<GenerationStats>;
 }
 
+export interface DeviceInfo {
+  /** As `device` spells it. Two logical devices on one card have the same name. */
+  readonly name: string;
+  readonly description: string;
+  readonly layers: readonly number[];
+  /** The most that the memory plan may use of the memory that it computes in. */
+  readonly memoryBytes: number;
+}
+
 export interface EngineInfo {
   readonly modelRoot: string;
   readonly identity: string;
   readonly isMiniature: boolean;
+  /** The descriptions of all the devices. */
   readonly device: string;
+  readonly devices: readonly DeviceInfo[];
   readonly spine: 'bf16' | 'int8';
   readonly packedSpine: boolean;
   readonly vocabulary: number;

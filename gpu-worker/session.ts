@@ -1,7 +1,6 @@
 // The steps that the coordinator can ask of a GPU worker once its share of K3 is loaded.
 import { expertGeometry } from '../model/expert-geometry.js';
 import { stayAwake } from '../drive-workers/stay-awake.js';
-import { Stream } from './backend/backend.js';
 import { drain } from './backend/device.js';
 import type { StagedExpert } from './experts/device-experts.js';
 import { ExpertRunner, type ExpertOrder } from './experts/expert-runner.js';
@@ -112,7 +111,7 @@ export class K3Session {
   attendAndRoute(layer: number, staged: readonly StagedExpert[]): Promise<Routes> {
     return this.step(async (pass) => {
       await pass.attendAndRoute(layer);
-      for (const expert of staged) this.runner?.device?.stage(expert);
+      this.runner?.stage(staged);
       return pass.downloadRoutes();
     });
   }
@@ -142,9 +141,10 @@ export class K3Session {
 
   /** When this returns, the parcel is in the hand-over buffer and no expert is still in use. */
   send(parcel: Parcel): Promise<void> {
-    return this.step(({ ops, stream }) =>
-      this.handOverBuffer().send(ops, stream.lacking(parcel, parcel), parcel.offset),
-    );
+    return this.step(({ ops, stream }) => {
+      this.handOverBuffer().send(ops, stream.lacking(parcel, parcel), parcel.offset);
+      this.runner?.settle();
+    });
   }
 
   receive(parcel: Parcel): Promise<void> {
@@ -187,8 +187,8 @@ export class K3Session {
 
   /** When this returns, nothing of the pass still touches a slab. It throws if the device has failed for good. */
   async abandonPass(): Promise<void> {
-    drain(this.model.backend, Stream.transfer);
-    drain(this.model.backend, Stream.compute);
+    this.runner?.settle();
+    drain(this.model.backend);
     await this.model.weights.settle();
     this.endPass();
   }

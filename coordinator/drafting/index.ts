@@ -1,7 +1,7 @@
 // Sets drafting up in the engine's two steps: what it needs of the memory plan, then loading.
 import type { Remote } from '../../gpu-worker/channel.js';
 import type { DrafterCheckpoint } from '../../gpu-worker/models/drafters/checkpoint.js';
-import { BLOCK_ROWS, dsparkCacheWidths } from '../../gpu-worker/models/dspark/config.js';
+import { BLOCK_ROWS, CONTEXT_PROJECTION, dsparkCacheWidths } from '../../gpu-worker/models/dspark/config.js';
 import { drafterBytes } from '../../gpu-worker/models/drafters/footprint.js';
 import type { DrafterService, DraftHost } from '../../gpu-worker/models/drafters/service.js';
 import { bridgedHistory } from '../../gpu-worker/models/qwen/text-bridge.js';
@@ -91,6 +91,7 @@ function setupOf(choice: Choice): DraftSetup {
   return {
     needs: {
       bytes: sum(choice.models.map(bytesOf)),
+      observerBytes: sum(choice.models.map(({ tensors }) => tensors.get(CONTEXT_PROJECTION)?.bytes ?? 0)),
       drafterCacheWidths: choice.models.flatMap((model) =>
         model.kind === 'dspark' ? dsparkCacheWidths(model.config) : [],
       ),

@@ -132,11 +132,13 @@ function findDamage(backend) {
 
 /** The slabs are given to other reads as soon as a pass has been abandoned. */
 const abandonPass = (stream) => async (backend) => {
+  const session = new K3Session({ backend, weights: { settle() {} }, workspace() {} });
+  session.runner = landedLayer(backend, 1).runner;
   const slab = allocateAligned(ITEM_BYTES).fill(1);
   const copy = matrix(backend.allocate(256), 0, 1, 1);
   backend.copyBytes(stream, copy.buffer, 0, backend.wrap(slab), 0, 4);
   const copied = backend.mark(stream);
-  await new K3Session({ backend, weights: { settle() {} }, workspace() {} }).abandonPass();
+  await session.abandonPass();
   slab.fill(0);
   backend.waitFor(stream, copied);
   const { use, items } = observer(backend);

@@ -108,7 +108,7 @@ test('when the device is lost mid-answer, that request fails and the next one re
           () => true,
         );
         const { device } = gpu;
-        gpu.device = { open: () => Promise.reject(new Error('no such GPU')) };
+        gpu.device = { unload: device.unload, open: () => Promise.reject(new Error('no such GPU')) };
         await generate().catch(() => (gpu.device = device));
         const { problem } = engine.status();
         const ids = (await generate()).map(({ id }) => id);

@@ -9,16 +9,19 @@ export const tightBudgets = (options, processOptions = {}) =>
   inProduct(
     async ({ input, load }) => {
       const { Gpu } = await load('coordinator/gpu.js');
-      const { setUpDevice } = await load('coordinator/device-setup.js');
+      const { setUpDevices } = await load('coordinator/device-setup.js');
       const { planMemory } = await load('coordinator/memory/plan.js');
       const { openModelSource } = await load('setup/open/model-source.js');
 
       async function sweepWith(options) {
         const source = await openModelSource(options, () => {});
         const gpu = new Gpu();
-        const { device, spine, drafters } = await setUpDevice(gpu, source, options, () => {}).finally(() =>
-          gpu.close(),
-        );
+        const { device, spine, drafters } = await setUpDevices(
+          () => gpu,
+          source,
+          options,
+          () => {},
+        ).finally(() => gpu.close());
         const { slotBytes } = source.experts;
         const { config } = source.checkpoint;
         const fixed = { config, spine, device, slotBytes, host: { resident: 0 }, drafts: drafters.needs };
