@@ -54,15 +54,21 @@ export class Pipeline {
 
   /** Opens a sequence that will soon have `length` positions, empty or from a saved state. */
   async openSequence(id: number, length: number, sampler: SamplerOrder, from?: Snapshot): Promise<void> {
-    if (!this.isLoaded) await this.reload();
+    const { memory, devices } = this.parts;
+    const open = async (): Promise<void> => {
+      if (!this.isLoaded) await this.reload();
+      await memory.makeRoom([...this.lengths.values()]);
+      await devices.openSequence(id, sampler, from);
+    };
     this.lengths.set(id, length);
     try {
-      await this.parts.memory.makeRoom([...this.lengths.values()]);
-      await this.parts.devices.openSequence(id, sampler, from);
+      await open();
     } catch (error) {
-      // A device that has failed while idle lets no sequence open, so no pass would ever find out.
-      await this.parts.devices.onEach(({ k3 }) => k3.abandonPass()).catch(() => (this.isLoaded = false));
-      throw error;
+      if (!this.isLoaded) throw error;
+      // A device may have failed between passes. Loading again at once is safe if no other sequence has a state to lose.
+      this.isLoaded = await devices.areWorking();
+      if (this.isLoaded || this.lengths.size > 1) throw error;
+      await open();
     }
   }
 

@@ -60,6 +60,14 @@ export class Devices {
     onProgress?.(total, total);
   }
 
+  /** Call between passes. */
+  areWorking(): Promise<boolean> {
+    return this.onEach(({ k3 }) => k3.abandonPass()).then(
+      () => true,
+      () => false,
+    );
+  }
+
   /** That of the slowest link. The devices are timed in turn, since only one uploads experts at a time. */
   async measureStagingRoom(): Promise<number> {
     const rooms: number[] = [];

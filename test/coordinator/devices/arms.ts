@@ -73,9 +73,12 @@ async function answerWithEach({ input: { name, common, arms, rounds, documents }
   return results;
 }
 
+/** As `inProduct`. The input also gets the `name` to give for each device. */
+export const inProductOn = (kind, body, input) =>
+  inProduct(body, { ...input, name: kind === 'CUDA' ? 'cuda:0' : 'cpu' }, kind === 'CUDA' ? {} : onStandIn());
+
 /**
  * Each of `arms` is options on top of `common`, with the number of `devices`, the stand-ins' settings as `gpu`, and the
  * kind of tight memory plan to `fit`. Each answers the `rounds` of requests in turn, and then scores any `documents`.
  */
-export const answerOn = (kind, input) =>
-  inProduct(answerWithEach, { ...input, name: kind === 'CUDA' ? 'cuda:0' : 'cpu' }, kind === 'CUDA' ? {} : onStandIn());
+export const answerOn = (kind, input) => inProductOn(kind, answerWithEach, input);
