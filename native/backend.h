@@ -12,7 +12,8 @@
 
 namespace deltafin {
 
-enum class Stream { compute = 0, transfer = 1 };
+enum class Stream { compute = 0, transfer = 1, download = 2 };
+constexpr int kStreams = 3;
 enum class ElementType { f32 = 4, bf16 = 2, i8 = 1 };
 enum class Elementwise { add = 0, multiply = 1, sigmoidGate = 2, siluGate = 3, situ = 4, geluTanh = 5, geluErf = 6 };
 
@@ -58,20 +59,45 @@ struct SituCaps {
   float gate, up;
 };
 
-struct DeltaScan {
-  Tensor out, q, k, v, forget, beta, bias, rate, state;
-  float lowerBound;
+struct Copy {
+  Tensor out, x;  // Both are contiguous.
 };
 
-// Consecutive rows of one sequence, and the contiguous state that they advance.
-struct StateRun {
+// Consecutive rows of one sequence.
+struct Run {
   int64_t row, rows;
-  Tensor state;
 
   Tensor rowsOf(Tensor tensor) const {
     tensor.offset += row * tensor.rowStride * sizeof(float);
     tensor.rows = rows;
     return tensor;
+  }
+};
+
+// The state is contiguous, except for the history of a convolution that has only this run.
+struct StateRun : Run {
+  Tensor state;
+  bool readOnly;
+};
+
+// The rows stand at the last positions of `keys`. The runs of one call have keys of one width and one stride.
+struct KeyRun : Run {
+  Tensor keys;
+
+  Tensor valuesFor(const Tensor& out) const {
+    Tensor values = keys;
+    values.cols = out.cols;
+    return values;
+  }
+};
+
+struct DeltaScan {
+  Tensor out, q, k, v, forget, beta, bias, rate;
+  float lowerBound;
+
+  DeltaScan over(const Run& run) const {
+    const auto own = [&](const Tensor& tensor) { return run.rowsOf(tensor); };
+    return {own(out), own(q), own(k), own(v), own(forget), own(beta), bias, rate, lowerBound};
   }
 };
 
@@ -86,6 +112,19 @@ struct Span {
   size_t offset, bytes;
 };
 constexpr int kMaxSpans = 64;
+
+// Blocks, each with its CRC32C or 0.
+struct CheckJob {
+  Address source;
+  std::vector<Span> spans;
+  std::vector<uint32_t> checksums;
+};
+
+// Packed blocks that are to be unpacked one after another at `target`.
+struct UnpackJob {
+  Address target, source;
+  std::vector<Span> spans;
+};
 
 struct ExpertJob {
   std::array<Address, kBlocksPerExpert> blocks;
@@ -133,7 +172,7 @@ class Backend {
   virtual uint64_t mark(Stream stream) = 0;
   virtual bool reached(Stream stream, uint64_t mark) = 0;
   virtual void waitFor(Stream stream, uint64_t mark) = 0;
-  virtual void holdUntil(Stream stream, uint64_t markOfOtherStream) = 0;
+  virtual void holdUntil(Stream stream, uint64_t mark, Stream marked) = 0;
 
   virtual void fill(const Tensor& out, float value) = 0;
   virtual void copy(const Tensor& out, const Tensor& x) = 0;
@@ -144,8 +183,9 @@ class Backend {
   virtual void matmul(const Tensor& out, const Tensor& x, const Tensor& weights, const Tensor* scales,
                       bool accumulate) = 0;
   virtual void depthMix(const Tensor& out, const Tensor& sources, const Tensor& query, float epsilon) = 0;
-  virtual void shortConv(const Tensor& out, const Tensor& x, const Tensor& taps, const Tensor& history) = 0;
-  virtual void deltaScan(const DeltaScan& scan) = 0;
+  virtual void shortConvRuns(const Tensor& out, const Tensor& x, const Tensor& taps,
+                             const std::vector<StateRun>& runs) = 0;
+  virtual void deltaScanRuns(const DeltaScan& scan, const std::vector<StateRun>& runs) = 0;
   virtual void attend(const Tensor& out, const Tensor& q, const Tensor& keys, const Tensor& values, float scale,
                       bool causal) = 0;
   virtual void selectKeys(const Tensor& ids, const Tensor& q, const Tensor& weights, const Tensor& keys) = 0;
@@ -159,23 +199,35 @@ class Backend {
   virtual void combine(const Tensor& out, const Tensor& outputs, const Tensor& shares) = 0;
   virtual void argmax(const Tensor& out, const Tensor& x) = 0;
 
-  // A backend that can take many runs in one launch overrides these. `all.state` is unused.
-  virtual void shortConvRuns(const Tensor& out, const Tensor& x, const Tensor& taps,
-                             const std::vector<StateRun>& runs) {
-    for (const StateRun& run : runs) shortConv(run.rowsOf(out), run.rowsOf(x), taps, run.state);
+  // A backend that pays for each launch overrides these.
+  virtual void copyEach(const std::vector<Copy>& copies) {
+    for (const auto& [out, x] : copies) copy(out, x);
   }
-  virtual void deltaScanRuns(const DeltaScan& all, const std::vector<StateRun>& runs) {
-    for (const StateRun& run : runs) {
-      deltaScan({run.rowsOf(all.out), run.rowsOf(all.q), run.rowsOf(all.k), run.rowsOf(all.v), run.rowsOf(all.forget),
-                 run.rowsOf(all.beta), all.bias, all.rate, run.state, all.lowerBound});
+  virtual void attendRuns(const Tensor& out, const Tensor& q, const std::vector<KeyRun>& runs, float scale) {
+    for (const KeyRun& run : runs) attend(run.rowsOf(out), run.rowsOf(q), run.keys, run.valuesFor(out), scale, true);
+  }
+  virtual void selectKeysRuns(const Tensor& ids, const Tensor& q, const Tensor& weights,
+                              const std::vector<KeyRun>& runs) {
+    for (const KeyRun& run : runs) selectKeys(run.rowsOf(ids), run.rowsOf(q), run.rowsOf(weights), run.keys);
+  }
+  virtual void attendSelectedRuns(const Tensor& out, const Tensor& q, const std::vector<KeyRun>& runs,
+                                  const Tensor& ids, float scale) {
+    for (const KeyRun& run : runs) {
+      attendSelected(run.rowsOf(out), run.rowsOf(q), run.keys, run.valuesFor(out), run.rowsOf(ids), scale);
     }
   }
 
-  // The glue calls these only on a backend whose info has `unpacksBlocks`.
+  // A backend whose info has `unpacksBlocks` overrides the first two of these, or the last two.
   virtual void checkSpans(Stream, const Tensor& /*flag*/, Address /*source*/, const std::vector<Span>&,
                           const std::vector<uint32_t>& /*checksums*/) {}
   virtual void unpackBlocks(Stream, const Tensor& /*flag*/, Address /*target*/, Address /*source*/,
                             const std::vector<Span>&, size_t /*blockBytes*/) {}
+  virtual void checkEach(Stream stream, const Tensor& flag, const std::vector<CheckJob>& jobs) {
+    for (const CheckJob& job : jobs) checkSpans(stream, flag, job.source, job.spans, job.checksums);
+  }
+  virtual void unpackEach(Stream stream, const Tensor& flag, const std::vector<UnpackJob>& jobs, size_t blockBytes) {
+    for (const UnpackJob& job : jobs) unpackBlocks(stream, flag, job.target, job.source, job.spans, blockBytes);
+  }
 };
 
 struct BackendOptions {

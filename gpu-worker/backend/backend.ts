@@ -7,8 +7,11 @@
 export type BackendName = 'cpu' | 'cuda' | 'metal';
 export type BufferHandle = number;
 
-/** Work runs in order within a stream. An operation that names none runs on `compute`. */
-export const Stream = { compute: 0, transfer: 1 } as const;
+/**
+ * Work runs in order within a stream. An operation that names none runs on `compute`. Uploads go on `transfer` and
+ * large copies to the host on `download`, so that the arithmetic and both directions of the link can be busy at once.
+ */
+export const Stream = { compute: 0, transfer: 1, download: 2 } as const;
 export type Stream = (typeof Stream)[keyof typeof Stream];
 
 /** A type's code is its size in bytes. `route` and `selectKeys` write int32 ids into a tensor of type f32. */
@@ -76,11 +79,43 @@ export interface ExpertJob {
   readonly outputs: Int32Array;
 }
 
-/** Consecutive rows of one sequence, and the contiguous state that they advance. */
-export interface StateRun {
+/** Two contiguous tensors of one shape. */
+export interface Copy {
+  readonly out: Tensor;
+  readonly x: Tensor;
+}
+
+/** Consecutive rows of one sequence. A call's runs are in ascending order and share no row. It leaves other rows alone. */
+export interface RowRun {
   readonly row: number;
   readonly rows: number;
+}
+
+/** A run, and the contiguous state that it advances. No two runs of a call share one. */
+export interface StateRun extends RowRun {
   readonly state: Tensor;
+  /** The rows get the same outputs, but the state is left as it was. */
+  readonly readOnly?: boolean;
+}
+
+/** A run whose rows stand at the last positions of `keys` [positions, 1, cols]. A call's keys have one `rowStride`. */
+export interface KeyRun extends RowRun {
+  readonly keys: Tensor;
+}
+
+/** The arguments of one `checkSpans`. */
+export interface CheckJob {
+  readonly buffer: BufferHandle;
+  readonly spans: Uint32Array;
+  readonly checksums: Uint32Array;
+}
+
+/** The arguments of one `unpackBlocks`. */
+export interface UnpackJob {
+  readonly target: BufferHandle;
+  readonly targetOffset: number;
+  readonly source: BufferHandle;
+  readonly spans: Uint32Array;
 }
 
 export interface BackendInfo {
@@ -92,7 +127,7 @@ export interface BackendInfo {
   readonly integrated: boolean;
   /** Whether `matmul` takes packed weights. */
   readonly multipliesPacked: boolean;
-  /** Whether it has `checkBlocks`, `checkSpans` and `unpackBlocks`. A device with memory of its own always does. */
+  /** Whether it has the operations that check and unpack blocks. A device with memory of its own always does. */
   readonly unpacksBlocks: boolean;
   readonly maxBufferBytes: number;
   /** CUDA only: names the physical GPU, as `nvidia-smi -L` does. Backends with the same one share its memory and link. */
@@ -150,12 +185,17 @@ export interface Backend {
   reached(stream: Stream, mark: number): boolean;
   /** Blocks the calling thread. */
   waitFor(stream: Stream, mark: number): void;
-  /** Holds later work on `stream` until the other stream reaches `mark`. */
-  holdUntil(stream: Stream, mark: number): void;
+  /**
+   * Holds later work on `stream` until `ofStream` reaches `mark`. By default `compute` waits for `transfer`, and the
+   * others for `compute`.
+   */
+  holdUntil(stream: Stream, mark: number, ofStream?: Stream): void;
 
   fill(out: Tensor, value: number): void;
   /** The tensors do not overlap. */
   copy(out: Tensor, x: Tensor): void;
+  /** Many copies at once, in no order: no `out` overlaps any other tensor of the call. */
+  copyEach(copies: readonly Copy[]): void;
   /** `out` may be `a` or `b`. The caps matter to `situ` only. */
   elementwise(kind: Elementwise, out: Tensor, a: Tensor, b: Tensor, gateCap: number, upCap: number): void;
   /** out[r,h] = weight ⊙ x[r,h] / sqrt(mean(x[r,h]²) + epsilon), with weight [1, 1, cols]. `out` may be `x`. */
@@ -194,10 +234,7 @@ export interface Backend {
     state: Tensor,
     lowerBound: number,
   ): void;
-  /**
-   * `shortConv` on each run's rows, with its state as the history, and the same bits. CUDA takes up to 192 runs in a
-   * launch. Runs are in ascending order, and share neither rows nor state. Other rows of `out` are left alone.
-   */
+  /** `shortConv` on each run's rows, with its state as the history, and the same bits. */
   shortConvRuns(out: Tensor, x: Tensor, taps: Tensor, runs: readonly StateRun[]): void;
   /** As `shortConvRuns`, for `deltaScan`. */
   deltaScanRuns(
@@ -230,6 +267,12 @@ export interface Backend {
    * bits that `attend` gives over a copy of those. An id out of range stands for the last key.
    */
   attendSelected(out: Tensor, q: Tensor, keys: Tensor, values: Tensor, ids: Tensor, scale: number): void;
+  /** Causal `attend` on each run's rows, with the same bits. The values are the first `out.cols` columns of the keys. */
+  attendRuns(out: Tensor, q: Tensor, runs: readonly KeyRun[], scale: number): void;
+  /** `selectKeys` on each run's rows. */
+  selectKeysRuns(ids: Tensor, q: Tensor, weights: Tensor, runs: readonly KeyRun[]): void;
+  /** As `attendRuns`, for `attendSelected`. */
+  attendSelectedRuns(out: Tensor, q: Tensor, runs: readonly KeyRun[], ids: Tensor, scale: number): void;
   /**
    * Turns pairs of x[r,h] in place: (2i, 2i + 1) if `adjacent`, else (i, i + cols/2).
    * `turns` is [rows, 2, cols/2]: cosines, then sines.
@@ -269,6 +312,8 @@ export interface Backend {
   ): void;
   /** As `checkBlocks`, for 1 to 64 `spans`: pairs of an offset in `buffer` and a length, all multiples of 16 bytes. */
   checkSpans(stream: Stream, flag: Tensor, buffer: BufferHandle, spans: Uint32Array, checksums: Uint32Array): void;
+  /** `checkSpans` for each job. */
+  checkEach(stream: Stream, flag: Tensor, jobs: readonly CheckJob[]): void;
   /**
    * Unpacks span i of `source`, a block from model/packing/blocks.ts, to `targetOffset + i × blockBytes`. A span of
    * `blockBytes` is raw, and is copied. A damaged or foreign span sets `flag` to 1, and its block then holds anything.
@@ -282,6 +327,11 @@ export interface Backend {
     spans: Uint32Array,
     blockBytes: number,
   ): void;
+  /**
+   * `unpackBlocks` for each job, in no order: no target overlaps another job's bytes. One expert's streams leave most of
+   * a GPU idle, so several take little longer than one.
+   */
+  unpackEach(stream: Stream, flag: Tensor, jobs: readonly UnpackJob[], blockBytes: number): void;
 }
 
 export interface BackendOptions {

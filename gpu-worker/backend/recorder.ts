@@ -26,7 +26,7 @@ const UNRECORDABLE: readonly string[] = [
   'close',
 ] satisfies (keyof Backend)[];
 
-/** A caller may reuse an array as soon as its call returns. */
+/** The source of a `write` may be reused as soon as the call returns. */
 function kept(argument: unknown): unknown {
   if (!ArrayBuffer.isView(argument)) return argument;
   const { buffer, byteOffset, byteLength } = argument;

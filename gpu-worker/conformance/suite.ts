@@ -9,6 +9,7 @@ import { memoryCases } from './cases/memory.js';
 import { packedBlockCases } from './cases/packed-blocks.js';
 import { packedWeightCases } from './cases/packed-weights.js';
 import { routeCases } from './cases/route.js';
+import { sequenceCases } from './cases/sequences.js';
 import { sparseAttentionCases } from './cases/sparse-attention.js';
 import { CaseRun } from './case-run.js';
 import { LEVELS, type Level } from './levels.js';
@@ -42,6 +43,7 @@ export function conformanceCases(deepest: Level): ConformanceCase[] {
     kdaCases,
     attentionCases,
     sparseAttentionCases,
+    sequenceCases,
     routeCases,
     expertCases,
     packedWeightCases,

@@ -182,6 +182,11 @@ void NamedTensor::requireRowsAligned(int64_t bytes) const {
     fail("must have rows that start at multiples of " + to_string(bytes) + " bytes");
 }
 
+const NamedTensor& NamedTensor::contiguous() const {
+  if ((heads > 1 && headStride != cols) || (rows > 1 && rowStride != heads * cols)) fail("must be contiguous");
+  return *this;
+}
+
 void NamedTensor::requireApartFrom(const NamedTensor& other) const {
   if (buffer == other.buffer && offset == other.offset) fail(std::string("must not be ") + other.name);
 }
@@ -251,6 +256,11 @@ NamedTensor Call::input(const char* name) {
   const NamedTensor tensor = anyTensor(name);
   if (tensor.type != ElementType::f32) tensor.fail("must be f32");
   return tensor;
+}
+
+NamedTensor Call::inputIn(const Argument& holder, const char* name) const {
+  const napi_value value = holder.field(name).value();
+  return Call(device, tensors_, env_, &value).input(name);
 }
 
 NamedTensor Call::outputIn(const Argument& holder, const char* name) const {

@@ -61,6 +61,7 @@ struct NamedTensor : Tensor {
   const NamedTensor& shaped(int64_t wantedRows, int64_t wantedHeads, int64_t wantedCols) const;
   const NamedTensor& shapedLike(const Tensor& other) const { return shaped(other.rows, other.heads, other.cols); }
   void requireRowsAligned(int64_t bytes) const;
+  const NamedTensor& contiguous() const;
   void requireApartFrom(const NamedTensor& other) const;
 };
 
@@ -74,7 +75,8 @@ class Call {
   NamedTensor input(const char* name);
   NamedTensor output(const char* name);
   NamedTensor anyTensor(const char* name);
-  // Reads a field of an argument as a call of its own would.
+  // These read a field of an argument as a call of its own would.
+  NamedTensor inputIn(const Argument& holder, const char* name) const;
   NamedTensor outputIn(const Argument& holder, const char* name) const;
   // Steps over the next argument if it is null.
   bool skipNull();

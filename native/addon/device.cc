@@ -52,7 +52,7 @@ int64_t Device::add(Entry entry) {
 }
 
 void Device::drain() {
-  for (const Stream stream : {Stream::transfer, Stream::compute}) {
+  for (const Stream stream : {Stream::transfer, Stream::compute, Stream::download}) {
     try {
       backend_->waitFor(stream, mark(stream));
     } catch (const std::runtime_error&) {

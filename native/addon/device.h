@@ -50,7 +50,7 @@ class Device {
   BackendInfo info_;
   std::unordered_map<int64_t, Entry> buffers_;
   int64_t latestHandle_ = 0;
-  std::array<uint64_t, 2> latestMarks_{};
+  std::array<uint64_t, kStreams> latestMarks_{};
 };
 
 }  // namespace deltafin::addon

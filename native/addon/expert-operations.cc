@@ -76,17 +76,16 @@ Tensor readDamageFlag(Call& call) {
   return call.output("flag").shaped(1, 1, 1);
 }
 
-std::vector<uint32_t> readChecksums(Call& call) {
-  std::vector<uint32_t> checksums = call.next("checksums").uint32s();
+std::vector<uint32_t> readChecksums(const Argument& list) {
+  std::vector<uint32_t> checksums = list.uint32s();
   require(!checksums.empty() && checksums.size() <= kMaxSpans, "there must be 1 to 64 checksums");
   return checksums;
 }
 
-// Reads a buffer and the pairs of an offset and a length that follow it.
-std::pair<Address, std::vector<Span>> readSpans(Call& call, const char* bufferName) {
-  const Argument handle = call.next(bufferName);
-  const Address start = call.address(handle, Argument(0, "offset", bufferName), 0);
-  const std::vector<uint32_t> pairs = call.next("spans").uint32s();
+// Reads a buffer, and pairs of an offset in it and a length.
+std::pair<Address, std::vector<Span>> readSpans(const Call& call, const Argument& handle, const Argument& list) {
+  const Address start = call.address(handle, Argument(0, "offset", nullptr), 0);
+  const std::vector<uint32_t> pairs = list.uint32s();
   require(!pairs.empty() && pairs.size() % 2 == 0 && pairs.size() <= 2 * kMaxSpans, "there must be 1 to 64 spans");
   std::vector<Span> spans;
   for (size_t i = 0; i < pairs.size(); i += 2) {
@@ -104,46 +103,94 @@ void checkBlocks(Call& call) {
   const Tensor flag = readDamageFlag(call);
   const Argument handle = call.next("buffer"), offset = call.next("offset");
   const size_t blockBytes = call.next("blockBytes").integer(16, 1 << 30);
-  const std::vector<uint32_t> checksums = readChecksums(call);
+  const std::vector<uint32_t> checksums = readChecksums(call.next("checksums"));
   const Address first = call.address(handle, offset, static_cast<int64_t>(checksums.size() * blockBytes));
   require(first.offset % 16 == 0 && blockBytes % 16 == 0, "the blocks must start at multiples of 16 bytes");
   std::vector<Span> spans;
   for (size_t block = 0; block < checksums.size(); ++block) spans.push_back({block * blockBytes, blockBytes});
-  call.device.backend().checkSpans(stream, flag, first, spans, checksums);
+  call.device.backend().checkEach(stream, flag, {{first, spans, checksums}});
+}
+
+struct CheckArguments {
+  Argument buffer, spans, checksums;
+};
+
+CheckJob readCheckJob(const Call& call, const CheckArguments& given) {
+  const auto [source, spans] = readSpans(call, given.buffer, given.spans);
+  const std::vector<uint32_t> checksums = readChecksums(given.checksums);
+  require(checksums.size() == spans.size(), "there must be one checksum for each span");
+  return {source, spans, checksums};
 }
 
 void checkSpans(Call& call) {
   const Stream stream = readStream(call);
   const Tensor flag = readDamageFlag(call);
-  const auto [source, spans] = readSpans(call, "buffer");
-  const std::vector<uint32_t> checksums = readChecksums(call);
-  require(checksums.size() == spans.size(), "there must be one checksum for each span");
-  call.device.backend().checkSpans(stream, flag, source, spans, checksums);
+  const CheckArguments given{call.next("buffer"), call.next("spans"), call.next("checksums")};
+  call.device.backend().checkEach(stream, flag, {readCheckJob(call, given)});
 }
 
-void unpackBlocks(Call& call) {
+void checkEach(Call& call) {
   const Stream stream = readStream(call);
   const Tensor flag = readDamageFlag(call);
-  const Argument handle = call.next("target"), offset = call.next("targetOffset");
-  const auto [source, spans] = readSpans(call, "source");
-  const size_t blockBytes = call.next("blockBytes").integer(16, packing::kMaxBlockBytes);
+  const Argument list = call.next("jobs");
+  std::vector<CheckJob> jobs;
+  for (uint32_t index = 0, count = list.length(); index < count; ++index) {
+    const Argument job = list.element(index);
+    jobs.push_back(readCheckJob(call, {job.field("buffer"), job.field("spans"), job.field("checksums")}));
+  }
+  call.device.backend().checkEach(stream, flag, jobs);
+}
+
+size_t readBlockBytes(Call& call) { return call.next("blockBytes").integer(16, packing::kMaxBlockBytes); }
+
+struct UnpackArguments {
+  Argument target, targetOffset, source, spans;
+};
+
+UnpackJob readUnpackJob(const Call& call, const UnpackArguments& given, size_t blockBytes) {
+  const auto [source, spans] = readSpans(call, given.source, given.spans);
   const size_t bytes = spans.size() * blockBytes;
-  const Address target = call.address(handle, offset, static_cast<int64_t>(bytes));
+  const Address target = call.address(given.target, given.targetOffset, static_cast<int64_t>(bytes));
   require(target.offset % 16 == 0 && blockBytes % 16 == 0, "the blocks must start at multiples of 16 bytes");
   for (const Span& span : spans) {
     require(span.bytes <= blockBytes, "a span is longer than a block");
     const bool apart = target.offset + bytes <= span.offset || span.offset + span.bytes <= target.offset;
     require(target.buffer != source.buffer || apart, "a span overlaps the target");
   }
-  call.device.backend().unpackBlocks(stream, flag, target, source, spans, blockBytes);
+  return {target, source, spans};
+}
+
+void unpackBlocks(Call& call) {
+  const Stream stream = readStream(call);
+  const Tensor flag = readDamageFlag(call);
+  const UnpackArguments given{call.next("target"), call.next("targetOffset"), call.next("source"), call.next("spans")};
+  const size_t blockBytes = readBlockBytes(call);
+  call.device.backend().unpackEach(stream, flag, {readUnpackJob(call, given, blockBytes)}, blockBytes);
+}
+
+void unpackEach(Call& call) {
+  const Stream stream = readStream(call);
+  const Tensor flag = readDamageFlag(call);
+  const Argument list = call.next("jobs");
+  const size_t blockBytes = readBlockBytes(call);
+  std::vector<UnpackJob> jobs;
+  for (uint32_t index = 0, count = list.length(); index < count; ++index) {
+    const Argument job = list.element(index);
+    const UnpackArguments given{job.field("target"), job.field("targetOffset"), job.field("source"),
+                                job.field("spans")};
+    jobs.push_back(readUnpackJob(call, given, blockBytes));
+  }
+  call.device.backend().unpackEach(stream, flag, jobs, blockBytes);
 }
 
 }  // namespace
 
 std::vector<Operation> expertOperations() {
   return {
-      {"route", route},           {"experts", experts},           {"combine", combine}, {"checkBlocks", checkBlocks},
+      {"route", route},           {"experts", experts},
+      {"combine", combine},       {"checkBlocks", checkBlocks},
       {"checkSpans", checkSpans}, {"unpackBlocks", unpackBlocks},
+      {"unpackEach", unpackEach}, {"checkEach", checkEach},
   };
 }
 

@@ -6,25 +6,15 @@
 namespace deltafin::addon {
 namespace {
 
-void requireContiguous(const NamedTensor& state) {
-  const bool headsAbut = state.heads == 1 || state.headStride == state.cols;
-  if (!headsAbut || (state.rows > 1 && state.rowStride != state.heads * state.cols)) state.fail("must be contiguous");
-}
-
-// The runs lie within `allRows`, and each has a state of this shape.
-std::vector<StateRun> readRuns(Call& call, int64_t allRows, int64_t rows, int64_t heads, int64_t cols) {
-  const Argument list = call.next("runs");
-  std::vector<StateRun> runs;
+// Each run has a state of this shape.
+std::vector<StateRun> readStateRuns(Call& call, int64_t allRows, int64_t rows, int64_t heads, int64_t cols) {
   std::vector<std::pair<uintptr_t, size_t>> places;
-  for (uint32_t index = 0, count = list.length(); index < count; ++index) {
-    const Argument entry = list.element(index);
-    const int64_t row = entry.field("row").integer(runs.empty() ? 0 : runs.back().row + runs.back().rows, allRows - 1);
-    const int64_t runRows = entry.field("rows").integer(1, allRows - row);
-    const NamedTensor state = call.outputIn(entry, "state").shaped(rows, heads, cols);
-    requireContiguous(state);
-    runs.push_back({row, runRows, state});
+  const auto runs = readRuns(call, allRows, [&](Run run, const Argument& entry) {
+    const Tensor state = call.outputIn(entry, "state").shaped(rows, heads, cols).contiguous();
+    const Argument readOnly = entry.field("readOnly");
     places.emplace_back(reinterpret_cast<uintptr_t>(state.buffer), state.offset);
-  }
+    return StateRun{run, state, !readOnly.isUndefined() && readOnly.boolean()};
+  });
   std::sort(places.begin(), places.end());
   const auto overlap = [&](const auto& a, const auto& b) {
     return a.first == b.first && b.second - a.second < rows * heads * cols * sizeof(float);
@@ -43,15 +33,16 @@ std::array<NamedTensor, 3> readConvolution(Call& call) {
 
 void shortConv(Call& call) {
   const auto [out, x, taps] = readConvolution(call);
-  call.device.backend().shortConv(out, x, taps, call.output("history").shaped(taps.cols - 1, 1, out.cols));
+  const Tensor history = call.output("history").shaped(taps.cols - 1, 1, out.cols);
+  call.device.backend().shortConvRuns(out, x, taps, {{{0, out.rows}, history, false}});
 }
 
 void shortConvRuns(Call& call) {
   const auto [out, x, taps] = readConvolution(call);
-  call.device.backend().shortConvRuns(out, x, taps, readRuns(call, out.rows, taps.cols - 1, 1, out.cols));
+  call.device.backend().shortConvRuns(out, x, taps, readStateRuns(call, out.rows, taps.cols - 1, 1, out.cols));
 }
 
-// All but the state and the bound.
+// All but the bound.
 DeltaScan readScan(Call& call) {
   DeltaScan scan;
   const Tensor& out = scan.out = call.output("out");
@@ -69,16 +60,14 @@ DeltaScan readScan(Call& call) {
 
 void deltaScan(Call& call) {
   DeltaScan scan = readScan(call);
-  const auto state = call.output("state").shaped(scan.out.heads, scan.out.cols, scan.out.cols);
-  requireContiguous(state);
-  scan.state = state;
+  const Tensor state = call.output("state").shaped(scan.out.heads, scan.out.cols, scan.out.cols).contiguous();
   scan.lowerBound = call.next("lowerBound").finite();
-  call.device.backend().deltaScan(scan);
+  call.device.backend().deltaScanRuns(scan, {{{0, scan.out.rows}, state, false}});
 }
 
 void deltaScanRuns(Call& call) {
   DeltaScan scan = readScan(call);
-  const auto runs = readRuns(call, scan.out.rows, scan.out.heads, scan.out.cols, scan.out.cols);
+  const auto runs = readStateRuns(call, scan.out.rows, scan.out.heads, scan.out.cols, scan.out.cols);
   scan.lowerBound = call.next("lowerBound").finite();
   call.device.backend().deltaScanRuns(scan, runs);
 }

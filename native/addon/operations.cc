@@ -6,6 +6,12 @@
 namespace deltafin::addon {
 namespace {
 
+Stream streamIn(const Argument& value) { return static_cast<Stream>(value.integer(0, kStreams - 1)); }
+
+uint64_t markIn(const Call& call, const Argument& value, Stream stream) {
+  return value.integer(0, static_cast<int64_t>(call.device.latestMark(stream)));
+}
+
 void freeBuffer(Call& call) { call.device.free(call.next("buffer").integer()); }
 
 std::pair<Address, HostBytes> readHostTransfer(Call& call, const char* hostName) {
@@ -43,8 +49,10 @@ void waitFor(Call& call) {
 
 void holdUntil(Call& call) {
   const Stream stream = readStream(call);
-  const Stream other = stream == Stream::compute ? Stream::transfer : Stream::compute;
-  if (const uint64_t mark = readMark(call, other)) call.device.backend().holdUntil(stream, mark);
+  const Argument mark = call.next("mark"), given = call.next("ofStream");
+  const Stream usual = stream == Stream::compute ? Stream::transfer : Stream::compute;
+  const Stream marked = given.isUndefined() ? usual : streamIn(given);
+  if (const uint64_t point = markIn(call, mark, marked)) call.device.backend().holdUntil(stream, point, marked);
 }
 
 float readEpsilon(Call& call) {
@@ -63,6 +71,19 @@ void copy(Call& call) {
   const auto x = call.input("x").shapedLike(out);
   out.requireApartFrom(x);
   call.device.backend().copy(out, x);
+}
+
+void copyEach(Call& call) {
+  const Argument list = call.next("copies");
+  std::vector<Copy> copies;
+  for (uint32_t index = 0, count = list.length(); index < count; ++index) {
+    const Argument entry = list.element(index);
+    const auto out = call.outputIn(entry, "out").contiguous();
+    const auto x = call.inputIn(entry, "x").shapedLike(out).contiguous();
+    out.requireApartFrom(x);
+    copies.push_back({out, x});
+  }
+  call.device.backend().copyEach(copies);
 }
 
 void elementwise(Call& call) {
@@ -132,7 +153,7 @@ std::vector<Operation> allOperations() {
       {"free", freeBuffer},         {"write", write},         {"read", read},           {"copyBytes", copyBytes},
       {"waitFor", waitFor},         {"holdUntil", holdUntil}, {"fill", fill},           {"copy", copy},
       {"elementwise", elementwise}, {"rmsNorm", rmsNorm},     {"matmul", matmul},       {"depthMix", depthMix},
-      {"rotate", rotate},           {"argmax", argmax},       {"layerNorm", layerNorm},
+      {"rotate", rotate},           {"argmax", argmax},       {"layerNorm", layerNorm}, {"copyEach", copyEach},
   };
   for (const std::vector<Operation>& more : {kdaOperations(), attentionOperations(), expertOperations()}) {
     all.insert(all.end(), more.begin(), more.end());
@@ -144,11 +165,9 @@ std::vector<Operation> allOperations() {
 
 SituCaps readCaps(Call& call) { return {call.next("gateCap").positive(), call.next("upCap").positive()}; }
 
-Stream readStream(Call& call) { return static_cast<Stream>(call.next("stream").integer(0, 1)); }
+Stream readStream(Call& call) { return streamIn(call.next("stream")); }
 
-uint64_t readMark(Call& call, Stream stream) {
-  return call.next("mark").integer(0, static_cast<int64_t>(call.device.latestMark(stream)));
-}
+uint64_t readMark(Call& call, Stream stream) { return markIn(call, call.next("mark"), stream); }
 
 const std::vector<Operation>& operations() {
   static const std::vector<Operation> all = allOperations();

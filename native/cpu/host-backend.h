@@ -39,7 +39,7 @@ class HostBackend : public Backend {
   uint64_t mark(Stream stream) final { return ++marks_[static_cast<size_t>(stream)]; }
   bool reached(Stream, uint64_t) final { return true; }
   void waitFor(Stream, uint64_t) final {}
-  void holdUntil(Stream, uint64_t) final {}
+  void holdUntil(Stream, uint64_t, Stream) final {}
 
   void fill(const Tensor& out, float value) final;
   void copy(const Tensor& out, const Tensor& x) final;
@@ -60,7 +60,7 @@ class HostBackend : public Backend {
   void flagDamage(const Tensor& flag, const std::vector<Span>& spans, const IsSound& isSound);
 
   std::string instructionSet_;
-  std::array<uint64_t, 2> marks_{};
+  std::array<uint64_t, kStreams> marks_{};
 };
 
 // One for each file that includes kernels/vector-backend.h. The options name a thread count and an instruction set.

@@ -2,6 +2,7 @@
 // spans are merged in order, so one row over a long context fills the GPU and has the same bits as in a prefill.
 #include "cuda/float-tile.cuh"
 #include "cuda/operations.cuh"
+#include "cuda/row-table.cuh"
 
 namespace deltafin::cuda {
 namespace {
@@ -25,7 +26,7 @@ struct Attention {
   float* mixes = nullptr;         // [span][col]
   SpanWeight* weights = nullptr;  // [span]
 
-  __host__ __device__ int visibleKeys(int query) const {
+  __host__ __device__ int visibleKeys(int /*keyHead*/, int query) const {
     return static_cast<int>(causal ? keys.rows - q.rows + (firstQuery + query) / headsPerKey + 1 : keys.rows);
   }
   __device__ float* vectorOf(const View& view, int keyHead, int query) const {
@@ -49,6 +50,36 @@ struct SelectedAttention : Attention {
   }
 };
 
+// Rows of many sequences, each of which again stands for a key head. Of `keys` and `values`, only the shape is used.
+struct TabledAttention : Attention {
+  RowTable table;
+
+  __host__ __device__ int visibleKeys(int row, int /*head*/) const { return table.entries[row].keyCount; }
+  __device__ float* vectorOf(const View& view, int row, int head) const {
+    return view.at(table.entries[row].row, head);
+  }
+  __device__ const float* entryOf(const View& view, int row, int key) const {
+    return table.entries[row].keys + key * view.rowStride;
+  }
+};
+
+struct TabledSelectedAttention : TabledAttention {
+  View ids;
+
+  __host__ __device__ int visibleKeys(int /*row*/, int /*head*/) const { return ids.cols; }
+  __device__ const float* entryOf(const View& view, int row, int key) const {
+    const RowTable::Entry& entry = table.entries[row];
+    const uint32_t id = __float_as_uint(__ldg(ids.at(entry.row) + key));
+    return entry.keys + min(id, static_cast<uint32_t>(entry.keyCount - 1)) * view.rowStride;
+  }
+};
+
+// No query sees more keys than the last of the last key head.
+template <typename Problem>
+int mostKeys(const Problem& at) {
+  return at.visibleKeys(at.keys.heads - 1, at.queries - 1);
+}
+
 // Takes the next coordinate out of a block's index.
 __device__ int takeIndex(unsigned& index, int count) {
   const int taken = index % count;
@@ -62,7 +93,7 @@ __global__ void __launch_bounds__(Tile::kThreads) scoreKeys(const __grid_constan
   const int firstQuery = takeIndex(block, divideUp(at.queries, Tile::kRows)) * Tile::kRows;
   const int keyHead = takeIndex(block, at.keys.heads), firstKey = block * Tile::kCols;
   const int queries = min(Tile::kRows, at.queries - firstQuery);
-  const int keys = at.visibleKeys(firstQuery + queries - 1) - firstKey, depth = at.q.cols;
+  const int keys = at.visibleKeys(keyHead, firstQuery + queries - 1) - firstKey, depth = at.q.cols;
   if (keys <= 0) return;
 
   Tile tile;
@@ -82,13 +113,15 @@ __global__ void __launch_bounds__(Tile::kThreads) scoreKeys(const __grid_constan
 }
 
 // One warp turns one span's scores into weights, and zeroes those of keys that its query cannot see.
-__global__ void softenSpans(const __grid_constant__ Attention at) {
+template <typename Problem>
+__global__ void softenSpans(const __grid_constant__ Problem at) {
   constexpr int kPerLane = kSpanKeys / kLanes;
   const unsigned index = blockIdx.x * kSoftmaxWarps + warpIndex();
   unsigned rest = index;
   const int span = takeIndex(rest, at.spans), query = takeIndex(rest, at.queries);
-  if (rest >= at.keys.heads) return;
-  const int visible = at.visibleKeys(query) - span * kSpanKeys - laneIndex();
+  const int keyHead = rest;
+  if (keyHead >= at.keys.heads) return;
+  const int visible = at.visibleKeys(keyHead, query) - span * kSpanKeys - laneIndex();
   float* stored = at.scores + int64_t{index} * kSpanKeys + laneIndex();
 
   float scores[kPerLane], largest = -INFINITY, total = 0;
@@ -115,7 +148,7 @@ __global__ void __launch_bounds__(Tile::kThreads) mixValues(const __grid_constan
   const int firstQuery = takeIndex(block, divideUp(at.queries, Tile::kRows)) * Tile::kRows;
   const int keyHead = takeIndex(block, at.keys.heads), span = block, firstKey = span * kSpanKeys;
   const int queries = min(Tile::kRows, at.queries - firstQuery), cols = at.values.cols - firstCol;
-  const int keys = min(kSpanKeys, at.visibleKeys(firstQuery + queries - 1) - firstKey);
+  const int keys = min(kSpanKeys, at.visibleKeys(keyHead, firstQuery + queries - 1) - firstKey);
   if (keys <= 0) return;
 
   Tile tile;
@@ -139,7 +172,7 @@ __global__ void mergeSpans(const __grid_constant__ Problem at) {
   unsigned block = blockIdx.x;
   const int col = takeIndex(block, divideUp(at.values.cols, kMergeThreads)) * kMergeThreads + threadIdx.x;
   const int query = takeIndex(block, at.queries), keyHead = block;
-  const int spans = divideUp(at.visibleKeys(query), kSpanKeys);
+  const int spans = divideUp(at.visibleKeys(keyHead, query), kSpanKeys);
   const int64_t first = at.spanIndex(keyHead, query, 0);
 
   float largest = -INFINITY;
@@ -166,8 +199,9 @@ struct Tiling {
   static int64_t queryTiles(const Attention& at) {
     return int64_t{at.keys.heads} * divideUp(at.queries, Scores::kRows);
   }
-  static int64_t scoreBlocks(const Attention& at) {
-    return queryTiles(at) * divideUp(at.visibleKeys(at.queries - 1), Scores::kCols);
+  template <typename Problem>
+  static int64_t scoreBlocks(const Problem& at) {
+    return queryTiles(at) * divideUp(mostKeys(at), Scores::kCols);
   }
 
   template <typename Problem>
@@ -175,7 +209,7 @@ struct Tiling {
     const int64_t vectors = int64_t{at.keys.heads} * at.queries;
     const int64_t mixBlocks = queryTiles(at) * at.spans * divideUp(at.values.cols, Mixes::kCols);
     workspace.launch(scoreKeys<Scores, Problem>, {scoreBlocks(at), Scores::kThreads, Scores::kSharedBytes}, at);
-    workspace.launch(softenSpans, {divideUp(vectors * at.spans, kSoftmaxWarps), kSoftmaxWarps * kLanes}, at);
+    workspace.launch(softenSpans<Problem>, {divideUp(vectors * at.spans, kSoftmaxWarps), kSoftmaxWarps * kLanes}, at);
     workspace.launch(mixValues<Mixes, Problem>, {mixBlocks, Mixes::kThreads, Mixes::kSharedBytes}, at);
     workspace.launch(mergeSpans<Problem>, {vectors * divideUp(at.values.cols, kMergeThreads), kMergeThreads}, at);
   }
@@ -185,8 +219,8 @@ using LargeTiling = Tiling<3, 4>;  // 96 queries, which is one row of K3's heads
 using SmallTiling = Tiling<1, 1>;
 
 template <typename Problem>
-void attendRun(Workspace workspace, Problem at) {
-  at.spans = divideUp(at.visibleKeys(at.queries - 1), kSpanKeys);
+void attendPiece(Workspace workspace, Problem at) {
+  at.spans = divideUp(mostKeys(at), kSpanKeys);
   const size_t spans = static_cast<size_t>(at.keys.heads) * at.queries * at.spans;
   at.scores = workspace.take<float>(spans * kSpanKeys);
   at.mixes = workspace.take<float>(spans * at.values.cols);
@@ -198,12 +232,24 @@ void attendRun(Workspace workspace, Problem at) {
   }
 }
 
-// How many times the scratch holds `count` queries that each see `keys` keys. At least once, so that `take` can refuse.
+// For `count` queries that each see `keys` keys.
+size_t scratchBytes(int64_t count, int64_t keys, int64_t valueCols) {
+  return ((kSpanKeys + valueCols) * sizeof(float) + sizeof(SpanWeight)) * divideUp(keys, kSpanKeys) * count;
+}
+
+// How many times the scratch holds that. At least once, so that `take` can refuse.
 int64_t runsThatFit(const Workspace& workspace, int64_t count, int64_t keys, int valueCols) {
-  constexpr int kAlignmentSlack = 1024;
-  const size_t spanBytes = (kSpanKeys + valueCols) * sizeof(float) + sizeof(SpanWeight);
-  return std::max<int64_t>(
-      1, (workspace.scratchBytes - kAlignmentSlack) / (spanBytes * divideUp(keys, kSpanKeys) * count));
+  const size_t room = workspace.scratchBytes - Workspace::kAlignmentSlack;
+  return std::max<int64_t>(1, room / scratchBytes(count, keys, valueCols));
+}
+
+TabledAttention tabled(const Tensor& out, const Tensor& q, const KeyRun& anyRun, float scale, const RowTable& table,
+                       int rows) {
+  const int heads = static_cast<int>(q.heads);
+  TabledAttention at{{View(out), View(q), View(anyRun.keys), View(anyRun.valuesFor(out)), scale, false, heads}, table};
+  at.keys.heads = rows;
+  at.queries = heads;
+  return at;
 }
 
 }  // namespace
@@ -218,7 +264,7 @@ void attend(const Workspace& workspace, View out, View q, View keys, View values
   const int64_t run = fitting > kTileQueries ? fitting / kTileQueries * kTileQueries : fitting;
   for (; at.firstQuery < queries; at.firstQuery += run) {
     at.queries = static_cast<int>(std::min(run, queries - at.firstQuery));
-    attendRun(workspace, at);
+    attendPiece(workspace, at);
   }
 }
 
@@ -232,8 +278,32 @@ void attendSelected(const Workspace& workspace, View out, View q, View keys, Vie
     at.out.data = out.data + first * out.rowStride;
     at.q.data = q.data + first * q.rowStride;
     at.ids.data = ids.data + first * ids.rowStride;
-    attendRun(workspace, at);
+    attendPiece(workspace, at);
   }
+}
+
+void attendRuns(const Workspace& workspace, const Tensor& out, const Tensor& q, const std::vector<KeyRun>& runs,
+                float scale) {
+  inRowTables(
+      workspace, runs, true, [&](int64_t keys) { return scratchBytes(q.heads, keys, out.cols); },
+      [&](const KeyRun& run) {
+        attend(workspace, View(run.rowsOf(out)), View(run.rowsOf(q)), View(run.keys), View(run.valuesFor(out)), scale,
+               true);
+      },
+      [&](const RowTable& table, int rows) { attendPiece(workspace, tabled(out, q, runs[0], scale, table, rows)); });
+}
+
+void attendSelectedRuns(const Workspace& workspace, const Tensor& out, const Tensor& q, const std::vector<KeyRun>& runs,
+                        const Tensor& ids, float scale) {
+  inRowTables(
+      workspace, runs, false, [&](int64_t) { return scratchBytes(q.heads, ids.cols, out.cols); },
+      [&](const KeyRun& run) {
+        attendSelected(workspace, View(run.rowsOf(out)), View(run.rowsOf(q)), View(run.keys), View(run.valuesFor(out)),
+                       View(run.rowsOf(ids)), scale);
+      },
+      [&](const RowTable& table, int rows) {
+        attendPiece(workspace, TabledSelectedAttention{tabled(out, q, runs[0], scale, table, rows), View(ids)});
+      });
 }
 
 }  // namespace deltafin::cuda

@@ -23,29 +23,39 @@ __host__ __device__ inline uint32_t multiply(uint32_t a, uint32_t b) {
   return product;
 }
 
-struct Check {
-  const uint4* blocks[kMaxSpans];
-  int quads[kMaxSpans];                // Groups of four words in each block.
+struct Factors {
   uint32_t skipWords[kDoublings + 1];  // The factor for 2^i words.
-  uint32_t wanted[kMaxSpans];
+};
+
+// The blocks of one launch travel in its parameters. They are counted in quads, which are groups of four words.
+template <int kBlocks>
+struct Check : Factors {
+  static constexpr int kMostSources = 8;
+  const uint4* sources[kMostSources];
+  int ends[kMostSources];  // The blocks before `ends[i]` lie in the sources up to i.
+  uint32_t offsets[kBlocks], wanted[kBlocks];
+  int quads[kBlocks];
 };
 
 // The first lane gets the sum of all lanes' stretches, each of which is 2^`doublings` words long.
-__device__ uint32_t joinLanes(const Check& check, uint32_t sum, int doublings) {
+__device__ uint32_t joinLanes(const Factors& check, uint32_t sum, int doublings) {
   for (int distance = 1; distance < kLanes; distance *= 2, doublings++) {
     sum = multiply(sum, check.skipWords[doublings]) ^ __shfl_down_sync(kAllLanes, sum, distance);
   }
   return sum;
 }
 
-__global__ void __launch_bounds__(kThreads) compare(float* flag, const __grid_constant__ Check check) {
+template <int kBlocks>
+__global__ void __launch_bounds__(kThreads) compare(float* flag, const __grid_constant__ Check<kBlocks> check) {
   __shared__ uint32_t afterRound[4][256];  // Each byte of a remainder, a round later.
   __shared__ uint32_t warpSums[kLanes];
   const int byte = threadIdx.x / 256, value = threadIdx.x % 256;
   afterRound[byte][value] = multiply(static_cast<uint32_t>(value) << 8 * byte, check.skipWords[kDoublings]);
   __syncthreads();
 
-  const uint4* block = check.blocks[blockIdx.x];
+  int source = 0;
+  while (static_cast<int>(blockIdx.x) >= check.ends[source]) source++;
+  const uint4* block = check.sources[source] + check.offsets[blockIdx.x];
   const int quads = check.quads[blockIdx.x];
   uint32_t sums[4] = {};
   // The rounds end with the block. Zeros before its start change nothing.
@@ -69,30 +79,46 @@ __global__ void __launch_bounds__(kThreads) compare(float* flag, const __grid_co
   __syncthreads();
   if (warpIndex() != 0) return;
   const uint32_t checksum = ~multiply(joinLanes(check, warpSums[laneIndex()], 7), check.skipWords[0]);
-  const uint32_t wanted = check.wanted[blockIdx.x];
-  if (laneIndex() == 0 && wanted != 0 && checksum != wanted) *flag = 1;
+  if (laneIndex() == 0 && checksum != check.wanted[blockIdx.x]) *flag = 1;
 }
 
-Check withFactors() {
+Factors computeFactors() {
   constexpr uint32_t kXTo16 = 0x00008000;
-  Check check{};
+  Factors factors{};
   uint32_t factor = kXTo16;
-  for (uint32_t& skip : check.skipWords) skip = factor = multiply(factor, factor);
-  return check;
+  for (uint32_t& skip : factors.skipWords) skip = factor = multiply(factor, factor);
+  return factors;
+}
+
+template <int kBlocks>
+void checkInTables(const Workspace& workspace, View flag, const std::vector<CheckJob>& jobs) {
+  static_assert(kBlocks >= kMaxSpans);
+  static const Factors factors = computeFactors();
+  Check<kBlocks> check{factors, {}, {}, {}, {}, {}};
+  int sources = 0, blocks = 0;
+  const auto launchTable = [&] {
+    if (blocks > 0) workspace.launch(compare<kBlocks>, {blocks, kThreads}, flag.data, check);
+    sources = blocks = 0;
+  };
+  for (const CheckJob& job : jobs) {
+    if (sources == check.kMostSources || blocks + static_cast<int>(job.spans.size()) > kBlocks) launchTable();
+    for (size_t i = 0; i < job.spans.size(); i++) {
+      if (job.checksums[i] == 0) continue;
+      check.offsets[blocks] = static_cast<uint32_t>(job.spans[i].offset / sizeof(uint4));
+      check.quads[blocks] = static_cast<int>(job.spans[i].bytes / sizeof(uint4));
+      check.wanted[blocks++] = job.checksums[i];
+    }
+    check.sources[sources] = job.source.as<uint4>();
+    check.ends[sources++] = blocks;
+  }
+  launchTable();
 }
 
 }  // namespace
 
-void checkSpans(const Workspace& workspace, View flag, const std::byte* source, const std::vector<Span>& spans,
-                const std::vector<uint32_t>& checksums) {
-  static const Check factors = withFactors();
-  Check check = factors;
-  for (size_t i = 0; i < spans.size(); i++) {
-    check.blocks[i] = reinterpret_cast<const uint4*>(source + spans[i].offset);
-    check.quads[i] = static_cast<int>(spans[i].bytes / sizeof(uint4));
-  }
-  std::copy(checksums.begin(), checksums.end(), check.wanted);
-  workspace.launch(compare, {static_cast<int64_t>(checksums.size()), kThreads}, flag.data, check);
+void checkEach(const Workspace& workspace, View flag, const std::vector<CheckJob>& jobs) {
+  constexpr int kMostBlocks = 320;  // Six experts, and about all that a launch's parameters hold.
+  (jobs.size() == 1 ? checkInTables<kMaxSpans> : checkInTables<kMostBlocks>)(workspace, flag, jobs);
 }
 
 }  // namespace deltafin::cuda

@@ -20,14 +20,17 @@ DeviceMemory deviceMemory() {
   return memory;
 }
 
-struct Streams {
-  MarkedStream compute, transfer;
+class Streams {
+ public:
+  MarkedStream& operator[](Stream stream) { return streams_[static_cast<size_t>(stream)]; }
 
   // Waits for this backend's work only. A failure is left for the next call to report.
   void drain() const {
-    cudaStreamSynchronize(transfer.handle());
-    cudaStreamSynchronize(compute.handle());
+    for (const MarkedStream& stream : streams_) cudaStreamSynchronize(stream.handle());
   }
+
+ private:
+  std::array<MarkedStream, kStreams> streams_;
 };
 
 class DeviceBuffer final : public Buffer {
@@ -117,7 +120,7 @@ class CudaBackend final : public Backend {
   CudaBackend(const OpenGpu& gpu, size_t pinLimitBytes)
       : info_(describe(gpu.listed)),
         pinning_{gpu.listed.ordinal, pinLimitBytes},
-        workspace_{streams_.compute.handle(), scratch_.data, scratch_.bytes, gpu.multiprocessors} {}
+        workspace_{streams_[Stream::compute].handle(), scratch_.data, scratch_.bytes, gpu.multiprocessors} {}
 
   void makeCurrent() override { selectGpu(pinning_.ordinal); }
   BackendInfo info() const override { return info_; }
@@ -138,19 +141,20 @@ class CudaBackend final : public Backend {
     staging_.read(static_cast<std::byte*>(target), source.as(), bytes);
   }
   void copyBytes(Stream stream, Address target, Address source, size_t bytes) override {
-    check(cudaMemcpyAsync(target.as(), source.as(), bytes, cudaMemcpyDefault, streamOf(stream).handle()),
+    check(cudaMemcpyAsync(target.as(), source.as(), bytes, cudaMemcpyDefault, streams_[stream].handle()),
           "copy memory");
   }
 
-  uint64_t mark(Stream stream) override { return streamOf(stream).mark(); }
-  bool reached(Stream stream, uint64_t mark) override { return streamOf(stream).reached(mark); }
-  void waitFor(Stream stream, uint64_t mark) override { streamOf(stream).waitFor(mark); }
-  void holdUntil(Stream stream, uint64_t markOfOtherStream) override {
-    streamOf(stream).holdUntil(stream == Stream::compute ? streams_.transfer : streams_.compute, markOfOtherStream);
+  uint64_t mark(Stream stream) override { return streams_[stream].mark(); }
+  bool reached(Stream stream, uint64_t mark) override { return streams_[stream].reached(mark); }
+  void waitFor(Stream stream, uint64_t mark) override { streams_[stream].waitFor(mark); }
+  void holdUntil(Stream stream, uint64_t mark, Stream marked) override {
+    streams_[stream].holdUntil(streams_[marked], mark);
   }
 
   void fill(const Tensor& out, float value) override { cuda::fill(workspace_, View(out), value); }
   void copy(const Tensor& out, const Tensor& x) override { cuda::copy(workspace_, View(out), View(x)); }
+  void copyEach(const std::vector<Copy>& copies) override { cuda::copyEach(workspace_, copies); }
   void elementwise(Elementwise kind, const Tensor& out, const Tensor& a, const Tensor& b, SituCaps caps) override {
     cuda::elementwise(workspace_, kind, View(out), View(a), View(b), caps);
   }
@@ -168,10 +172,6 @@ class CudaBackend final : public Backend {
   void depthMix(const Tensor& out, const Tensor& sources, const Tensor& query, float epsilon) override {
     cuda::depthMix(workspace_, View(out), View(sources), View(query), epsilon);
   }
-  void shortConv(const Tensor& out, const Tensor& x, const Tensor& taps, const Tensor& history) override {
-    cuda::shortConv(workspace_, View(out), View(x), View(taps), View(history));
-  }
-  void deltaScan(const DeltaScan& scan) override { cuda::deltaScan(workspace_, scan); }
   void shortConvRuns(const Tensor& out, const Tensor& x, const Tensor& taps,
                      const std::vector<StateRun>& runs) override {
     cuda::shortConvRuns(workspace_, out, x, View(taps), runs);
@@ -190,6 +190,17 @@ class CudaBackend final : public Backend {
                       float scale) override {
     cuda::attendSelected(workspace_, View(out), View(q), View(keys), View(values), View(ids), scale);
   }
+  void attendRuns(const Tensor& out, const Tensor& q, const std::vector<KeyRun>& runs, float scale) override {
+    cuda::attendRuns(workspace_, out, q, runs, scale);
+  }
+  void selectKeysRuns(const Tensor& ids, const Tensor& q, const Tensor& weights,
+                      const std::vector<KeyRun>& runs) override {
+    cuda::selectKeysRuns(workspace_, ids, q, weights, runs);
+  }
+  void attendSelectedRuns(const Tensor& out, const Tensor& q, const std::vector<KeyRun>& runs, const Tensor& ids,
+                          float scale) override {
+    cuda::attendSelectedRuns(workspace_, out, q, runs, ids, scale);
+  }
   void rotate(const Tensor& x, const Tensor& turns, bool adjacent) override {
     cuda::rotate(workspace_, View(x), View(turns), adjacent);
   }
@@ -205,26 +216,23 @@ class CudaBackend final : public Backend {
     cuda::combine(workspace_, View(out), View(outputs), View(shares));
   }
   void argmax(const Tensor& out, const Tensor& x) override { cuda::argmax(workspace_, View(out), View(x)); }
-  void checkSpans(Stream stream, const Tensor& flag, Address source, const std::vector<Span>& spans,
-                  const std::vector<uint32_t>& checksums) override {
-    cuda::checkSpans(withoutScratch(stream), View(flag), source.as(), spans, checksums);
+  void checkEach(Stream stream, const Tensor& flag, const std::vector<CheckJob>& jobs) override {
+    cuda::checkEach(withoutScratch(stream), View(flag), jobs);
   }
-  void unpackBlocks(Stream stream, const Tensor& flag, Address target, Address source, const std::vector<Span>& spans,
-                    size_t blockBytes) override {
-    cuda::unpackBlocks(withoutScratch(stream), View(flag), target.as(), source.as(), spans, blockBytes);
+  void unpackEach(Stream stream, const Tensor& flag, const std::vector<UnpackJob>& jobs, size_t blockBytes) override {
+    cuda::unpackEach(withoutScratch(stream), View(flag), jobs, blockBytes);
   }
 
  private:
-  MarkedStream& streamOf(Stream stream) { return stream == Stream::compute ? streams_.compute : streams_.transfer; }
   // The scratch belongs to the compute stream's operations.
   Workspace withoutScratch(Stream stream) {
-    return {streamOf(stream).handle(), nullptr, 0, workspace_.multiprocessors};
+    return {streams_[stream].handle(), nullptr, 0, workspace_.multiprocessors};
   }
 
   const BackendInfo info_;
   Pinning pinning_;
   Streams streams_;
-  Staging staging_{streams_.compute.handle()};
+  Staging staging_{streams_[Stream::compute].handle()};
   DeviceBuffer scratch_{kScratchBytes, streams_};
   const Workspace workspace_;
 };

@@ -20,6 +20,25 @@ void forEach(const Workspace& workspace, View shape, Body body) {
   workspace.launch(eachElement<Body>, {divideUp(count, kThreads), kThreads}, count, shape.heads, shape.cols, body);
 }
 
+// The copies of one launch travel in its parameters.
+struct CopyTable {
+  static constexpr size_t kMostCopies = 200;
+  float* targets[kMostCopies];
+  const float* sources[kMostCopies];
+  int counts[kMostCopies];
+};
+
+constexpr int kCopyThreads = 256;
+
+__global__ void copyFromTable(const __grid_constant__ CopyTable table, int blocksPerCopy) {
+  const int copy = blockIdx.x / blocksPerCopy, count = table.counts[copy];
+  float* __restrict__ target = table.targets[copy];
+  const float* __restrict__ source = table.sources[copy];
+  const int first = blockIdx.x % blocksPerCopy * kCopyThreads + threadIdx.x;
+#pragma unroll 4
+  for (int i = first; i < count; i += blocksPerCopy * kCopyThreads) target[i] = source[i];
+}
+
 __device__ float apply(Elementwise kind, float a, float b, SituCaps caps) {
   switch (kind) {
     case Elementwise::add:
@@ -48,6 +67,31 @@ void fill(const Workspace& workspace, View out, float value) {
 void copy(const Workspace& workspace, View out, View x) {
   forEach(workspace, out,
           [=] __device__(int64_t row, int head, int col) { out.at(row, head)[col] = x.at(row, head)[col]; });
+}
+
+void copyEach(const Workspace& workspace, const std::vector<Copy>& copies) {
+  constexpr int kLargestInTable = 1 << 20, kMostBlocksPerCopy = 256;
+  CopyTable table{};
+  size_t filled = 0;
+  const auto launchTable = [&] {
+    const int largest = *std::max_element(table.counts, table.counts + filled);
+    const int blocksPerCopy = std::min(divideUp(largest, 4 * kCopyThreads), kMostBlocksPerCopy);
+    workspace.launch(copyFromTable, {static_cast<int64_t>(filled) * blocksPerCopy, kCopyThreads}, table, blocksPerCopy);
+    filled = 0;
+  };
+  for (const Copy& each : copies) {
+    const int64_t count = each.out.rows * each.out.heads * each.out.cols;
+    // A large copy, or a lone one, gains nothing from a table.
+    if (count > kLargestInTable || copies.size() == 1) {
+      copy(workspace, View(each.out), View(each.x));
+      continue;
+    }
+    table.targets[filled] = each.out.as<float>();
+    table.sources[filled] = each.x.as<float>();
+    table.counts[filled] = static_cast<int>(count);
+    if (++filled == CopyTable::kMostCopies) launchTable();
+  }
+  if (filled > 0) launchTable();
 }
 
 void elementwise(const Workspace& workspace, Elementwise kind, View out, View a, View b, SituCaps caps) {

@@ -11,10 +11,11 @@ constexpr int kConvRows = 16, kConvThreads = 128;
 
 // The runs of one launch travel in its parameters, of which there may be 4 KB.
 struct RunTable {
-  static constexpr size_t kMostRuns = 192;
+  static constexpr size_t kMostRuns = 224;
   struct Entry {
     float* state;
-    int row, rows;
+    int row;
+    unsigned rows : 31, readOnly : 1;
   } entries[kMostRuns];
 };
 
@@ -26,15 +27,17 @@ void inTables(const std::vector<StateRun>& runs, Launch launch) {
     const size_t count = std::min(RunTable::kMostRuns, runs.size() - first);
     for (size_t i = 0; i < count; i++) {
       const StateRun& run = runs[first + i];
-      table.entries[i] = {run.state.as<float>(), static_cast<int>(run.row), static_cast<int>(run.rows)};
+      table.entries[i] = {run.state.as<float>(), static_cast<int>(run.row), static_cast<unsigned>(run.rows),
+                          run.readOnly};
     }
     launch(table, static_cast<int64_t>(count));
   }
 }
 
-__device__ void convolveColumn(const View& out, const View& x, const View& taps, const View& history, int64_t firstRow,
-                               int col) {
+__device__ void convolveColumn(const View& out, const View& x, const View& taps, const View& history, bool readOnly,
+                               int64_t firstRow, int col) {
   const int past = taps.cols - 1;
+  const bool writesHistory = firstRow == 0 && !readOnly;
   const auto input = [&](int64_t row) { return row < 0 ? history.at(past + row)[col] : x.at(row)[col]; };
 
   // Index i holds what belongs to the row i before the current one.
@@ -43,7 +46,7 @@ __device__ void convolveColumn(const View& out, const View& x, const View& taps,
   for (int i = 0; i < kMaxTaps; i++) {
     weights[i] = i <= past ? taps.at(col)[past - i] : 0.0f;
     window[i] = i < past ? input(firstRow - 1 - i) : 0.0f;
-    last[i] = i < past && firstRow == 0 ? input(x.rows - 1 - i) : 0.0f;
+    last[i] = i < past && writesHistory ? input(x.rows - 1 - i) : 0.0f;
   }
   for (int64_t row = firstRow; row < min(x.rows, firstRow + kConvRows); row++) {
     const float newest = x.at(row)[col];
@@ -57,13 +60,13 @@ __device__ void convolveColumn(const View& out, const View& x, const View& taps,
   }
 #pragma unroll
   for (int i = 0; i < kMaxTaps; i++) {
-    if (i < past && firstRow == 0) history.at(past - 1 - i)[col] = last[i];
+    if (i < past && writesHistory) history.at(past - 1 - i)[col] = last[i];
   }
 }
 
-__global__ void convolve(View out, View x, View taps, View history) {
+__global__ void convolve(View out, View x, View taps, View history, bool readOnly) {
   const int64_t firstRow = globalThread() / x.cols * kConvRows;
-  if (firstRow < x.rows) convolveColumn(out, x, taps, history, firstRow, globalThread() % x.cols);
+  if (firstRow < x.rows) convolveColumn(out, x, taps, history, readOnly, firstRow, globalThread() % x.cols);
 }
 
 // No run has more than kConvRows rows.
@@ -76,7 +79,7 @@ __global__ void convolveRuns(View out, View x, View taps, const __grid_constant_
   out.data = out.at(run.row);
   x.data = x.at(run.row);
   x.rows = run.rows;
-  if (col < x.cols) convolveColumn(out, x, taps, history, 0, col);
+  if (col < x.cols) convolveColumn(out, x, taps, history, run.readOnly, 0, col);
 }
 
 // A block keeps 32 value columns of one head's state in registers, four lanes to a column.
@@ -197,6 +200,7 @@ __device__ void scanRun(const Scan& scan, const RunTable::Entry run, int block) 
     }
     __syncthreads();
   }
+  if (run.readOnly) return;
 #pragma unroll
   for (int i = 0; i < kHeld; i++) stored[keyOf(i) * kSize] = state[i];
 }
@@ -214,11 +218,6 @@ __global__ void __launch_bounds__(kScanThreads, 3)
 
 }  // namespace
 
-void shortConv(const Workspace& workspace, View out, View x, View taps, View history) {
-  const int64_t threads = divideUp(x.rows, kConvRows) * x.cols;
-  workspace.launch(convolve, {divideUp(threads, kConvThreads), kConvThreads}, out, x, taps, history);
-}
-
 void shortConvRuns(const Workspace& workspace, const Tensor& out, const Tensor& x, View taps,
                    const std::vector<StateRun>& runs) {
   // A long run, or a lone one, gains nothing from a table.
@@ -227,17 +226,15 @@ void shortConvRuns(const Workspace& workspace, const Tensor& out, const Tensor& 
     if (run.rows <= kConvRows && runs.size() > 1) {
       together.push_back(run);
     } else {
-      shortConv(workspace, View(run.rowsOf(out)), View(run.rowsOf(x)), taps, View(run.state));
+      const int64_t threads = divideUp(run.rows, kConvRows) * x.cols;
+      workspace.launch(convolve, {divideUp(threads, kConvThreads), kConvThreads}, View(run.rowsOf(out)),
+                       View(run.rowsOf(x)), taps, View(run.state), run.readOnly);
     }
   }
   inTables(together, [&](const RunTable& table, int64_t count) {
     workspace.launch(convolveRuns, {count * divideUp(x.cols, kConvThreads), kConvThreads}, View(out), View(x), taps,
                      table);
   });
-}
-
-void deltaScan(const Workspace& workspace, const DeltaScan& scan) {
-  deltaScanRuns(workspace, scan, {{0, scan.out.rows, scan.state}});
 }
 
 void deltaScanRuns(const Workspace& workspace, const DeltaScan& all, const std::vector<StateRun>& runs) {

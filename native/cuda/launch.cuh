@@ -69,6 +69,7 @@ struct Workspace {
   template <typename... Parameters, typename... Arguments>
   void launch(void (*kernel)(Parameters...), Grid grid, const Arguments&... arguments) const {
     constexpr size_t kDefaultSharedLimit = 48 << 10;
+    static_assert((sizeof(Parameters) + ...) <= 4096, "a kernel takes at most 4 KB of parameters");
     if (grid.blocks > INT_MAX) throw std::runtime_error("an operation is too large for one CUDA launch");
     if (grid.sharedBytes > kDefaultSharedLimit) {
       check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kMaxSharedBytes),
@@ -78,6 +79,8 @@ struct Workspace {
     check(cudaGetLastError(), "launch a kernel");
   }
 
+  // The most that four calls of `take` lose to alignment.
+  static constexpr int kAlignmentSlack = 1024;
   // What the smallest supported GPU gives one block.
   static constexpr int kMaxSharedBytes = 99 << 10;
 };

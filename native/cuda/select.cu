@@ -2,6 +2,7 @@
 // the rank of the last key that fits, a byte at a time, and then lists the keys that reach it in order.
 #include "cuda/float-tile.cuh"
 #include "cuda/operations.cuh"
+#include "cuda/row-table.cuh"
 #include "key-rank.h"
 
 namespace deltafin::cuda {
@@ -21,10 +22,22 @@ struct Selection {
   __host__ __device__ int visibleKeys(int row) const {
     return static_cast<int>(keys.rows - q.rows + firstRow + row + 1);
   }
+  __device__ int64_t placeOf(int row) const { return firstRow + row; }  // In `ids`, `q` and `weights`.
+  __device__ const float* keyOf(int /*row*/, int key) const { return keys.at(key); }
   __device__ uint32_t* ranksOf(int row) const { return ranks + row * keys.rows; }
 };
 
-__global__ void __launch_bounds__(Tile::kThreads) rankKeys(const __grid_constant__ Selection at) {
+// Rows of many sequences. `keys` gives their stride, and has as many rows as any of them sees.
+struct TabledSelection : Selection {
+  RowTable table;
+
+  __host__ __device__ int visibleKeys(int row) const { return table.entries[row].keyCount; }
+  __device__ int64_t placeOf(int row) const { return table.entries[row].row; }
+  __device__ const float* keyOf(int row, int key) const { return table.entries[row].keys + key * keys.rowStride; }
+};
+
+template <typename Problem>
+__global__ void __launch_bounds__(Tile::kThreads) rankKeys(const __grid_constant__ Problem at) {
   // The tile's own memory is free between its products.
   using Dots = float[Tile::kRows][Tile::kCols + 8];
   static_assert(sizeof(Dots) <= Tile::kSharedBytes);
@@ -41,16 +54,16 @@ __global__ void __launch_bounds__(Tile::kThreads) rankKeys(const __grid_constant
     tile.multiply(
         depth,
         [&](int head, int col) {
-          return head < heads && col < depth ? at.q.at(at.firstRow + row, firstHead + head) + col : nullptr;
+          return head < heads && col < depth ? at.q.at(at.placeOf(row), firstHead + head) + col : nullptr;
         },
-        [&](int key, int col) { return key < keys && col < depth ? at.keys.at(firstKey + key) + col : nullptr; });
+        [&](int key, int col) { return key < keys && col < depth ? at.keyOf(row, firstKey + key) + col : nullptr; });
     awaitCopies<0>();
     tile.forEachPair([&](int head, int key, float2 sums) { *reinterpret_cast<float2*>(&dots[head][key]) = sums; });
     __syncthreads();
     if (own < keys) {
 #pragma unroll 8
       for (int head = 0; head < heads; head++) {
-        score += __ldg(at.weights.at(at.firstRow + row, firstHead + head)) * fmaxf(dots[head][own], 0.0f);
+        score += __ldg(at.weights.at(at.placeOf(row), firstHead + head)) * fmaxf(dots[head][own], 0.0f);
       }
     }
     __syncthreads();
@@ -105,7 +118,8 @@ __device__ Threshold findThreshold(const uint32_t* ranks, int count, int wanted)
   return found;
 }
 
-__global__ void __launch_bounds__(kListThreads) listBest(const __grid_constant__ Selection at) {
+template <typename Problem>
+__global__ void __launch_bounds__(kListThreads) listBest(const __grid_constant__ Problem at) {
   __shared__ int aboveInWarp[kLanes], tiesInWarp[kLanes];
   const uint32_t* ranks = at.ranksOf(blockIdx.x);
   const int count = at.visibleKeys(blockIdx.x), lane = laneIndex();
@@ -124,7 +138,7 @@ __global__ void __launch_bounds__(kListThreads) listBest(const __grid_constant__
   // From here on these count the keys before the ones being visited.
   above = __reduce_add_sync(kAllLanes, lane < warpIndex() ? aboveInWarp[lane] : 0);
   ties = __reduce_add_sync(kAllLanes, lane < warpIndex() ? tiesInWarp[lane] : 0);
-  float* ids = at.ids.at(at.firstRow + blockIdx.x);
+  float* ids = at.ids.at(at.placeOf(blockIdx.x));
   visitStretch(ranks, count, [&](int key, uint32_t rank, bool isPresent) {
     const bool isAbove = isPresent && rank > threshold.rank, isTie = isPresent && rank == threshold.rank;
     const unsigned aboveLanes = __ballot_sync(kAllLanes, isAbove), tieLanes = __ballot_sync(kAllLanes, isTie);
@@ -138,6 +152,14 @@ __global__ void __launch_bounds__(kListThreads) listBest(const __grid_constant__
   });
 }
 
+// The last row sees the most keys.
+template <typename Problem>
+void selectPiece(const Workspace& workspace, const Problem& at) {
+  const int64_t tiles = int64_t{at.rows} * divideUp(at.visibleKeys(at.rows - 1), Tile::kCols);
+  workspace.launch(rankKeys<Problem>, {tiles, Tile::kThreads, Tile::kSharedBytes}, at);
+  workspace.launch(listBest<Problem>, {at.rows, kListThreads}, at);
+}
+
 }  // namespace
 
 void selectKeys(Workspace workspace, View ids, View q, View weights, View keys) {
@@ -145,10 +167,23 @@ void selectKeys(Workspace workspace, View ids, View q, View weights, View keys) 
   Selection at{ids, q, weights, keys, workspace.take<uint32_t>(run * keys.rows)};
   for (; at.firstRow < q.rows; at.firstRow += run) {
     at.rows = static_cast<int>(std::min(run, q.rows - at.firstRow));
-    const int64_t tiles = int64_t{at.rows} * divideUp(at.visibleKeys(at.rows - 1), Tile::kCols);
-    workspace.launch(rankKeys, {tiles, Tile::kThreads, Tile::kSharedBytes}, at);
-    workspace.launch(listBest, {at.rows, kListThreads}, at);
+    selectPiece(workspace, at);
   }
+}
+
+void selectKeysRuns(const Workspace& workspace, const Tensor& ids, const Tensor& q, const Tensor& weights,
+                    const std::vector<KeyRun>& runs) {
+  inRowTables(
+      workspace, runs, true, [](int64_t keys) { return keys * sizeof(uint32_t); },
+      [&](const KeyRun& run) {
+        selectKeys(workspace, View(run.rowsOf(ids)), View(run.rowsOf(q)), View(run.rowsOf(weights)), View(run.keys));
+      },
+      [&](const RowTable& table, int rows) {
+        View keys(runs[0].keys);
+        keys.rows = table.entries[rows - 1].keyCount;
+        uint32_t* ranks = Workspace(workspace).take<uint32_t>(rows * keys.rows);
+        selectPiece(workspace, TabledSelection{{View(ids), View(q), View(weights), keys, ranks, 0, rows}, table});
+      });
 }
 
 }  // namespace deltafin::cuda

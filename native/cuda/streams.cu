@@ -2,6 +2,7 @@
 #include <cstring>
 
 #include "cuda/device-math.cuh"
+#include "cuda/populate.h"
 #include "cuda/streams.cuh"
 
 namespace deltafin::cuda {
@@ -85,6 +86,7 @@ void Staging::write(std::byte* device, const std::byte* host, size_t bytes) {
 }
 
 void Staging::read(std::byte* host, const std::byte* device, size_t bytes) {
+  populate(host, bytes);  // A large target is usually new, and its page faults take far longer than the copy.
   for (size_t done = 0; done < bytes; done += kSectionBytes) {
     const size_t length = std::min(kSectionBytes, bytes - done);
     std::byte* staged = reserve(length);

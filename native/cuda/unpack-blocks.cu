@@ -1,5 +1,6 @@
 // Unpacks expert blocks, with one thread for each stream. A block's few hundred streams are spread over several thread
-// blocks, because a layer waits for a single expert and that must already occupy the whole GPU.
+// blocks, because a layer waits for a single expert and that must already reach every multiprocessor.
+// Even so, each stream is one long chain of look-ups, and several experts in a launch fill each other's waits.
 #include "cuda/device-math.cuh"
 #include "cuda/operations.cuh"
 #include "packing/stream-decoder.h"
@@ -11,12 +12,20 @@ using namespace packing;
 
 constexpr int kBundles = 16, kThreads = kBundles * kBundleStreams;  // Of one thread block.
 
+struct Job {
+  uint8_t* target;
+  const uint8_t* source;
+  uint32_t spans, offsets[kMaxSpans], storedBytes[kMaxSpans];
+};
+
+constexpr size_t kMostJobs = 7;  // What a launch's parameters hold.
+
+template <size_t kJobs>
 struct Unpacking {
   float* flag;
-  uint8_t* target;
   uint32_t blockBytes, parts;  // A part is what one thread block takes of a block.
-  const uint8_t* stored[kMaxSpans];
-  uint32_t storedBytes[kMaxSpans];
+  uint32_t mostSpans;
+  Job jobs[kJobs];
 };
 
 __device__ void copyPart(uint8_t* block, const uint8_t* stored, uint32_t blockBytes, uint32_t part) {
@@ -28,13 +37,17 @@ __device__ void copyPart(uint8_t* block, const uint8_t* stored, uint32_t blockBy
   }
 }
 
-__global__ void __launch_bounds__(kThreads) unpack(const __grid_constant__ Unpacking work) {
+template <size_t kJobs>
+__global__ void __launch_bounds__(kThreads) unpack(const __grid_constant__ Unpacking<kJobs> work) {
   __shared__ uint16_t table[kTableEntries];
   __shared__ uint32_t rings[kRingWords * kThreads];
   __shared__ Quad head[(sizeof(BlockHeader) + kSymbols) / sizeof(Quad)];
-  const uint32_t span = blockIdx.x / work.parts, part = blockIdx.x % work.parts, storedBytes = work.storedBytes[span];
-  const uint8_t* stored = work.stored[span];
-  uint8_t* block = work.target + size_t{span} * work.blockBytes;
+  const uint32_t part = blockIdx.x % work.parts, span = blockIdx.x / work.parts % work.mostSpans;
+  const Job& job = work.jobs[blockIdx.x / work.parts / work.mostSpans];
+  if (span >= job.spans) return;
+  const uint32_t storedBytes = job.storedBytes[span];
+  const uint8_t* stored = job.source + job.offsets[span];
+  uint8_t* block = job.target + size_t{span} * work.blockBytes;
   __builtin_assume(__isGlobal(stored) && __isGlobal(block));
   if (storedBytes == work.blockBytes) return copyPart(block, stored, work.blockBytes, part);
 
@@ -73,21 +86,31 @@ __global__ void __launch_bounds__(kThreads) unpack(const __grid_constant__ Unpac
   if (hash != wanted) *work.flag = 1;
 }
 
+template <size_t kJobs>
+void unpackTogether(const Workspace& workspace, View flag, const UnpackJob* jobs, size_t count, size_t blockBytes) {
+  Unpacking<kJobs> work{
+      flag.data, static_cast<uint32_t>(blockBytes), divideUp(bundleCount(blockBytes), kBundles), 0, {}};
+  for (size_t i = 0; i < count; i++) {
+    Job& job = work.jobs[i];
+    job.target = jobs[i].target.as<uint8_t>();
+    job.source = jobs[i].source.as<uint8_t>();
+    for (const Span& span : jobs[i].spans) {
+      job.offsets[job.spans] = static_cast<uint32_t>(span.offset);
+      job.storedBytes[job.spans++] = static_cast<uint32_t>(span.bytes);
+    }
+    work.mostSpans = std::max(work.mostSpans, job.spans);
+  }
+  workspace.launch(unpack<kJobs>, {static_cast<int64_t>(count * work.mostSpans * work.parts), kThreads}, work);
+}
+
 }  // namespace
 
-void unpackBlocks(const Workspace& workspace, View flag, std::byte* target, const std::byte* source,
-                  const std::vector<Span>& spans, size_t blockBytes) {
-  Unpacking work{flag.data,
-                 reinterpret_cast<uint8_t*>(target),
-                 static_cast<uint32_t>(blockBytes),
-                 divideUp(bundleCount(blockBytes), kBundles),
-                 {},
-                 {}};
-  for (size_t i = 0; i < spans.size(); i++) {
-    work.stored[i] = reinterpret_cast<const uint8_t*>(source + spans[i].offset);
-    work.storedBytes[i] = static_cast<uint32_t>(spans[i].bytes);
+void unpackEach(const Workspace& workspace, View flag, const std::vector<UnpackJob>& jobs, size_t blockBytes) {
+  for (size_t first = 0; first < jobs.size(); first += kMostJobs) {
+    const size_t count = std::min(kMostJobs, jobs.size() - first);
+    // A lone expert, which a layer is often waiting for, is launched without the large table.
+    (count == 1 ? unpackTogether<1> : unpackTogether<kMostJobs>)(workspace, flag, &jobs[first], count, blockBytes);
   }
-  workspace.launch(unpack, {static_cast<int64_t>(spans.size() * work.parts), kThreads}, work);
 }
 
 }  // namespace deltafin::cuda

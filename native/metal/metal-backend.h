@@ -45,6 +45,10 @@ inline Geometry pointwise(int64_t rows, int64_t heads, int64_t cols, Work perThr
   return {groupsOf(cols, threads), narrow(heads), narrow(rows), threads, perThread * threads};
 }
 
+// A kernel binds only 31 buffers, so each sequence has a launch of its own. Only the first waits; all then run
+// together.
+inline Order orderOf(size_t index) { return index == 0 ? Order::afterEarlier : Order::besideEarlier; }
+
 // Operations that need scratch memory work in batches of about this size.
 constexpr int64_t kScratchBytes = 32 << 20;
 
@@ -65,8 +69,8 @@ class MetalBackend final : public Backend {
   uint64_t mark(Stream stream) override;
   bool reached(Stream stream, uint64_t mark) override { return queue_->reached(serialOf(stream, mark)); }
   void waitFor(Stream stream, uint64_t mark) override { queue_->waitFor(serialOf(stream, mark)); }
-  // With nothing to upload, both streams share one queue, where later work always follows a mark.
-  void holdUntil(Stream, uint64_t) override {}
+  // With nothing to upload, all streams share one queue, where later work always follows a mark.
+  void holdUntil(Stream, uint64_t, Stream) override {}
 
   void fill(const Tensor& out, float value) override;
   void copy(const Tensor& out, const Tensor& x) override;
@@ -75,8 +79,11 @@ class MetalBackend final : public Backend {
   void matmul(const Tensor& out, const Tensor& x, const Tensor& weights, const Tensor* scales,
               bool accumulate) override;
   void depthMix(const Tensor& out, const Tensor& sources, const Tensor& query, float epsilon) override;
-  void shortConv(const Tensor& out, const Tensor& x, const Tensor& taps, const Tensor& history) override;
-  void deltaScan(const DeltaScan& scan) override;
+  void copyEach(const std::vector<Copy>& copies) override;
+  void shortConvRuns(const Tensor& out, const Tensor& x, const Tensor& taps,
+                     const std::vector<StateRun>& runs) override;
+  void deltaScanRuns(const DeltaScan& scan, const std::vector<StateRun>& runs) override;
+  void attendRuns(const Tensor& out, const Tensor& q, const std::vector<KeyRun>& runs, float scale) override;
   void attend(const Tensor& out, const Tensor& q, const Tensor& keys, const Tensor& values, float scale,
               bool causal) override;
   void rotate(const Tensor& x, const Tensor& turns, bool adjacent) override;
@@ -96,6 +103,12 @@ class MetalBackend final : public Backend {
     std::map<uint64_t, Serial> pending;  // A mark that is not here has been reached.
   };
 
+  struct Attention {
+    Tensor out, q, keys, values;
+  };
+
+  void attendEach(const std::vector<Attention>& attentions, float scale, bool causal);
+  void scanRun(const DeltaScan& scan, const Tensor& state, bool readOnly, Order order);
   Serial serialOf(Stream stream, uint64_t mark) const;
   void multiplyByPanels(const Tensor& out, const Tensor& x, const Tensor& packed, bool accumulate);
   // Working memory for one operation. The next operation overwrites it.
@@ -103,7 +116,7 @@ class MetalBackend final : public Backend {
 
   std::shared_ptr<Queue> queue_;
   KernelSet kernels_;
-  std::array<Marks, 2> marks_;
+  std::array<Marks, kStreams> marks_;
   std::unique_ptr<Buffer> scratch_;
   std::unique_ptr<Buffer> gathered_;  // One row's selected keys.
   std::unique_ptr<Buffer> staging_;

@@ -35,9 +35,14 @@ void MetalBackend::fill(const Tensor& out, float value) {
                  {out});
 }
 
-void MetalBackend::copy(const Tensor& out, const Tensor& x) {
-  const CopyArguments arguments{stridesOf(out), stridesOf(x), narrow(out.cols)};
-  queue_->launch(Kernel::copyTensor, pointwiseOver(out, loads(4)), arguments, {out, x});
+void MetalBackend::copy(const Tensor& out, const Tensor& x) { copyEach({{out, x}}); }
+
+void MetalBackend::copyEach(const std::vector<Copy>& copies) {
+  for (size_t index = 0; index < copies.size(); ++index) {
+    const auto& [out, x] = copies[index];
+    const CopyArguments arguments{stridesOf(out), stridesOf(x), narrow(out.cols)};
+    queue_->launch(Kernel::copyTensor, pointwiseOver(out, loads(4)), arguments, {out, x}, orderOf(index));
+  }
 }
 
 void MetalBackend::elementwise(Elementwise kind, const Tensor& out, const Tensor& a, const Tensor& b, SituCaps caps) {
@@ -76,15 +81,35 @@ void MetalBackend::depthMix(const Tensor& out, const Tensor& sources, const Tens
   queue_->launch(Kernel::depthMix, geometry, normArguments(out, sources, epsilon), {out, sources, query});
 }
 
-void MetalBackend::shortConv(const Tensor& out, const Tensor& x, const Tensor& taps, const Tensor& history) {
-  const ConvArguments arguments{stridesOf(out), stridesOf(x),   stridesOf(taps),  stridesOf(history),
-                                narrow(x.rows), narrow(x.cols), narrow(taps.cols)};
-  const Work perThread = Work{2.0 * taps.cols, 4} * x.rows + loads(8 * taps.cols);
-  queue_->launch(Kernel::shortConv, pointwise(1, 1, x.cols, perThread), arguments, {out, x, taps, history});
+void MetalBackend::shortConvRuns(const Tensor& out, const Tensor& x, const Tensor& taps,
+                                 const std::vector<StateRun>& runs) {
+  for (size_t index = 0; index < runs.size(); ++index) {
+    const StateRun& run = runs[index];
+    const ConvArguments arguments{stridesOf(out),   stridesOf(x),   stridesOf(taps),   stridesOf(run.state),
+                                  narrow(run.rows), narrow(x.cols), narrow(taps.cols), run.readOnly};
+    const Work perThread = Work{2.0 * taps.cols, 4} * run.rows + loads(8 * taps.cols);
+    queue_->launch(Kernel::shortConv, pointwise(1, 1, x.cols, perThread), arguments,
+                   {rowOf(out, run.row), rowOf(x, run.row), taps, run.state}, orderOf(index));
+  }
 }
 
-void MetalBackend::deltaScan(const DeltaScan& scan) {
-  const auto& [out, q, k, v, forget, beta, bias, rate, state, lowerBound] = scan;
+void MetalBackend::deltaScanRuns(const DeltaScan& scan, const std::vector<StateRun>& runs) {
+  for (size_t index = 0; index < runs.size(); ++index) {
+    const StateRun& run = runs[index];
+    if (run.readOnly && run.rows > kRowsPerScan) {
+      // The state must pass from one launch to the next somewhere.
+      const int64_t heads = scan.out.heads, size = scan.out.cols;
+      const Tensor carried = contiguous(scratch(heads * size * size * sizeof(float)), heads, size, size);
+      copy(carried, run.state);
+      scanRun(scan.over(run), carried, false, Order::afterEarlier);
+    } else {
+      scanRun(scan.over(run), run.state, run.readOnly, orderOf(index));
+    }
+  }
+}
+
+void MetalBackend::scanRun(const DeltaScan& scan, const Tensor& state, bool readOnly, Order order) {
+  const auto& [out, q, k, v, forget, beta, bias, rate, lowerBound] = scan;
   // For each row a lane does 56 multiply-adds, and loads its channels of q, k and forget, four values and beta.
   const Work perLaneAndRow{2 * 56, (3.0 * out.cols / kSimdWidth + 5) * sizeof(float)};
   const Work perLane = loads((5.0 * out.cols / kSimdWidth + 1) * sizeof(float));
@@ -92,13 +117,14 @@ void MetalBackend::deltaScan(const DeltaScan& scan) {
     const int64_t rows = std::min(kRowsPerScan, out.rows - first);
     const ScanArguments arguments{stridesOf(out),    stridesOf(q),     stridesOf(k),    stridesOf(v),
                                   stridesOf(forget), stridesOf(beta),  stridesOf(bias), stridesOf(rate),
-                                  narrow(rows),      narrow(out.cols), lowerBound};
+                                  narrow(rows),      narrow(out.cols), readOnly,        lowerBound};
     // A threadgroup covers 32 value columns, which divides every head size.
     const Geometry geometry{groupsOf(out.cols, kMaxSimds * kValuesPerScanSimd), narrow(out.heads), 1, kPlainThreads,
                             (perLaneAndRow * rows + perLane) * kPlainThreads};
     queue_->launch(Kernel::deltaScan, geometry, arguments,
                    {rowOf(out, first), rowOf(q, first), rowOf(k, first), rowOf(v, first), rowOf(forget, first),
-                    rowOf(beta, first), bias, rate, state});
+                    rowOf(beta, first), bias, rate, state},
+                   first == 0 ? order : Order::afterEarlier);
   }
 }
 

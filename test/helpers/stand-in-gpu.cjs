@@ -1,16 +1,17 @@
-// A stand-in for a GPU, made of the CPU backend. Its two streams run late and in any order that the fences allow, so a
+// A stand-in for a GPU, made of the CPU backend. Its streams run late and in any order that the fences allow, so a
 // missing fence gives wrong bytes here as it would on a real card.
 
-const [COMPUTE, TRANSFER] = [0, 1];
+const STREAMS = [0, 1, 2];
+const [COMPUTE, TRANSFER] = STREAMS;
 /** The operations whose first argument is a stream. All others run on the compute stream. */
 const NAMES_ITS_STREAM = /^(copyBytes|check|unpack)/;
 
 /** By order, how many queued steps each stream runs after every call. The rest run only when they are waited for. */
 const ORDERS = {
-  late: () => [0, 0],
-  'compute first': () => [Infinity, 0],
-  'transfers first': () => [0, Infinity],
-  shuffled: (random) => [random() < 0.1 ? 12 * random() : 0, random() < 0.1 ? 12 * random() : 0],
+  late: () => [0, 0, 0],
+  'compute first': () => [Infinity, 0, 0],
+  'transfers first': () => [0, Infinity, Infinity],
+  shuffled: (random) => STREAMS.map(() => (random() < 0.1 ? 12 * random() : 0)),
 };
 
 function randomNumbers(seed) {
@@ -19,16 +20,16 @@ function randomNumbers(seed) {
 }
 
 class Streams {
-  queues = [[], []];
-  issued = [0, 0];
-  reached = [0, 0];
+  queues = [[], [], []];
+  issued = [0, 0, 0];
+  reached = [0, 0, 0];
 
   constructor(order, seed) {
     const random = randomNumbers(seed);
     this.stepsAhead = () => ORDERS[order](random);
   }
 
-  /** A step is `{ work }`, `{ mark }`, or `{ heldUntil }` a mark of the other stream. */
+  /** A step is `{ work }`, `{ mark }`, or `{ heldUntil, heldBy }`: a mark, and the stream that must reach it. */
   queue(stream, step) {
     this.queues[stream].push(step);
     for (const [running, steps] of this.stepsAhead().entries()) {
@@ -45,16 +46,18 @@ class Streams {
   /** False if the stream is empty or held. */
   runStep(stream) {
     const [step] = this.queues[stream];
-    if (!step || step.heldUntil > this.reached[1 - stream]) return false;
+    if (!step || step.heldUntil > this.reached[step.heldBy]) return false;
     this.queues[stream].shift();
     step.work?.();
     this.reached[stream] = step.mark ?? this.reached[stream];
     return true;
   }
 
-  /** Runs one step of `stream`, or of the other stream if that holds it. */
+  /** Runs one step of `stream`, or of the stream that holds it. */
   advance(stream) {
-    if (!this.runStep(stream) && !this.runStep(1 - stream)) throw new Error('the streams wait for each other');
+    for (let [next, tries] = [stream, STREAMS.length]; !this.runStep(next); next = this.queues[next][0].heldBy) {
+      if (--tries === 0 || this.queues[next].length === 0) throw new Error('the streams wait for each other');
+    }
   }
 
   finish(stream) {
@@ -69,11 +72,19 @@ function snapshot(value) {
   if (value instanceof DataView) return new Uint8Array(value.buffer, value.byteOffset, value.byteLength).slice();
   if (ArrayBuffer.isView(value)) return new value.constructor(value);
   if (Array.isArray(value)) return value.map(snapshot);
-  return value?.outputs ? { ...value, outputs: snapshot(value.outputs) } : value;
+  if (!value?.outputs && !value?.spans) return value;
+  return Object.fromEntries(Object.entries(value).map(([key, field]) => [key, snapshot(field)]));
 }
 
-const buffersIn = (value) =>
-  Array.isArray(value) ? value.flatMap(buffersIn) : value?.pieces ? buffersIn(value.pieces) : (value?.buffer ?? []);
+/** The fields of a job, a run or a copy that hold tensors or pieces. */
+const HOLDERS = ['pieces', 'state', 'keys', 'out', 'x'];
+
+function buffersIn(value) {
+  if (Array.isArray(value)) return value.flatMap(buffersIn);
+  if (typeof value !== 'object' || value === null) return [];
+  if (value.buffer !== undefined) return value.buffer;
+  return value.spans ? [value.target, value.source] : HOLDERS.flatMap((name) => buffersIn(value[name]));
+}
 
 /**
  * `order` is a key of ORDERS. With `sharesHostMemory` it reads host memory in place, as Metal does; without, it has
@@ -128,9 +139,13 @@ function standInGpu(cpu, settings = {}) {
       return buffer;
     },
     free(buffer) {
-      let streamsLeft = 2;
+      let streamsLeft = STREAMS.length;
       const work = () => --streamsLeft === 0 && cpu.free(buffer);
-      for (const stream of [COMPUTE, TRANSFER]) streams.queue(stream, { work });
+      // A stream with nothing queued may never run again.
+      for (const stream of STREAMS) {
+        if (streams.queues[stream].length > 0) streams.queue(stream, { work });
+        else work();
+      }
       allocated.delete(buffer);
       wrapped.delete(buffer);
     },
@@ -153,8 +168,8 @@ function standInGpu(cpu, settings = {}) {
     waitFor(stream, mark) {
       if (!skipsFence()) while (streams.reached[stream] < mark) streams.advance(stream);
     },
-    holdUntil(stream, mark) {
-      if (!skipsFence()) streams.queue(stream, { heldUntil: mark });
+    holdUntil(stream, mark, heldBy = stream === COMPUTE ? TRANSFER : COMPUTE) {
+      if (!skipsFence()) streams.queue(stream, { heldUntil: mark, heldBy });
     },
   };
 }

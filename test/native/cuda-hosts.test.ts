@@ -83,7 +83,7 @@ testIf(hasCuda(), 'no CUDA device')('memory past the pinning limit is counted, a
   const [, second] = [61, 2].map((pages) => cuda.wrap(allocateAligned(pages * 16_384)));
   expect(cuda.memory().unpinnedBytes).toBe(2 * 16_384);
   const results = runConformance(cuda, 'full', { match: /^streams/ });
-  expect(results.map(({ failure }) => failure)).toEqual(Array(4).fill(undefined));
+  expect(results.map(({ failure }) => failure)).toEqual(Array(6).fill(undefined));
   cuda.free(second);
   expect(cuda.memory().unpinnedBytes).toBeUndefined();
   cuda.close();

@@ -117,7 +117,10 @@ function deltaScan(run: CaseRun, shape: Shape): void {
   });
 }
 
-/** Both operations over many sequences at once, against one call for each. A row between two runs belongs to neither. */
+/**
+ * Both operations over many sequences at once, against one call for each. A row between two runs belongs to
+ * neither. Every other run only reads its state.
+ */
 function manyRuns(run: CaseRun, lengths: readonly number[], heads: number, size: number): void {
   const { backend, random } = run;
   const rows = lengths.reduce((total, length) => total + length + 1, 0);
@@ -135,11 +138,17 @@ function manyRuns(run: CaseRun, lengths: readonly number[], heads: number, size:
         row: (end += length + 1) - length,
         rows: length,
         state: sliceRows(states, (lengths.length - 1 - index) * stateRows, stateRows),
+        readOnly: index % 2 === 0,
       }));
       return { out: run.blank(outShape), states, runs };
     });
+    const spare = run.blank([stateRows, ...stateLine], 'dense');
     together(got.out, got.runs);
-    for (const each of wanted.runs) alone((tensor) => sliceRows(tensor, each.row, each.rows), wanted.out, each.state);
+    for (const { row, rows: length, state, readOnly } of wanted.runs) {
+      const advanced = readOnly ? spare : state;
+      if (readOnly) backend.copy(spare, state);
+      alone((tensor) => sliceRows(tensor, row, length), wanted.out, advanced);
+    }
     run.expectExactly(got.out, run.download(wanted.out), 'output, against a call for each run');
     run.expectExactly(got.states, run.download(wanted.states), 'state, against a call for each run');
   };
@@ -172,13 +181,15 @@ export const kdaCases: Case[] = [
   ['standard', 'deltaScan: heads of 64', given(deltaScan, [14, 2, 64])],
   ['standard', 'deltaScan: 110 rows', given(deltaScan, [110, 1, 32])],
   ['quick', 'KDA runs: three sequences', given(manyRuns, [1, 2, 1], 1, 32)],
-  ['standard', 'KDA runs: short and long', given(manyRuns, [16, 17, 3], 2, 32)],
+  ['standard', 'KDA runs: short and long', given(manyRuns, [16, 17, 18, 3], 2, 32)],
+  ['standard', 'KDA runs: a lone one that only reads', given(manyRuns, [3], 1, 64)],
+  ['full', 'KDA runs: 1,030 rows that only read', given(manyRuns, [1030, 2, 255], 1, 32)],
   [
     'full',
-    'KDA runs: 385 sequences',
+    'KDA runs: 450 sequences',
     given(
       manyRuns,
-      Array.from({ length: 385 }, (_, index) => 1 + (index % 8)),
+      Array.from({ length: 450 }, (_, index) => 1 + (index % 8)),
       2,
       64,
     ),

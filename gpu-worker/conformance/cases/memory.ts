@@ -5,7 +5,7 @@ import { Stream, type BufferHandle } from '../../backend/backend.js';
 import { matrix } from '../../backend/tensor.js';
 import { expectThat, given, type Case, type CaseRun } from '../case-run.js';
 
-const { compute, transfer } = Stream;
+const { compute, transfer, download } = Stream;
 
 function expectBytes(run: CaseRun, buffer: BufferHandle, offset: number, wanted: Uint8Array): void {
   const got = Buffer.alloc(wanted.length);
@@ -68,6 +68,25 @@ function handOver(run: CaseRun, size: number, rounds: number): void {
     backend.copyBytes(compute, results, round * size, landing, 0, size);
   }
   expectBytes(run, results, 0, host.subarray(0, rounds * size));
+}
+
+/** Bytes go up, across and down again, each stream through one buffer that the next must first have read. */
+function roundTrip(run: CaseRun, size: number, rounds: number): void {
+  const { backend } = run;
+  const [sent, received] = [allocateAligned(rounds * size), allocateAligned(rounds * size)];
+  sent.set(run.random.bytes(rounds * size));
+  const [source, target] = [sent, received].map((host) => run.own(backend.wrap(host)));
+  const [landing, leaving] = [0, 1].map(() => run.own(backend.allocate(size)));
+  for (let round = 0; round < rounds; round++) {
+    backend.holdUntil(transfer, backend.mark(download), download);
+    backend.copyBytes(transfer, landing, 0, source, round * size, size);
+    backend.holdUntil(compute, backend.mark(transfer), transfer);
+    backend.copyBytes(compute, leaving, 0, landing, 0, size);
+    backend.holdUntil(download, backend.mark(compute));
+    backend.copyBytes(download, target, round * size, leaving, 0, size);
+  }
+  backend.waitFor(download, backend.mark(download));
+  expectThat(Buffer.compare(sent, received) === 0, 'the bytes that came back are not the ones that went');
 }
 
 function backToHost(run: CaseRun): void {
@@ -134,6 +153,8 @@ export const memoryCases: Case[] = [
   ['quick', 'streams: marks count up and are reached in order', marks],
   ['quick', 'streams: uploads and compute hand a buffer to and fro', given(handOver, 16384, 4)],
   ['full', 'streams: expert-sized hand-overs', given(handOver, 17_547_264, 6)],
+  ['quick', 'streams: a round trip through all three', given(roundTrip, 16384, 3)],
+  ['full', 'streams: expert-sized round trips', given(roundTrip, 17_547_264, 4)],
   ['standard', 'streams: a copy into wrapped memory reaches the host', backToHost],
   ['quick', 'checkBlocks: small blocks', given(checksums, 192, 51)],
   ['quick', 'checkBlocks: blocks of the real size', given(checksums, 344_064, 3, transfer)],

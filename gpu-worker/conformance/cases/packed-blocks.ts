@@ -124,6 +124,38 @@ function checksums(run: CaseRun, lengths: readonly number[], stream: Stream = co
   }
 }
 
+/** Jobs of these numbers of blocks, each with buffers of its own. Then each job in turn has one block damaged. */
+function severalJobs(run: CaseRun, blockBytes: number, counts: readonly number[]): void {
+  const { backend } = run;
+  const samples = sampleBlocks(run, blockBytes, 7);
+  const jobs = counts.map((count, index) => {
+    const blocks = Array.from({ length: count }, (_, at) => samples[(index + count - 1 - at) % samples.length]);
+    const stored = blocks.map((block) => block.stored);
+    const [source, spans] = uploadSpans(run, stored);
+    const target = run.own(backend.allocate(16 * index + count * blockBytes));
+    const sums = Uint32Array.from(stored, (bytes, at) => (at % 50 === 1 && at < count - 1 ? 0 : crc32c(bytes)));
+    return { blocks, source, buffer: source, spans, checksums: sums, target, targetOffset: 16 * index };
+  });
+  const unpackAll = (flag: Tensor): void => backend.unpackEach(compute, flag, jobs, blockBytes);
+  const checkAll = (flag: Tensor): void => backend.checkEach(transfer, flag, jobs);
+  expectThat(!isFlagged(run, unpackAll) && !isFlagged(run, checkAll), 'sound blocks were flagged');
+  for (const [index, { blocks, target, targetOffset }] of jobs.entries()) {
+    const got = Buffer.alloc(blocks.length * blockBytes);
+    backend.read(target, targetOffset, got);
+    expectThat(got.equals(Buffer.concat(blocks.map(({ raw }) => raw))), `the blocks of job ${index} differ`);
+  }
+  for (const [index, { blocks, source, spans }] of jobs.entries()) {
+    const [offset, { stored }] = [spans[spans.length - 2], blocks[blocks.length - 1]];
+    backend.write(source, offset, Uint8Array.of(stored[0] ^ 1));
+    expectThat(isFlagged(run, checkAll), `a wrong bit in job ${index} passed the check`);
+    expectThat(
+      isFlagged(run, unpackAll) === stored.length < blockBytes,
+      `job ${index} was misjudged as it was unpacked`,
+    );
+    backend.write(source, offset, stored.subarray(0, 1));
+  }
+}
+
 const cases: Case[] = [
   ['quick', 'unpackBlocks: packed and raw blocks of an odd size', given(sound, 31_088, 5)],
   ['standard', 'unpackBlocks: 64 tiny blocks', given(sound, 192, 64, transfer)],
@@ -132,6 +164,13 @@ const cases: Case[] = [
   ['standard', 'unpackBlocks: damaged blocks', given(damaged, 26_000, 40)],
   ['full', 'unpackBlocks: damaged blocks, many times', given(damaged, 110_000, 600)],
   ['full', 'unpackBlocks: damaged tiny blocks', given(damaged, 192, 600)],
+  ['quick', 'unpackEach and checkEach: three jobs', given(severalJobs, 2048, [2, 5, 1])],
+  [
+    'standard',
+    'unpackEach and checkEach: 15 jobs',
+    given(severalJobs, 512, [64, 64, 64, 64, 64, 1, 2, 3, 1, 2, 3, 1, 2, 3, 9]),
+  ],
+  ['full', 'unpackEach and checkEach: six experts', given(severalJobs, 344_064, [51, 51, 51, 51, 51, 51])],
   ['quick', 'checkSpans: spans of several lengths', given(checksums, [16, 51_008, 4112])],
   ['standard', 'checkSpans: spans of the real size', given(checksums, [315_504, 344_064], transfer)],
 ];

@@ -1,12 +1,15 @@
-// Kimi Delta Attention. Its recurrent state cannot be rewound, so speculative rows run on a copy of it. A journal keeps
-// their inputs, and the accepted rows are replayed from there.
-import type { Tensor } from '../../backend/backend.js';
+// Kimi Delta Attention. Its recurrent state cannot be rewound, so speculative rows read it and leave it as it was. A
+// journal keeps their inputs, and the accepted rows are replayed from there.
+import { TENSOR_ALIGNMENT } from '../../backend/arena.js';
+import type { Copy, Tensor } from '../../backend/backend.js';
 import { matrix, sliceCols, sliceRows, splitHeads } from '../../backend/tensor.js';
+import { roundsOf } from './attention-rounds.js';
+import { CONV_TAPS } from './core-weights.js';
 import type { Layer } from './layer.js';
 import type { Run } from './rows.js';
-import type { Replay } from './state-pager.js';
+import type { Journal, Replay } from './state-pager.js';
 import { kdaInputFloats } from './state-shape.js';
-import { CONV_TAPS, type StageMatrices } from './weights.js';
+import type { StageMatrices } from './weights.js';
 
 const CONVOLVED = ['self_attn.q_proj', 'self_attn.k_proj', 'self_attn.v_proj'];
 
@@ -15,6 +18,7 @@ interface Stretch {
   readonly row: number;
   readonly rows: number;
   readonly memory: Tensor;
+  readonly readOnly: boolean;
 }
 
 /**
@@ -24,14 +28,16 @@ interface Stretch {
 function recur({ ops, config, core }: Layer, out: Tensor, inputs: Tensor, stretches: readonly Stretch[]): void {
   const { heads, headSize, convWidth, gateLowerBound } = config.kda;
   const width = heads * headSize;
-  const histories = stretches.map(({ row, rows, memory: { buffer, offset } }) => ({
+  const histories = stretches.map(({ row, rows, readOnly, memory: { buffer, offset } }) => ({
     row,
     rows,
+    readOnly,
     state: matrix(buffer, offset + 4 * width * headSize, convWidth - 1, 3 * width),
   }));
-  const states = stretches.map(({ row, rows, memory: { buffer, offset } }) => ({
+  const states = stretches.map(({ row, rows, readOnly, memory: { buffer, offset } }) => ({
     row,
     rows,
+    readOnly,
     state: splitHeads(matrix(buffer, offset, heads, headSize * headSize), headSize),
   }));
   ops.arena.scoped(() => {
@@ -54,35 +60,19 @@ function recur({ ops, config, core }: Layer, out: Tensor, inputs: Tensor, stretc
   });
 }
 
-/** Speculative rows run on a copy of the state, and there is room for only one such copy at a time. */
-function recurSpeculatively(layer: Layer, out: Tensor, inputs: Tensor, { segment, row, rows }: Run): void {
+/** No two of the runs are of one sequence. */
+function recurOverRound(layer: Layer, out: Tensor, inputs: Tensor, runs: readonly Run[]): void {
   const { ops, stateIndex } = layer;
-  const [memory, own] = [segment.state.kdaMemory(stateIndex), sliceRows(inputs, row, rows)];
-  ops.arena.scoped(() => {
-    const copy = ops.arena.take(1, memory.cols);
-    ops.backend.copy(copy, memory);
-    ops.backend.copy(segment.state.journalOf(stateIndex, rows), own);
-    recur(layer, sliceRows(out, row, rows), own, [{ row: 0, rows, memory: copy }]);
+  const journals: Copy[] = [];
+  const stretches = runs.map(({ segment: { state, isSpeculative, scoring }, row, rows, position }): Stretch => {
+    const memory = state.kdaMemory(stateIndex);
+    if (scoring && position === 0) ops.backend.fill(memory, 0); // Another document may have used it.
+    if (isSpeculative) journals.push({ out: state.journalOf(stateIndex, rows), x: sliceRows(inputs, row, rows) });
+    return { row, rows, memory, readOnly: isSpeculative };
   });
-}
-
-/** Gathers the runs of different sequences into one launch. It ends where a state is saved, or is needed again. */
-function recurOverRuns(layer: Layer, out: Tensor, inputs: Tensor, runs: readonly Run[]): void {
-  const { ops, stateIndex } = layer;
-  const gathered: Stretch[] = [];
-  for (const [at, run] of runs.entries()) {
-    const { segment, row, rows, position, snapshot } = run;
-    if (segment.isSpeculative) {
-      recurSpeculatively(layer, out, inputs, run);
-      continue;
-    }
-    const memory = segment.state.kdaMemory(stateIndex);
-    if (segment.scoring && position === 0) ops.backend.fill(memory, 0); // Another document may have used it.
-    gathered.push({ row, rows, memory });
-    if (snapshot || runs.at(at + 1)?.segment.state === segment.state) recur(layer, out, inputs, gathered.splice(0));
-    if (snapshot) segment.state.saveKda(stateIndex, snapshot);
-  }
-  if (gathered.length > 0) recur(layer, out, inputs, gathered);
+  if (journals.length > 0) ops.backend.copyEach(journals);
+  recur(layer, out, inputs, stretches);
+  for (const { segment, snapshot } of runs) if (snapshot) segment.state.saveKda(stateIndex, snapshot);
 }
 
 /** Returns the heads' outputs, before their gate. */
@@ -99,22 +89,59 @@ export function deltaAttention(layer: Layer, weight: StageMatrices, x: Tensor, r
   ops.projectInto(sliceCols(inputs, 4 * width, heads), x, weight('self_attn.b_proj'));
 
   const out = ops.arena.take(x.rows, width);
-  recurOverRuns(layer, out, inputs, runs);
+  for (const round of roundsOf(runs)) recurOverRound(layer, out, inputs, round);
   ops.normalize(splitHeads(out, heads), core.vector('self_attn.o_norm.weight'), config.normEpsilon);
   return out;
 }
 
-/** Advances the recurrent state `memory` over rows of a journal. */
-export function replayJournal(layer: Layer, memory: Tensor, inputs: Tensor): void {
+/** The journals lie apart, so several are first copied into one tensor of `rows` rows. */
+function replayTogether(layer: Layer, journals: readonly Journal[], rows: number): void {
   const { ops, config } = layer;
   ops.arena.scoped(() => {
-    const unused = ops.arena.take(inputs.rows, config.kda.heads * config.kda.headSize);
-    recur(layer, unused, inputs, [{ row: 0, rows: inputs.rows, memory }]);
+    const isAlone = journals.length === 1;
+    const all = isAlone ? journals[0].inputs : ops.arena.take(rows, kdaInputFloats(config));
+    let end = 0;
+    const stretches = journals.map(({ memory, inputs }) => {
+      end += inputs.rows;
+      return { row: end - inputs.rows, rows: inputs.rows, memory, readOnly: false };
+    });
+    if (!isAlone) {
+      ops.backend.copyEach(
+        stretches.map((each, at) => ({ out: sliceRows(all, each.row, each.rows), x: journals[at].inputs })),
+      );
+    }
+    const unused = ops.arena.take(rows, config.kda.heads * config.kda.headSize);
+    recur(layer, unused, all, stretches);
   });
+}
+
+/** Replays as many rows at a time as the arena has room for, which may be fewer than the last pass had. */
+function replayJournals(layer: Layer, journals: readonly Journal[]): void {
+  const { ops, config } = layer;
+  // Three tensors: the inputs, their convolution and the outputs.
+  const rowBytes = 4 * (kdaInputFloats(config) + 4 * config.kda.heads * config.kda.headSize);
+  const room = Math.max(1, Math.floor((ops.arena.freeBytes - 3 * TENSOR_ALIGNMENT) / rowBytes));
+  const batch: Journal[] = [];
+  let filled = 0;
+  for (const { memory, inputs } of journals) {
+    for (let done = 0; done < inputs.rows;) {
+      const rows = Math.min(inputs.rows - done, room - filled);
+      batch.push({ memory, inputs: sliceRows(inputs, done, rows) });
+      done += rows;
+      filled = (filled + rows) % room;
+      if (filled === 0) replayTogether(layer, batch.splice(0), room);
+    }
+  }
+  if (filled > 0) replayTogether(layer, batch, filled);
+}
+
+/** Advances the recurrent state `memory` over rows of a journal. */
+export function replayJournal(layer: Layer, memory: Tensor, inputs: Tensor): void {
+  replayJournals(layer, [{ memory, inputs }]);
 }
 
 /** How a pager replays journals, given the KDA layers in order. */
 export const journalReplayer =
   (layers: readonly Layer[]): Replay =>
-  (kdaIndex, memory, inputs) =>
-    replayJournal(layers[kdaIndex], memory, inputs);
+  (kdaIndex, journals) =>
+    replayJournals(layers[kdaIndex], journals);

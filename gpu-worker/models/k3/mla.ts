@@ -1,7 +1,8 @@
 // Multi-head latent attention over a cache of latents: `kv_b_proj` is folded into the query and the output.
-import { Elementwise, type Tensor } from '../../backend/backend.js';
+import { Elementwise, type KeyRun, type Tensor } from '../../backend/backend.js';
 import { perHeadWeights, sliceCols, sliceRows, splitHeads } from '../../backend/tensor.js';
 import type { Matrix } from '../../weights/loader.js';
+import { roundsOf } from './attention-rounds.js';
 import type { Layer } from './layer.js';
 import type { Run } from './rows.js';
 import type { StageMatrices } from './weights.js';
@@ -62,22 +63,35 @@ export class LatentAttention {
     this.mixed = splitHeads(ops.arena.take(x.rows, heads * latentRank), heads);
   }
 
-  /** Adds a run's entries to its sequence's cache, and returns the cache up to them. */
-  append({ segment, row, rows, position }: Run): Tensor {
-    const cache = segment.state.cache(this.layer.stateIndex, position + rows);
-    this.layer.ops.backend.copy(sliceRows(cache, position, rows), sliceRows(this.entries, row, rows));
-    return cache;
+  /** Adds the runs' entries to their sequences' caches. Each run comes back with the cache up to its end as its keys. */
+  append(runs: readonly Run[]): KeyRun[] {
+    const { ops, stateIndex } = this.layer;
+    const cached = runs.map(({ segment, row, rows, position }) => ({
+      row,
+      rows,
+      keys: segment.state.cache(stateIndex, position + rows),
+    }));
+    ops.backend.copyEach(
+      cached.map(({ row, rows, keys }) => ({
+        out: sliceRows(keys, keys.rows - rows, rows),
+        x: sliceRows(this.entries, row, rows),
+      })),
+    );
+    return cached;
   }
 
-  /** Attends for the rows that end `cache`: to every position that they see, or only to their `selected` ones. */
-  attend(row: number, rows: number, cache: Tensor, selected?: Tensor): void {
+  /** Attends for the rows that end each run's cache: to every position that they see, or only to their `selected` ones. */
+  attend(cached: readonly KeyRun[], selected?: Tensor): void {
     const { backend } = this.layer.ops;
     const { latentRank, nopeSize, sharedSize } = this.layer.config.mla;
-    const [out, q] = [sliceRows(this.mixed, row, rows), sliceRows(this.queries, row, rows)];
-    const [keys, values] = [sliceCols(cache, 0, latentRank + sharedSize), sliceCols(cache, 0, latentRank)];
+    const runs = cached.map(({ row, rows, keys }) => ({
+      row,
+      rows,
+      keys: sliceCols(keys, 0, latentRank + sharedSize),
+    }));
     const scale = 1 / Math.sqrt(nopeSize + sharedSize);
-    if (selected) backend.attendSelected(out, q, keys, values, selected, scale);
-    else backend.attend(out, q, keys, values, scale, true);
+    if (selected) backend.attendSelectedRuns(this.mixed, this.queries, runs, selected, scale);
+    else backend.attendRuns(this.mixed, this.queries, runs, scale);
   }
 
   /** The heads' outputs, before their gate. */
@@ -92,6 +106,6 @@ export class LatentAttention {
 
 export function latentAttention(layer: Layer, weight: StageMatrices, x: Tensor, runs: readonly Run[]): Tensor {
   const attention = new LatentAttention(layer, weight, x);
-  for (const run of runs) attention.attend(run.row, run.rows, attention.append(run));
+  for (const round of roundsOf(runs)) attention.attend(attention.append(round));
   return attention.outputs();
 }

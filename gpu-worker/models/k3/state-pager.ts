@@ -2,8 +2,7 @@
 // read, its records go back to RAM and the next layer's come up in their place.
 //
 // Hundreds of records would hold the link for a tenth of a second, in which the slabs would fill and the drives stop. So
-// they move a few at a time, between the experts' uploads. Downloads go on the compute stream, which lets them use the
-// link's other direction at the same time.
+// they move a few at a time, between the experts' uploads, and in both directions at once.
 import type { Arena } from '../../backend/arena.js';
 import { Stream, type Backend, type Tensor } from '../../backend/backend.js';
 import { drain } from '../../backend/device.js';
@@ -16,8 +15,14 @@ export interface Visit {
   readonly journalRows: number;
 }
 
-/** Advances a KDA layer's state over rows of its journal. */
-export type Replay = (kdaIndex: number, memory: Tensor, inputs: Tensor) => void;
+/** The accepted rows of one sequence's journal, and the state that they are to advance. */
+export interface Journal {
+  readonly memory: Tensor;
+  readonly inputs: Tensor;
+}
+
+/** Advances the states of a KDA layer over their journals. */
+export type Replay = (kdaIndex: number, journals: readonly Journal[]) => void;
 
 /** The exchange is paced to end when this share of a layer's expert work is queued, so that it does not outlast the layer. */
 const DONE_AT_SHARE = 0.8;
@@ -31,8 +36,8 @@ export class StatePager {
   /** How many of the records have had their download queued, and how many their upload. */
   private downloaded: number;
   private uploaded = 0;
-  /** The mark of the compute stream at which the downloaded records may be overwritten. */
-  private vacated: number;
+  /** The point after which the downloaded records may be overwritten. */
+  private vacated: { readonly stream: Stream; readonly mark: number };
   private expertShare = 0;
 
   /** Takes room for one record of each sequence from `arena`, and starts to upload the first layer's. */
@@ -44,7 +49,7 @@ export class StatePager {
   ) {
     this.records = visits.map(({ state }) => (state.onDevice = arena.take(1, recordBytes(state.shape) / 4)));
     this.downloaded = visits.length;
-    this.vacated = backend.mark(Stream.compute);
+    this.vacated = { stream: Stream.compute, mark: backend.mark(Stream.compute) };
     this.uploadIntoVacated();
   }
 
@@ -62,15 +67,19 @@ export class StatePager {
     const { backend, visits } = this;
     while (this.uploaded < visits.length) this.step(this.downloaded + RECORDS_PER_STEP);
     backend.holdUntil(Stream.compute, backend.mark(Stream.transfer));
-    for (const { state } of visits) {
+    const journals = visits.flatMap(({ state }) => {
       const { from, to } = state.unreplayed[kdaIndex];
-      if (to > from) this.replay(kdaIndex, state.memory(), state.journal(from, to - from));
-    }
+      return to > from ? { memory: state.memory(), inputs: state.journal(from, to - from) } : [];
+    });
+    this.replay(kdaIndex, journals);
     work();
+    backend.holdUntil(Stream.download, backend.mark(Stream.compute));
     this.leaving = kdaIndex;
     this.downloaded = this.uploaded = this.expertShare = 0;
+    if (this.isLayerComing) return;
     // After the pass, the records' room in the arena goes to other work.
-    if (!this.isLayerComing) this.downloadUpTo(visits.length);
+    this.downloadUpTo(visits.length);
+    backend.holdUntil(Stream.compute, this.vacated.mark, Stream.download);
   }
 
   /** Call it when a further `share` of a layer's expert work has been queued. It moves about that share of the records. */
@@ -91,7 +100,7 @@ export class StatePager {
 
   private uploadIntoVacated(): void {
     if (this.uploaded === this.downloaded || !this.isLayerComing) return;
-    this.backend.holdUntil(Stream.transfer, this.vacated);
+    this.backend.holdUntil(Stream.transfer, this.vacated.mark, this.vacated.stream);
     for (; this.uploaded < this.downloaded; this.uploaded++) {
       this.upload(this.visits[this.uploaded].state, this.records[this.uploaded], this.leaving + 1);
     }
@@ -102,7 +111,7 @@ export class StatePager {
     for (; this.downloaded < count; this.downloaded++) {
       this.download(this.visits[this.downloaded], this.records[this.downloaded], this.leaving);
     }
-    this.vacated = this.backend.mark(Stream.compute);
+    this.vacated = { stream: Stream.download, mark: this.backend.mark(Stream.download) };
   }
 
   private upload({ host, shape, unreplayed }: PagedState, record: Tensor, kdaIndex: number): void {
@@ -118,7 +127,8 @@ export class StatePager {
     const start = advances || unreplayed.to > unreplayed.from ? 0 : 4 * shape.kdaFloats;
     const bytes = 4 * (shape.kdaFloats + journalRows * shape.inputFloats) - start;
     const to = kdaIndex * recordBytes(shape) + start;
-    if (bytes > 0) this.backend.copyBytes(Stream.compute, host.handle, to, record.buffer, record.offset + start, bytes);
+    if (bytes > 0)
+      this.backend.copyBytes(Stream.download, host.handle, to, record.buffer, record.offset + start, bytes);
     // Outside a pass the journal stays, since more of its rows may yet be accepted.
     unreplayed.from = unreplayed.to = advances || journalRows > 0 ? 0 : unreplayed.to;
   }

@@ -2,10 +2,12 @@
 #pragma once
 
 #include "cpu/kernels/math.h"
+#include "cpu/kernels/panel.h"
 
 // One vector of channels, with the last rows held in `window`.
-inline void convolveChannels(const Tensor& out, const Tensor& x, const Tensor& taps, const Tensor& history,
+inline void convolveChannels(const Tensor& out, const Tensor& x, const Tensor& taps, const StateRun& run,
                              int64_t first) {
+  const Tensor& history = run.state;
   const int64_t count = std::min<int64_t>(kLanes, out.cols - first), last = taps.cols - 1;
   Vec weights[8] = {}, window[8] = {};
   for (int64_t tap = 0; tap <= last; ++tap) {
@@ -23,13 +25,15 @@ inline void convolveChannels(const Tensor& out, const Tensor& x, const Tensor& t
     }
     storeUpTo(out.at(row) + first, count, silu(sum));
   }
+  if (run.readOnly) return;
   for (int64_t tap = 0; tap < last; ++tap) storeUpTo(history.at(tap) + first, count, window[tap]);
 }
 
+// `out` and `x` are the run's rows.
 inline void applyShortConv(Workspace& work, const Tensor& out, const Tensor& x, const Tensor& taps,
-                           const Tensor& history) {
+                           const StateRun& run) {
   work.pool.forEach(divideUp(out.cols, kLanes), kLanes * 48 * (out.rows + 2),
-                    [&](int64_t group, int) { convolveChannels(out, x, taps, history, group * kLanes); });
+                    [&](int64_t group, int) { convolveChannels(out, x, taps, run, group * kLanes); });
 }
 
 // What one row does to one head's state.
@@ -81,14 +85,23 @@ inline void advanceBand(const DeltaStep& step, int64_t size, float* state, const
   for (int j = 0; j < kVectors; ++j) store(out + j * kLanes, read[j] * scale);
 }
 
-inline void applyDeltaScan(Workspace& work, const DeltaScan& scan) {
+// Where a thread advances a head's state that must be left as it was.
+struct HeadState {
+  float cells[128 * 128];
+};
+
+// `scan` has the run's rows.
+inline void applyDeltaScan(Workspace& work, const DeltaScan& scan, const StateRun& run) {
   const int64_t size = scan.out.cols;
-  work.pool.forEach(scan.out.heads, scan.out.rows * size * size * 8, [&](int64_t head, int) {
+  HeadState* copies = run.readOnly ? scratchPerThread<HeadState>(work) : nullptr;
+  work.pool.forEach(scan.out.heads, scan.out.rows * size * size * 8, [&](int64_t head, int thread) {
+    float* state = run.readOnly ? copies[thread].cells : run.state.at(head);
+    if (run.readOnly) std::copy_n(run.state.at(head), size * size, state);
     DeltaStep step;
     for (int64_t row = 0; row < scan.out.rows; ++row) {
       prepareStep(scan, row, head, step);
       for (int64_t i = 0; i < size; i += kBandColumns) {
-        advanceBand(step, size, scan.state.at(head) + i, scan.v.at(row, head) + i, scan.out.at(row, head) + i);
+        advanceBand(step, size, state + i, scan.v.at(row, head) + i, scan.out.at(row, head) + i);
       }
     }
   });

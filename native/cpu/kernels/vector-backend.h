@@ -49,11 +49,14 @@ class VectorBackend final : public HostBackend {
     applyDepthMix(work_, out, sources, query, epsilon);
   }
 
-  void shortConv(const Tensor& out, const Tensor& x, const Tensor& taps, const Tensor& history) override {
-    applyShortConv(work_, out, x, taps, history);
+  void shortConvRuns(const Tensor& out, const Tensor& x, const Tensor& taps,
+                     const std::vector<StateRun>& runs) override {
+    for (const StateRun& run : runs) applyShortConv(work_, run.rowsOf(out), run.rowsOf(x), taps, run);
   }
 
-  void deltaScan(const DeltaScan& scan) override { applyDeltaScan(work_, scan); }
+  void deltaScanRuns(const DeltaScan& scan, const std::vector<StateRun>& runs) override {
+    for (const StateRun& run : runs) applyDeltaScan(work_, scan.over(run), run);
+  }
 
   void attend(const Tensor& out, const Tensor& q, const Tensor& keys, const Tensor& values, float scale,
               bool causal) override {

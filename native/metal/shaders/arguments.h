@@ -106,12 +106,12 @@ struct Mxfp4Arguments {
 
 struct ConvArguments {
   Strides out, x, taps, history;
-  uint32_t rows, cols, width;
+  uint32_t rows, cols, width, readOnly;
 };
 
 struct ScanArguments {
   Strides out, q, k, v, forget, beta, bias, rate;
-  uint32_t rows, size;
+  uint32_t rows, size, readOnly;
   float lowerBound;
 };
 

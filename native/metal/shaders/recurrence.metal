@@ -24,6 +24,7 @@ kernel void shortConv(constant ConvArguments& args [[buffer(0)]], device float* 
     }
     out[offsetOf(args.out, row, 0) + col] = sum * sigmoid(sum);
   }
+  if (args.readOnly != 0) return;
   UNROLLED for (uint i = 1; i < kMaxConvWidth; ++i) {
     if (i > oldest) history[offsetOf(args.history, i - oldest - 1, 0) + col] = window[i];
   }
@@ -81,6 +82,7 @@ kernel void deltaScan(constant ScanArguments& args [[buffer(0)]], device float* 
     if (lane == 0) storeFour(out + offsetOf(args.out, row, head) + firstValue, answer);
   }
 
+  if (args.readOnly != 0) return;
   UNROLLED for (uint i = 0; i < kMaxKeysPerLane; ++i) {
     if (i * kSimdWidth < size) storeFour(state + i * kSimdWidth * size, cells[i]);
   }

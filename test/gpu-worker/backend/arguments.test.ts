@@ -21,6 +21,9 @@ const job = (outputs, pieces = [{ buffer, offset: 8192, blocks: 51 }]) => ({
   outputs: Int32Array.from(outputs),
 });
 
+const keyRun = (row, rows, keys = at(2, 6, 1, 32)) => ({ row, rows, keys });
+const KEY_RUNS = [keyRun(0, 1), keyRun(1, 2)];
+
 /** One good call of each operation, by the names of its arguments. */
 const CALLS = {
   write: { buffer, offset: 8, source: new Uint8Array(100) },
@@ -31,6 +34,7 @@ const CALLS = {
   reached: { stream: Stream.transfer, mark: 0 },
   fill: { out: at(0, 3, 2, 5), value: 1 },
   copy: { out: at(0, 3, 2, 5), x: at(1, 3, 2, 5) },
+  copyEach: { copies: [{ out: at(0, 3, 2, 5), x: at(1, 3, 2, 5) }] },
   elementwise: { kind: Elementwise.situ, out: at(0, 3, 2, 5), a: at(1, 3, 2, 5), b: at(2, 3, 2, 5), gate: 4, up: 25 },
   rmsNorm: { out: at(0, 3, 2, 5), x: at(1, 3, 2, 5), weight: at(2, 1, 1, 5), epsilon: 1e-5 },
   matmul: {
@@ -68,6 +72,9 @@ const CALLS = {
     ids: at(4, 3, 1, 2),
     scale: 1,
   },
+  attendRuns: { out: at(0, 3, 4, 16), q: at(1, 3, 4, 32), runs: KEY_RUNS, scale: 1 },
+  selectKeysRuns: { ids: at(0, 3, 1, 5), q: at(1, 3, 2, 32), weights: at(3, 3, 2, 1), runs: KEY_RUNS },
+  attendSelectedRuns: { out: at(0, 3, 4, 16), q: at(1, 3, 4, 32), runs: KEY_RUNS, ids: at(4, 3, 1, 2), scale: 1 },
   rotate: { x: at(0, 3, 2, 6), turns: at(1, 3, 2, 3), adjacent: true },
   route: { ids: at(0, 3, 1, 2), shares: at(1, 3, 1, 2), logits: at(2, 3, 1, 7), bias: at(3, 1, 1, 7), scaling: 1 },
   experts: { out: at(0, 3, 2, 32), x: at(1, 3, 1, 32), jobs: [job([0, 5])], inner: 32, gate: 4, up: 25 },
@@ -111,6 +118,7 @@ test('every dimension of every tensor is tied to the others', () => {
     'argmax x cols',
     'selectKeys keys rows',
     'attendSelected ids cols',
+    'attendSelectedRuns ids cols',
   ];
   for (const { name, key, value } of TENSORS.filter(({ name }) => name !== 'fill')) {
     for (const dimension of ['rows', 'heads', 'cols']) {
@@ -165,14 +173,21 @@ test.each([
   ['read', { buffer: 999 }, 'names no live buffer'],
   ['copyBytes', { sourceOffset: 99 }, 'overlap'],
   ['copyBytes', { bytes: 2 ** 53 - 1 }, 'do not fit'],
-  ['copyBytes', { stream: 2 }, 'stream must be a whole number from 0 to 1'],
+  ['copyBytes', { stream: 3 }, 'stream must be a whole number from 0 to 2'],
   ['waitFor', { mark: 1e6 }, 'mark must be'],
   ['holdUntil', { mark: 1e6 }, 'mark must be'],
+  ['holdUntil', { ofStream: 3 }, 'ofStream must be a whole number from 0 to 2'],
+  ['holdUntil', { mark: 1, ofStream: Stream.download }, 'mark must be a whole number from 0 to 0'],
   ['reached', { mark: 1e6 }, 'mark must be'],
   ['fill', { out: { ...at(0, 3, 2, 5), offset: 2 } }, 'multiples of 4 bytes'],
   ['fill', { out: { ...at(0, 3, 2, 5), rowStride: 9 } }, 'must not overlap'],
   ['fill', { out: at(0, 3, 2, 6, ElementType.bf16) }, 'must be f32'],
   ['copy', { x: at(0, 3, 2, 5) }, 'out must not be x'],
+  ['copyEach', { copies: [{ out: at(0, 3, 2, 5), x: at(0, 3, 2, 5) }] }, 'out must not be x'],
+  ['copyEach', { copies: [{ out: at(0, 3, 2, 5), x: at(1, 2, 2, 5) }] }, 'x is [2, 2, 5] but must be [3, 2, 5]'],
+  ['copyEach', { copies: [{ out: at(0, 3, 2, 5), x: { ...at(1, 3, 2, 5), rowStride: 0 } }] }, 'x must be contiguous'],
+  ['copyEach', { copies: [{ out: at(16, 3, 2, 5), x: at(1, 3, 2, 5) }] }, 'do not fit'],
+  ['copyEach', { copies: [{ out: at(0, 3, 2, 5) }] }, 'x must be a tensor'],
   ['elementwise', { kind: 7 }, 'kind must be'],
   ['elementwise', { gate: 0 }, 'above 0'],
   ['rmsNorm', { epsilon: NaN }, 'finite'],
@@ -188,6 +203,15 @@ test.each([
   ['attend', { q: at(1, 3, 4, 592), keys: at(2, 5, 2, 592) }, 'at most 576'],
   ['attend', { out: at(0, 3, 4, 528), values: at(3, 5, 2, 528) }, 'at most 512'],
   ['attend', { q: { ...at(1, 3, 4, 32), offset: 4100 } }, 'multiples of 16 bytes'],
+  ['attendRuns', { out: at(0, 3, 4, 48) }, 'no more columns than q'],
+  ['attendRuns', { runs: [keyRun(1, 1), keyRun(1, 1)] }, 'runs.row must be'],
+  ['attendRuns', { runs: [keyRun(2, 2)] }, 'runs.rows must be a whole number from 1 to 1'],
+  ['attendRuns', { runs: [keyRun(0, 3, at(2, 2, 1, 32))] }, 'a key for each of its rows'],
+  ['attendRuns', { runs: [keyRun(0, 1, at(2, 6, 1, 16))] }, 'keys is [6, 1, 16] but must be [6, 1, 32]'],
+  ['attendRuns', { runs: [keyRun(0, 1, at(15, 33, 1, 32))] }, 'do not fit'],
+  ['attendRuns', { runs: [keyRun(0, 1, { ...at(2, 6, 1, 32), offset: 8196 })] }, 'multiples of 16 bytes'],
+  ['attendRuns', { runs: [keyRun(0, 1), keyRun(1, 1, { ...at(2, 6, 1, 32), rowStride: 48 })] }, 'one rowStride'],
+  ['selectKeysRuns', { runs: [keyRun(0, 3)] }, 'as many keys as it selects'],
   ['rotate', { x: at(0, 3, 2, 7) }, 'even'],
   ['route', { ids: at(0, 3, 1, 8), shares: at(1, 3, 1, 8) }, 'no more than logits'],
   ['route', { logits: at(2, 3, 1, 4097), bias: at(3, 1, 1, 4097) }, 'at most 4096'],
@@ -218,6 +242,7 @@ test('runs must ascend within the rows, and each have a contiguous state of its 
   expect(convolve([runOf(0, 1, { ...state, rowStride: 8 })])).toThrow('state must be contiguous');
   expect(convolve([runOf(0, 1, { ...state, rows: 2 })])).toThrow('state is [2, 1, 5] but must be [3, 1, 5]');
   expect(convolve([runOf(0, 1, { ...state, offset: BYTES })])).toThrow('do not fit');
+  expect(convolve([{ ...runOf(0, 1, state), readOnly: 1 }])).toThrow('runs.readOnly must be true or false');
   for (const wrong of [null, [null], [{}]]) expect(convolve(wrong)).toThrow(oneLine('shortConvRuns'));
 });
 

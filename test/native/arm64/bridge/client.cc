@@ -60,7 +60,7 @@ class RemoteBackend final : public Backend {
   uint64_t mark(Stream stream) override { return ++marks_[static_cast<int>(stream)]; }
   bool reached(Stream, uint64_t) override { return true; }
   void waitFor(Stream, uint64_t) override {}
-  void holdUntil(Stream, uint64_t) override {}
+  void holdUntil(Stream, uint64_t, Stream) override {}
 
   using T = const Tensor&;
   void fill(T out, float value) override { call(Operation::fill, out, value); }
@@ -75,8 +75,12 @@ class RemoteBackend final : public Backend {
   void depthMix(T out, T sources, T query, float epsilon) override {
     call(Operation::depthMix, out, sources, query, epsilon);
   }
-  void shortConv(T out, T x, T taps, T history) override { call(Operation::shortConv, out, x, taps, history); }
-  void deltaScan(const DeltaScan& scan) override { call(Operation::deltaScan, scan); }
+  void shortConvRuns(T out, T x, T taps, const std::vector<StateRun>& runs) override {
+    call(Operation::shortConvRuns, out, x, taps, runs);
+  }
+  void deltaScanRuns(const DeltaScan& scan, const std::vector<StateRun>& runs) override {
+    call(Operation::deltaScanRuns, scan, runs);
+  }
   void attend(T out, T q, T keys, T values, float scale, bool causal) override {
     call(Operation::attend, out, q, keys, values, scale, causal);
   }
@@ -194,7 +198,7 @@ class RemoteBackend final : public Backend {
   pid_t server_;
   std::string description_;
   std::set<ArenaBuffer*> wrapped_;
-  uint64_t marks_[2] = {};
+  uint64_t marks_[kStreams] = {};
 };
 
 }  // namespace

@@ -22,13 +22,14 @@ constexpr int kSocket = 0, kArenaFile = 1;        // The server's descriptors.
 // clang-format off
 #define BRIDGED_OPERATIONS(OPERATION)                                                                             \
   OPERATION(fill) OPERATION(copy) OPERATION(elementwise) OPERATION(rmsNorm) OPERATION(matmul) OPERATION(depthMix) \
-  OPERATION(shortConv) OPERATION(deltaScan) OPERATION(attend) OPERATION(rotate) OPERATION(route)                  \
+  OPERATION(shortConvRuns) OPERATION(deltaScanRuns) OPERATION(attend) OPERATION(rotate) OPERATION(route)          \
   OPERATION(experts) OPERATION(combine) OPERATION(argmax) OPERATION(checkSpans) OPERATION(unpackBlocks) \
   OPERATION(layerNorm) OPERATION(selectKeys) OPERATION(attendSelected)
 // clang-format on
 
 template <typename T>
-constexpr bool kIsPlainList = std::is_same_v<T, std::vector<Span>> || std::is_same_v<T, std::vector<uint32_t>>;
+constexpr bool kIsPlainList = std::is_same_v<T, std::vector<Span>> || std::is_same_v<T, std::vector<uint32_t>> ||
+                              std::is_same_v<T, std::vector<StateRun>>;
 
 #define ENUMERATOR(name) name,
 enum class Operation { BRIDGED_OPERATIONS(ENUMERATOR) };
@@ -43,8 +44,10 @@ inline std::byte* mapArena(int file) {
 template <typename Argument, typename Visit>
 void forEachAddress(Argument& argument, const Visit& visit) {
   if constexpr (std::is_same_v<Argument, DeltaScan>) {
-    auto& [out, q, k, v, forget, beta, bias, rate, state, lowerBound] = argument;
-    for (Tensor* tensor : {&out, &q, &k, &v, &forget, &beta, &bias, &rate, &state}) visit(*tensor);
+    auto& [out, q, k, v, forget, beta, bias, rate, lowerBound] = argument;
+    for (Tensor* tensor : {&out, &q, &k, &v, &forget, &beta, &bias, &rate}) visit(*tensor);
+  } else if constexpr (std::is_same_v<Argument, StateRun>) {
+    visit(argument.state);
   } else if constexpr (std::is_same_v<Argument, decltype(ExpertJob::blocks)>) {
     for (Address& block : argument) visit(block);
   } else if constexpr (std::is_base_of_v<Address, Argument>) {
