@@ -2,6 +2,8 @@
 // Starts the command line, first building whatever an install without scripts left unbuilt.
 import { existsSync } from 'node:fs';
 
+const MAIN = 'dist/programs/cli/main.js';
+
 /** These need no addon, or must change nothing. */
 const BUILDS_NOTHING = ['doctor', 'help', 'tokenize', 'upgrade', '-h', '--help', '-V', '--version'];
 
@@ -11,7 +13,7 @@ const at = (path) => new URL(`../${path}`, import.meta.url);
 const hasAddons = existsSync(at('build/cpu.node')) && existsSync(at('build/io.node'));
 const needsAddons = !BUILDS_NOTHING.includes(process.argv.at(2) ?? 'help') && !process.argv.includes('--help');
 
-if (!existsSync(at('dist/cli/main.js'))) {
+if (!existsSync(at(MAIN))) {
   const { run } = await import('../scripts/tools.js');
   if (!run(process.execPath, ['scripts/build.js', 'dependencies', 'js'])) process.exit(1);
 }
@@ -22,4 +24,4 @@ if (!hasAddons && needsAddons) {
     process.exit(1);
   });
 }
-await import(at('dist/cli/main.js').href);
+await import(at(MAIN).href);

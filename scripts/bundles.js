@@ -10,7 +10,7 @@ export const isBundle = (path) => path.endsWith('.bundle.ts');
  * The licences of the packages that the files `inputs` belong to, as a comment.
  * @param {string[]} inputs
  */
-function licenceComment(inputs) {
+export function licenceComment(inputs) {
   const folders = new Set(inputs.flatMap((path) => /^.*node_modules\/(@[^/]+\/)?[^/]+/.exec(path)?.[0] ?? []));
   const notices = [...folders].sort().map((folder) => {
     const read = (/** @type {string} */ name) => readFileSync(join(root, folder, name), 'utf8');

@@ -5,6 +5,7 @@ import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 
 export const root = fileURLToPath(new URL('..', import.meta.url));
+export const dist = join(root, 'dist');
 
 /** A package ships its JavaScript built, and has no TypeScript to build. */
 export const isCheckout = existsSync(join(root, 'tsconfig.json'));

@@ -36,6 +36,28 @@ test('output goes when its source does', async () => {
   expect(readdirSync(join(root, 'dist/cli'))).toEqual(['kept.js']);
 });
 
+test('a program’s bundle follows the modules in it, loads a heavy library only when asked, and goes with its source', async () => {
+  const { root, build } = project();
+  const write = (name, text) => writeFileSync(join(root, `cli/${name}.ts`), text);
+  const bundle = join(root, 'dist/programs/cli/main.js');
+  const run = async (...args) => (await succeeded(startNode([bundle, ...args]).exited)).stdout;
+  write(
+    'main',
+    `import { createRequire } from 'node:module';
+    if (process.argv[2]) console.log((await import('./heavy.js')).text);
+    console.log(Object.keys(createRequire(import.meta.url).cache).some((path) => path.includes('yaml')));`,
+  );
+  for (const word of ['old', 'new']) {
+    write('heavy', `import { stringify } from 'yaml'; export const text = stringify(['${word}']).trim();`);
+    await succeeded(build('js'));
+    expect(await run('heavy')).toBe(`- ${word}\ntrue\n`);
+  }
+  expect(await run()).toBe('false\n');
+  rmSync(join(root, 'cli/main.ts'));
+  await succeeded(build('js'));
+  expect(existsSync(bundle)).toBe(false);
+});
+
 test('a missing compiler or make is named', async () => {
   const { build } = project();
   expectOneLine(await build('addons', { CXX: 'no-such-compiler' }), /needs a C\+\+17 compiler.*(install|xcode)/);
