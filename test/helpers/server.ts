@@ -30,9 +30,12 @@ export async function until(check) {
   throw new Error(`still false after a minute: ${check}`);
 }
 
-export async function startServer(flags = [], { command = ['coordinate', '--port', '0'], apiKey = 'unused' } = {}) {
+export async function startServer(
+  flags = [],
+  { command = ['coordinate', '--port', '0'], apiKey = 'unused', env = {} } = {},
+) {
   // The miniature gains little from more threads, which would only spin against the other test processes.
-  const { child, output, exited } = startDeltafin([...command, '--threads', '1', ...flags]);
+  const { child, output, exited } = startDeltafin([...command, '--threads', '1', ...flags], { env });
   children.push(child);
   const url = await until(() => {
     if (child.exitCode !== null) throw new Error(`the server exited with ${child.exitCode}: ${output.stderr}`);
