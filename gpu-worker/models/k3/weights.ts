@@ -10,8 +10,6 @@ import { loadCore, loadOutput, type CoreSources, type LayerCore, type OutputWeig
 import { handsOverAfter, type Share } from './share.js';
 import { layerLayouts, stageGroups, tensorNamed, type LayerLayout, type Stage } from './spine-layout.js';
 
-export { CONV_TAPS } from './core-weights.js';
-
 /** A stage's matrices, by name within the layer less `.weight`. */
 export type StageMatrices = (name: string) => Matrix;
 
