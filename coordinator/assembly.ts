@@ -92,6 +92,7 @@ export async function assemble(surroundings: Surroundings): Promise<Assembly> {
   const supply = own(
     await source.experts.start({
       slots: plan.ringSlots + plan.ramCacheSlots,
+      elasticSlabs: plan.elasticSlabs,
       maxSlabBytes: Math.min(setup.device.maxBufferBytes, MAX_ALIGNED_BYTES),
       leavesChecks: uploads,
       keepsPacked: setup.keepsPacked,
@@ -132,7 +133,7 @@ export async function assemble(surroundings: Surroundings): Promise<Assembly> {
     devices.onEach(({ k3 }) => k3.shareStatePool(states.pool.slabs, states.pool.pageBytes, states.pool.pagesPerSlab));
   await shareStates();
 
-  const memory = new DeviceMemory(plan, gpus, experts.cache);
+  const memory = new DeviceMemory(plan, gpus, experts.cache, supply);
   const pipeline = new Pipeline({
     ...{ config, devices, memory, board, experts, states, drafting, counters, events },
     onRoutes(step, layer, routes, live) {

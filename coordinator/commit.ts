@@ -34,6 +34,13 @@ async function settleState({ pipeline, snapshots }: CommitSetting, sequence: Seq
   sequence.isStateWhole = true;
 }
 
+/** With no journal the state stays at `length` tokens, and the accepted drafts run again in the next pass. */
+async function leaveState({ pipeline }: CommitSetting, sequence: Sequence, length: number): Promise<void> {
+  await pipeline.commitRows(sequence.id, sequence.consumed - length);
+  sequence.consumed = length;
+  sequence.isStateWhole = true;
+}
+
 /** Returns false, having failed the sequence, if a score is not finite. */
 async function takeScores(pipeline: Pipeline, sequence: Sequence): Promise<boolean> {
   const scores = await pipeline.scoresOf(sequence.id);
@@ -56,7 +63,7 @@ export async function commit(
   if (!tokens?.length || (isSpeculative && sequence.isOver)) return;
 
   if (sequence.scoring && !isDecoding && !(await takeScores(pipeline, sequence))) return;
-  const lengthOnDevice = sequence.consumed + (isSpeculative ? 0 : ids.length);
+  const lengthOnDevice = sequence.consumed + (isSpeculative ? 0 : ids.length - drafts);
   const emitted = sequence.advance(ids.length - drafts, tokens);
   sequence.isStateWhole = false;
   counters.generatedTokens += emitted;
@@ -68,5 +75,5 @@ export async function commit(
     }
     pipeline.drafting?.report(sequence, drafts, accepted);
   } else counters.prefilledTokens += ids.length;
-  await settleState(setting, sequence, lengthOnDevice);
+  await (drafts > 0 && !isSpeculative ? leaveState : settleState)(setting, sequence, lengthOnDevice);
 }

@@ -76,7 +76,7 @@ function engineOf(
       return new Sequence(sequences++, request, limits, (sequence) => loop.submit(sequence));
     },
     status() {
-      const total = plan.ringSlots + plan.ramCacheSlots;
+      const total = plan.ringSlots + pipeline.experts.cache.ramSlots;
       const cached = pipeline.experts.cache.ramSlotsHeld();
       return {
         problem: loop.problem ?? supply.problem() ?? (loop.isFailing ? embeddingProblem(source.spine) : undefined),

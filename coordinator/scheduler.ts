@@ -16,6 +16,8 @@ export interface SchedulerLimits {
   readonly contextPool: number;
   /** The drafts of each sequence that room is held for. */
   readonly maxDrafts: number;
+  /** Drafts have journals while at most this many sequences are open. With more, accepted drafts run again. */
+  readonly journaledSequences: number;
   /** Present if a sequence may have more, in borrowed room. */
   readonly wideDrafts?: WideDrafts;
   /** Whether the state of a sequence that is cut off is saved. */
@@ -31,7 +33,7 @@ export interface ScheduledRows {
   readonly ids: readonly number[];
   readonly drafts: number;
   readonly isDecoding: boolean;
-  /** Whether the rows leave the sequence's state untouched until they are committed. */
+  /** Whether the rows leave the sequence's state untouched until they are committed from a journal. */
   readonly isSpeculative: boolean;
   /** Those of the images among the rows. The engine loop adds them. */
   readonly embeddings?: readonly GivenEmbeddings[];
@@ -91,7 +93,9 @@ export class Scheduler {
   }
 
   /** The most drafts that a decoding sequence may have in the next pass. They take positions from the pool too. */
-  draftLimit({ room }: Sequence): number {
+  draftLimit({ room, ids, consumed }: Sequence): number {
+    // A journal has no room for rows that run again, so one pass without drafts takes those in.
+    if (this.hasJournals && ids.length - consumed > 1) return 0;
     const spare = this.limits.contextPool - positionsOf(this.open);
     return Math.min(this.widestDrafts(), room - 1, Math.floor(spare / this.open.length));
   }
@@ -101,7 +105,7 @@ export class Scheduler {
     const running = this.running();
     const pass = running
       .filter(({ isDecoding }) => isDecoding)
-      .map((sequence) => this.rowsOf(sequence, 1, drafts.get(sequence) ?? []));
+      .map((sequence) => this.rowsOf(sequence, sequence.ids.length - sequence.consumed, drafts.get(sequence) ?? []));
     const lengths = this.open.map((sequence) => positionsOf([sequence]) + (drafts.get(sequence)?.length ?? 0));
     const hasPrompts = pass.length < running.length;
     let room = hasPrompts ? this.limits.passRowsFor(lengths) - rowCount(pass) : 0;
@@ -130,10 +134,14 @@ export class Scheduler {
     if (!sequence.isOver) this.waiting = [...this.waiting, sequence].sort((a, b) => a.id - b.id);
   }
 
+  private get hasJournals(): boolean {
+    return this.open.length <= this.limits.journaledSequences;
+  }
+
   /** A prompt has the better use for the room that wide drafts would borrow. */
   private widestDrafts(): number {
     const { maxDrafts, wideDrafts, passRowsFor } = this.limits;
-    if (!wideDrafts || !this.open.every(({ isDecoding }) => isDecoding)) return maxDrafts;
+    if (!wideDrafts || !this.hasJournals || !this.open.every(({ isDecoding }) => isDecoding)) return maxDrafts;
     return wideDrafts.limit(this.open.length, passRowsFor(this.open.map((each) => positionsOf([each], MAX_DRAFTS))));
   }
 
@@ -146,7 +154,7 @@ export class Scheduler {
       ids: [...ids.slice(consumed, consumed + rows), ...drafts],
       drafts: drafts.length,
       isDecoding,
-      isSpeculative: drafts.length > 0 || isResumable,
+      isSpeculative: this.hasJournals && (drafts.length > 0 || isResumable),
     };
   }
 }

@@ -100,8 +100,13 @@ export interface DriveRead {
 }
 
 export interface ExpertSupply {
-  /** Aligned views of SharedArrayBuffers, fixed for the supply's life. A page costs memory only once it is used. */
+  /** Aligned views of SharedArrayBuffers: the fixed ones, then the elastic ones in use. A page costs memory once it is used. */
   readonly slabs: readonly Uint8Array[];
+  /**
+   * Has reads use the first `count` elastic slabs, and no others. The memory of each of those goes back to the system once
+   * all its slots have been released.
+   */
+  useElasticSlabs(count: number): Promise<void>;
   /** The size of a slot if it is less than a raw expert's, and else undefined. */
   readonly packedSlotBytes: number | undefined;
   /**
@@ -128,8 +133,16 @@ export interface ExpertSupply {
   close(): Promise<void>;
 }
 
+/** Slabs that are only reserved at first, so that they take no memory until they are used. */
+export interface ElasticSlabs {
+  readonly count: number;
+  readonly slotsEach: number;
+}
+
 export interface ExpertSupplyOptions {
   readonly slots: number;
+  /** These come on top of `slots`. */
+  readonly elasticSlabs?: ElasticSlabs;
   readonly maxSlabBytes: number;
   /** Whether pieces may land `unchecked`, for a caller that checks them before it trusts any result. */
   readonly leavesChecks?: boolean;

@@ -59,7 +59,8 @@ async function startSupply(
     throw error;
   });
   return {
-    slabs,
+    slabs: slots.slabsInUse,
+    useElasticSlabs: (count) => Promise.resolve(slots.useElasticSlabs(count)),
     packedSlotBytes: slots.extra && sizes.slotBytes,
     borrowSlot: () => experts.borrowSlot(),
     read: (layer, expert, priority) => experts.read(layer, expert, priority),

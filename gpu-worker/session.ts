@@ -38,6 +38,11 @@ export class K3Session {
     this.runner = new ExpertRunner(backend, expertGeometry(config), new LandingBoard(board), slabs);
   }
 
+  /** Pins or unpins the last slabs, as the RAM cache grows or shrinks. */
+  useSlabs(slabs: readonly Uint8Array[]): void {
+    this.runner?.useSlabs(slabs);
+  }
+
   shareStatePool(slabs: readonly Uint8Array[], pageBytes: number, pagesPerSlab: number): void {
     this.statePool = { slabs, pageBytes, pagesPerSlab };
   }
@@ -88,6 +93,10 @@ export class K3Session {
   closeSequence(id: number): void {
     this.samplers.close(id);
     this.model.closeSequence(id);
+  }
+
+  fillResidentPlaces(): void {
+    this.model.fillResidentPlaces();
   }
 
   encodeImage(...image: Parameters<VisionTower['encode']>): Promise<Float32Array> {

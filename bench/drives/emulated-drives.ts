@@ -69,7 +69,14 @@ export function timedSources(rig: EmulatedRig, experts: ExpertFile): ExpertSourc
         await supply.close();
         throw error;
       });
-      return supply;
+      return {
+        ...supply,
+        async useElasticSlabs(count) {
+          const filled = supply.slabs.length;
+          await supply.useElasticSlabs(count);
+          await fillSlots(supply.slabs.slice(filled), slotBytes, experts.file, storedBytes);
+        },
+      };
     },
   };
 }

@@ -9,8 +9,8 @@ import { sum } from '../../support/units.js';
  * out of another, and staging borrows them too.
  */
 const SPARE_VRAM_SLOTS = 12;
-/** A write-back costs link and compute time, so it is made only for an expert that is this many times likelier. */
-const SWAP_MARGIN = 1.5;
+/** A write-back slows the uploads beside it, so it is made only for an expert that is this many times likelier. */
+const SWAP_MARGIN = 1.1;
 
 /** Of `slots` dealt out to the layers in turn, how many `layer` gets. */
 const shareOf = (slots: number, layer: number, layers: number): number =>
@@ -52,7 +52,7 @@ export class LayerCache {
   private lastHeat: Float32Array | undefined;
 
   constructor(
-    private readonly ramRoom: number,
+    private ramRoom: number,
     /** A stack that all the layers of its device share. Whoever takes a slot and gives it to no layer puts it back. */
     readonly freeVramSlots: number[],
   ) {}
@@ -65,9 +65,15 @@ export class LayerCache {
   resizeVram(room: number, slots: number): void {
     this.vramRoom = room;
     for (const [expert, { slot }] of this.vram) if (slot >= slots) this.vram.delete(expert);
-    const heatOf = (expert: number): number => this.lastHeat?.[expert] ?? 0;
-    const hottestFirst = [...this.vram.keys()].sort((a, b) => heatOf(b) - heatOf(a));
-    for (const expert of hottestFirst.slice(room)) this.vram.delete(expert);
+    for (const expert of this.hottestFirst(this.vram).slice(room)) this.vram.delete(expert);
+  }
+
+  /** Drops the experts in slabs numbered `slabs` or more, and then the coldest, until `room` are left. */
+  resizeRam(room: number, slabs: number): void {
+    this.ramRoom = room;
+    for (const [expert, read] of this.ram)
+      if (!read.piecesNow()?.every(({ slab }) => slab < slabs)) this.dropFromRam(expert);
+    for (const expert of this.hottestFirst(this.ram).slice(room)) this.dropFromRam(expert);
   }
 
   /** The slot that `expert` is to stay in, if it deserves one. `stagedIn` is a cache slot that has it already. */
@@ -106,6 +112,11 @@ export class LayerCache {
   forget(expert: number): void {
     this.dropFromVram(expert);
     this.dropFromRam(expert);
+  }
+
+  private hottestFirst(tier: ReadonlyMap<number, unknown>): number[] {
+    const heatOf = (expert: number): number => this.lastHeat?.[expert] ?? 0;
+    return [...tier.keys()].sort((a, b) => heatOf(b) - heatOf(a));
   }
 
   /** Orders the write-back of the coldest expert in VRAM, if that is worth it and RAM would keep it. */
@@ -169,21 +180,28 @@ export class LayerCache {
   }
 }
 
+interface DeviceCache {
+  readonly layers: LayerCache[];
+  readonly freeSlots: number[];
+  vramSlots: number;
+}
+
 export class ExpertCache {
   /** One per routed layer. */
   readonly layers: readonly LayerCache[];
-  /** The first device's. */
-  readonly freeVramSlots: number[];
-  private readonly devices: readonly { readonly layers: LayerCache[]; readonly freeSlots: number[] }[];
+  private readonly devices: readonly DeviceCache[];
 
   /** `deviceOf` gives each routed layer's device. Every device has VRAM cache slots of its own, numbered from 0. */
   constructor(
     layers: number,
-    private readonly ramSlots: number,
+    public ramSlots: number,
     deviceOf: readonly number[] = new Array<number>(layers).fill(0),
   ) {
-    this.devices = Array.from({ length: Math.max(0, ...deviceOf) + 1 }, () => ({ layers: [], freeSlots: [] }));
-    this.freeVramSlots = this.devices[0].freeSlots;
+    this.devices = Array.from({ length: Math.max(0, ...deviceOf) + 1 }, () => ({
+      layers: [],
+      freeSlots: [],
+      vramSlots: 0,
+    }));
     this.layers = deviceOf.map((device, layer) => {
       const cache = new LayerCache(shareOf(ramSlots, layer, layers), this.devices[device].freeSlots);
       this.devices[device].layers.push(cache);
@@ -193,7 +211,10 @@ export class ExpertCache {
 
   /** Call between passes. Experts in the device's VRAM cache slots numbered `slots` or more are dropped. */
   resizeVram(slots: number, device = 0): void {
-    const { layers = [], freeSlots = [] } = this.devices.at(device) ?? {};
+    const own = this.devices.at(device);
+    if (!own) return; // It has no routed layer.
+    own.vramSlots = slots;
+    const { layers, freeSlots } = own;
     const spares = this.ramSlots > 0 ? Math.min(SPARE_VRAM_SLOTS, Math.floor(slots / 4)) : 0;
     const taken = new Set<number>();
     for (const [layer, cache] of layers.entries()) {
@@ -202,6 +223,15 @@ export class ExpertCache {
     }
     freeSlots.length = 0;
     for (let slot = slots - 1; slot >= 0; slot--) if (!taken.has(slot)) freeSlots.push(slot);
+  }
+
+  /** Call between passes. Experts in slabs numbered `slabs` or more are dropped. */
+  resizeRam(slots: number, slabs: number): void {
+    this.ramSlots = slots;
+    for (const [layer, cache] of this.layers.entries())
+      cache.resizeRam(shareOf(slots, layer, this.layers.length), slabs);
+    // Whether VRAM needs spare slots depends on there being a RAM cache.
+    for (const [device, { vramSlots }] of this.devices.entries()) this.resizeVram(vramSlots, device);
   }
 
   ramSlotsHeld(): number {

@@ -1,5 +1,6 @@
 // Takes the claims on memory from their budgets, in order: what the engine cannot run without, the spine's layers,
 // more room for reads and saved states, and last the expert caches.
+import type { ElasticSlabs } from '../../drive-workers/expert-supply.js';
 import { deviceSlotBytes } from '../../gpu-worker/experts/device-experts.js';
 import { stateBytes, stateShape } from '../../gpu-worker/models/k3/state-shape.js';
 import { expertGeometry } from '../../model/expert-geometry.js';
@@ -28,6 +29,9 @@ const RING_SLOTS = { least: 8, beforeSpine: 64, most: 256 };
 const MANY_SEQUENCES = 32;
 /** One saved state of this length outranks the spine too, since it spares a long conversation whole sweeps. */
 const FIRST_SAVED_POSITIONS = 65_536;
+
+/** The RAM cache grows and shrinks by whole slabs, so they are small. */
+const ELASTIC = { slabBytes: 1 * GB, leastSlabs: 16 };
 
 const clamp = (value: number, least: number, most: number): number =>
   Math.min(most, Math.max(least, Math.floor(value)));
@@ -81,6 +85,11 @@ function withPaging(devices: readonly DeviceClaims[], ram: Budget): readonly Dev
   return paged > 0 ? devices.map((device) => ({ ...device, demand: device.demand.withPaged(paged) })) : devices;
 }
 
+function elasticSlabsFor(slots: number, slotBytes: number): ElasticSlabs {
+  const slotsEach = Math.max(1, Math.floor(Math.min(slots / ELASTIC.leastSlabs, ELASTIC.slabBytes / slotBytes)));
+  return { count: Math.floor(slots / slotsEach), slotsEach };
+}
+
 /** Gives the caches what is left. `--cache-gb` is shared among the devices by their numbers of routed layers. */
 function takeCaches(input: PlanInput, ram: Budget, loaded: readonly LoadedDevice[], stillNeeded: number) {
   const { config, device, slotBytes, slabExtraBytes, options } = input;
@@ -99,20 +108,24 @@ function takeCaches(input: PlanInput, ram: Budget, loaded: readonly LoadedDevice
   });
   const idleSlots = loaded.map(({ budget }, at) => Math.min(mostSlots[at], vramSlotsIn(budget.left, vramSlotBytes)));
   const vramSlots = sum(idleSlots);
-  // The slabs are fixed for the engine's life, so the RAM cache cannot give room back later.
-  const keptFree = Math.max(stillNeeded, device.sharesHostMemory ? SHARE.demand * ram.left : 0);
-  const forRamCache = Math.min(cacheBytes - vramSlots * (packedSlotBytes ?? geometry.expertBytes), ram.left - keptFree);
-  const uncached = geometry.layers * geometry.expertsPerLayer - vramSlots;
-  const ramCacheSlots = device.integrated ? 0 : clamp(forRamCache / slotBytes, 0, uncached);
+  const forRamCache = Math.min(cacheBytes - vramSlots * (packedSlotBytes ?? geometry.expertBytes), ram.left);
+  const uncached = device.integrated ? 0 : geometry.layers * geometry.expertsPerLayer - vramSlots;
+  const slotsIn = (bytes: number): number => clamp(Math.min(forRamCache, bytes) / slotBytes, 0, uncached);
+  // Paged sequences take their RAM from elastic slabs. Where the device computes in RAM the cache cannot shrink.
+  const pagedBytes = sum(loaded.map(({ demand }) => demand.inRam(demand.parallel)));
+  const keptFree = Math.max(stillNeeded, pagedBytes, device.sharesHostMemory ? SHARE.demand * ram.left : 0);
+  const ramCacheSlots = slotsIn(ram.left - keptFree);
+  const elasticSlabs = elasticSlabsFor(pagedBytes > 0 ? slotsIn(ram.left) - ramCacheSlots : 0, slotBytes);
   ram.take('expert_cache', ramCacheSlots * slotBytes);
 
   const ramLeft = ram.left;
+  ram.take('sequences', Math.min(pagedBytes, ramLeft));
   const devices = loaded.map((each, at): DeviceRoom => {
     const bytes = roomOf(each);
     each.budget.take('expert_cache', idleSlots[at] * vramSlotBytes);
     return { ...each, bytes, reclaimableBytes: bytes - each.leastCost, mostVramSlots: mostSlots[at] };
   });
-  return { devices, vramSlotBytes, ramCacheSlots, ramLeft };
+  return { devices, vramSlotBytes, ramSlotBytes: slotBytes, ramCacheSlots, elasticSlabs, ramLeft };
 }
 
 export function takeClaims(input: PlanInput, spine: Spine): Claims {
@@ -120,7 +133,9 @@ export function takeClaims(input: PlanInput, spine: Spine): Claims {
   const hasVram = compute[0] !== ram;
   takeRuntime(input, ram);
   const division = divideAmong(compute, input, spine);
-  const { parallel, mostContext } = division.devices[0].demand;
+  const { parallel, mostContext, outputRows } = division.devices[0].demand;
+  // The samplers read a copy of the logits, which is a gigabyte for hundreds of sequences with drafts.
+  if (input.options.throughput) ram.take('workspace', 4 * outputRows * input.config.vocabulary);
   const growing = new GrowingClaims(input, ram);
   const firstSlots = parallel >= MANY_SEQUENCES ? RING_SLOTS.most : RING_SLOTS.beforeSpine;
   growing.growWithin(ram.total, firstSlots, 1, Math.min(mostContext, FIRST_SAVED_POSITIONS));
@@ -133,7 +148,6 @@ export function takeClaims(input: PlanInput, spine: Spine): Claims {
 
   const { ramLeft, ...caches } = takeCaches(input, ram, devices, stillNeeded);
   const ramBytes = ramCosts[ramCosts.length - 1] + ramLeft;
-  if (hasVram) ram.take('sequences', stillNeeded);
   const uploads = !input.device.sharesHostMemory;
   return {
     ...{ ram, deviceOf: division.deviceOf, roomsForLayers },

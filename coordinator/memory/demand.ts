@@ -15,6 +15,11 @@ const SHARE = { context: 0.25, pass: 0.05 };
 const POSITIONS_EACH = { least: 1024, wanted: 2048 };
 /** States are also paged to give one request this much context, if its share of the device allows. */
 const WANTED_CONTEXT = 65_536;
+/**
+ * In a plan for throughput, drafts have journals only while at most this many sequences are open. In wider passes a row
+ * costs less than its journal's memory is worth, so accepted drafts run again in the next pass instead.
+ */
+const FEW_SEQUENCES = 16;
 
 /** The largest count from `least` to `most` that `fits`, or else `least`. */
 export function largestFitting(least: number, most: number, fits: (count: number) => boolean): number {
@@ -25,6 +30,8 @@ export function largestFitting(least: number, most: number, fits: (count: number
 
 export class Demand {
   readonly parallel: number;
+  /** Drafts have journals while at most this many sequences are open. */
+  readonly journaledSequences: number;
   readonly sizes: SequenceSizes;
   readonly chunkRows: number;
   /** The workspace of any decoding pass, which is held at all times. */
@@ -35,7 +42,8 @@ export class Demand {
   readonly leastContext: number;
   readonly mostContext: number;
   readonly leastPool: number;
-  private readonly outputRows: number;
+  /** The most rows whose logits the device computes in a pass. */
+  readonly outputRows: number;
   private readonly leastRows: number;
 
   /** Sequences beyond the first `residentSequences` have their recurrent state paged. */
@@ -44,15 +52,16 @@ export class Demand {
     private readonly part: DevicePart,
     readonly residentSequences = input.options.parallel ?? 1,
   ) {
-    const { config, device, options } = input;
+    const { config, device, drafts, options } = input;
     if (options.context !== undefined && options.context > config.maxPositions) {
       throw new UserError(`--context ${options.context} is past the model’s ${config.maxPositions} positions`);
     }
     this.sizes = sequenceSizes(input, part);
     this.parallel = options.parallel ?? 1;
+    this.journaledSequences = options.throughput ? Math.min(FEW_SEQUENCES, residentSequences) : this.parallel;
     // A CPU gains nothing from wider chunks, which would only outgrow its caches.
     this.chunkRows = device.freeBytes > 0 ? 1024 : 256;
-    const decodingRows = this.parallel * this.sizes.journalRows;
+    const decodingRows = this.parallel * (drafts.maxWidth + 1);
     this.outputRows = part.isFirst ? decodingRows : 0;
     this.leastRows = Math.max(MAX_SPECULATIVE_ROWS, decodingRows);
     this.leastContext = options.context ?? Math.min(config.maxPositions, DEFAULT_CONTEXT.least);
@@ -60,7 +69,7 @@ export class Demand {
     const leastEach = options.throughput ? Math.min(POSITIONS_EACH.least, this.leastContext) : 0;
     this.leastPool = Math.max(this.leastContext, this.parallel * leastEach);
     this.standingWorkspaceBytes = this.workspace(this.leastRows);
-    this.standingSequenceBytes = this.sizes.residentBytes + this.sizes.positionBytes * this.standingPositions;
+    this.standingSequenceBytes = this.ofStates(1) + this.sizes.positionBytes * this.standingPositions;
   }
 
   /** How many sequences must be paged to leave the pool a useful size in `room`, of a whole budget of `total`. */
@@ -68,9 +77,9 @@ export class Demand {
     const { parallel, mostContext, sizes } = this;
     const context = Math.min(mostContext, WANTED_CONTEXT, this.affordableContext(total));
     const pool = Math.max(this.leastPool, context, parallel * Math.min(mostContext, POSITIONS_EACH.wanted));
-    const excess = this.ofPool(pool, mostContext) + this.passReserve(total) - room;
-    const saved = sizes.residentBytes - sizes.recordBytes;
-    return saved > 0 ? Math.max(0, Math.ceil(excess / saved)) : 0;
+    if (this.ofStates(1) <= sizes.recordBytes) return 0;
+    const forStates = room - this.passReserve(total) - (this.ofPool(pool, mostContext) - this.ofStates(parallel));
+    return parallel - largestFitting(1, parallel, (resident) => this.ofStates(parallel, resident) <= forStates);
   }
 
   withPaged(sequences: number): Demand {
@@ -82,9 +91,11 @@ export class Demand {
     return (SHARE.context * total) / this.sizes.positionBytes;
   }
 
-  /** What a full pool must leave for a pass, of a budget of `total`. */
+  /** What a full pool must leave for a pass, of a budget of `total`. It has room for the drafts that run again. */
   passReserve(total: number): number {
-    return Math.min(SHARE.pass * total, this.ofMostRows());
+    const { parallel, journaledSequences, input } = this;
+    const decodingRows = parallel * (1 + (journaledSequences < parallel ? 2 : 1) * input.drafts.maxWidth);
+    return Math.max(Math.min(SHARE.pass * total, this.ofMostRows()), this.ofPass(decodingRows));
   }
 
   /** The room beyond the standing one that the device must be able to give up, of a budget of `total`. */
@@ -96,7 +107,7 @@ export class Demand {
 
   /** The RAM that the paged ones among this many open sequences take. */
   inRam(sequences: number): number {
-    return this.pagedAmong(sequences) * this.sizes.pagedBytes;
+    return Math.max(0, sequences - this.residentSequences) * this.sizes.pagedBytes;
   }
 
   /** What sequences of these lengths take beyond the standing room. */
@@ -130,19 +141,21 @@ export class Demand {
     return largestFitting(this.leastRows, Math.min(contextPool, MAX_PASS_ROWS), fits);
   }
 
-  private pagedAmong(sequences: number): number {
-    return Math.max(0, sequences - this.residentSequences);
-  }
-
   private get standingPositions(): number {
     return Math.min(this.leastContext, DEFAULT_CONTEXT.least);
   }
 
   private beyondStanding(sequences: number, positions: number): number {
     const morePositions = Math.max(0, positions - this.standingPositions);
-    const paged = this.pagedAmong(sequences);
-    const { residentBytes, recordBytes, positionBytes } = this.sizes;
-    return Math.max(0, sequences - paged - 1) * residentBytes + paged * recordBytes + morePositions * positionBytes;
+    return this.ofStates(Math.max(1, sequences)) - this.ofStates(1) + morePositions * this.sizes.positionBytes;
+  }
+
+  /** What the recurrent states and journals of this many open sequences take, when at most `mostResident` stay. */
+  private ofStates(sequences: number, mostResident = this.residentSequences): number {
+    const { stateBytes, journalBytes, recordBytes } = this.sizes;
+    const resident = Math.min(sequences, mostResident);
+    const journals = Math.min(resident, this.journaledSequences);
+    return resident * stateBytes + journals * journalBytes + (sequences - resident) * recordBytes;
   }
 
   private workspace(rows: number): number {

@@ -1,8 +1,11 @@
-// Carries out the memory plan between passes: it resizes the VRAM caches, and evicts layers or brings them back.
+// Carries out the memory plan between passes: it resizes the expert caches, and evicts layers or brings them back.
+import type { ExpertSupply } from '../../drive-workers/expert-supply.js';
 import { MAX_SPECULATIVE_ROWS } from '../../gpu-worker/models/k3/footprint.js';
+import { allEnded } from '../../gpu-worker/weights/loader.js';
 import type { Tier } from '../../gpu-worker/weights/stage-stream.js';
 import type { ExpertCache } from '../experts/cache.js';
 import type { Gpu } from '../gpu.js';
+import { ElasticCache } from './elastic-cache.js';
 import type { MemoryPlan } from './plan.js';
 import { totalTraffic, type Residency, type SpineTraffic } from './residency.js';
 
@@ -15,16 +18,17 @@ interface Placed {
 }
 
 export class DeviceMemory {
-  private readonly gpus: readonly Gpu[];
+  private readonly ramCache: ElasticCache;
   private placed: readonly Placed[];
 
   /** The devices have just been loaded with `plan.tiers`. */
   constructor(
     private readonly plan: MemoryPlan,
-    gpus: Gpu | readonly Gpu[],
+    private readonly gpus: readonly Gpu[],
     private readonly cache: ExpertCache,
+    supply: ExpertSupply,
   ) {
-    this.gpus = [gpus].flat();
+    this.ramCache = new ElasticCache(plan, gpus, cache, supply);
     this.placed = this.asLoaded();
   }
 
@@ -47,6 +51,9 @@ export class DeviceMemory {
         passRows,
         lengths.map((length) => length + MAX_SPECULATIVE_ROWS),
       ).tiers;
+    // This frees the RAM of paged states, which the plan may be about to give to layers or to the cache.
+    if (this.plan.pagesState) await allEnded(this.gpus.map(({ k3 }) => k3.fillResidentPlaces()));
+    await this.ramCache.shrinkTo(wanted.ramCacheSlots);
     await this.onEach(async (placed, device) => {
       const { vramCacheSlots, spine } = wanted.devices[device];
       await this.shrinkCache(device, wanted);
@@ -55,11 +62,14 @@ export class DeviceMemory {
       if (!this.bringsBack(device, tiers)) placed.spine = spine;
       if (vramCacheSlots > placed.vramCacheSlots) await this.resizeCache(device, vramCacheSlots);
     });
+    // A new engine waits for its first pass, since a batch would take all the room back at once.
+    if (lengths.length > 0) await this.ramCache.growTowards(wanted.ramCacheSlots);
   }
 
   /** Makes room for open sequences of these lengths, but brings nothing back, since more may be about to open. */
   async makeRoom(lengths: readonly number[]): Promise<void> {
     const wanted = this.plan.residency(1, lengths);
+    await this.ramCache.shrinkTo(wanted.ramCacheSlots);
     await this.onEach(async ({ tiers: now }, device) => {
       await this.shrinkCache(device, wanted);
       if (!this.evicts(device, wanted.tiers)) return;
@@ -83,8 +93,7 @@ export class DeviceMemory {
 
   /** The devices work at once. A failure is thrown only when all have ended, so that `placed` no longer changes. */
   private async onEach(work: (placed: Placed, device: number) => Promise<void>): Promise<void> {
-    for (const result of await Promise.allSettled(this.placed.map(work)))
-      if (result.status === 'rejected') throw result.reason;
+    await allEnded(this.placed.map(work));
   }
 
   /** Also true when the layers' places are not known. */

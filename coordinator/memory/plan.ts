@@ -1,4 +1,5 @@
 // The memory plan: whether the spine is packed, how VRAM and RAM are divided, and the limits that follow.
+import type { ElasticSlabs } from '../../drive-workers/expert-supply.js';
 import type { Tier } from '../../gpu-worker/weights/stage-stream.js';
 import { isPacked, nominalSpine, withEstimatedPacking } from '../../model/spine-packing.js';
 import { PACKED_WEIGHTS_RATIO } from '../../model/packing/weights.js';
@@ -34,14 +35,18 @@ export interface MemoryPlan extends Limits {
   /** Open sequences beyond this many have their recurrent state in RAM, and paged through the device. */
   readonly residentSequences: number;
   readonly pagesState: boolean;
-  /** The most speculative rows of one sequence in a pass. */
+  /** Drafts have journals while at most this many sequences are open. With more, accepted drafts run again. */
+  readonly journaledSequences: number;
+  /** The rows of a paged sequence's journal. */
   readonly journalRows: number;
   readonly chunkRows: number;
   /** Of the first device. */
   readonly standingWorkspaceBytes: number;
   /** Slab slots for reads, beside those of the RAM cache. */
   readonly ringSlots: number;
+  /** Those that the RAM cache has at all times. It grows into `elasticSlabs` as far as paged sequences leave it room. */
   readonly ramCacheSlots: number;
+  readonly elasticSlabs: ElasticSlabs;
   readonly savedStateBytes: number;
   /** The widest pass that fits beside open sequences of these lengths. It is at least `passRows`. */
   passRowsFor(lengths: readonly number[]): number;
@@ -90,10 +95,12 @@ function planAsGiven(input: PlanInput, spine: Spine): MemoryPlan {
     parallel: demand.parallel,
     residentSequences: demand.residentSequences,
     pagesState: demand.residentSequences < demand.parallel,
-    journalRows: demand.sizes.journalRows,
+    journaledSequences: demand.journaledSequences,
+    journalRows: demand.sizes.pagedJournalRows,
     chunkRows: demand.chunkRows,
     standingWorkspaceBytes: demand.standingWorkspaceBytes,
     ramCacheSlots: room.ramCacheSlots,
+    elasticSlabs: room.elasticSlabs,
     passRowsFor: (lengths) =>
       widestPass(devices, limits.contextPool, (each) => each.ofSequences(lengths, limits.context)),
     vramCacheSlots: (rows, lengths) => residency(rows, lengths).vramCacheSlots,

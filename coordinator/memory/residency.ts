@@ -1,6 +1,7 @@
 // What lies where at one moment. Nothing is set aside for long contexts, wide passes or many sequences. They take their
-// room from the device's expert cache first, and then from the spine's layers, which stream from the drives until the
+// room from the expert caches first, and then from the spine's layers, which stream from the drives until the
 // room is free again.
+import type { ElasticSlabs } from '../../drive-workers/expert-supply.js';
 import { SLOTS_PER_BUFFER } from '../../gpu-worker/experts/device-experts.js';
 import type { Tier } from '../../gpu-worker/weights/stage-stream.js';
 import { sum } from '../../support/units.js';
@@ -48,11 +49,14 @@ export interface SharedRoom {
   readonly uploads: boolean;
   /** The layers that no device has room for, in the order in which RAM keeps them. */
   readonly spilled: readonly LayerSize[];
-  /** The RAM beside discrete GPUs that those share with paged sequences, and at entry n what n of them take. */
+  /** The RAM beside discrete GPUs that those share with paged sequences and elastic slabs, and at entry n what n of them take. */
   readonly ramBytes: number;
   readonly ramCosts: readonly number[];
   readonly vramSlotBytes: number;
+  readonly ramSlotBytes: number;
+  /** Those that the RAM cache has at all times. */
   readonly ramCacheSlots: number;
+  readonly elasticSlabs: ElasticSlabs;
 }
 
 /** The VRAM cache grows and shrinks by whole buffers. */
@@ -61,8 +65,10 @@ export const vramSlotsIn = (bytes: number, deviceSlotBytes: number): number =>
 
 /** When sequences and the pass take `demands` of the devices' rooms, and `ramDemand` of the RAM beside them. */
 export function residencyIn(room: SharedRoom, demands: readonly number[], ramDemand: number): Residency {
-  const { uploads } = room;
-  const inRam = new Set(room.spilled.slice(0, countThatFits(room.ramCosts, room.ramBytes - ramDemand)));
+  const { uploads, ramCosts, elasticSlabs } = room;
+  const inRam = new Set(room.spilled.slice(0, countThatFits(ramCosts, room.ramBytes - ramDemand)));
+  const forSlabs = Math.max(0, room.ramBytes - ramDemand - ramCosts[inRam.size]);
+  const slabs = Math.min(elasticSlabs.count, Math.floor(forSlabs / room.ramSlotBytes / elasticSlabs.slotsEach));
   const tiers = room.devices.flatMap(({ layers }) => layers.map((): Tier => 'disk'));
   const devices = room.devices.map((device, at): DeviceResidency => {
     const free = device.bytes - Math.min(device.reclaimableBytes, demands[at]);
@@ -84,7 +90,7 @@ export function residencyIn(room: SharedRoom, demands: readonly number[], ramDem
   return {
     tiers,
     vramCacheSlots: sum(devices.map(({ vramCacheSlots }) => vramCacheSlots)),
-    ramCacheSlots: room.ramCacheSlots,
+    ramCacheSlots: room.ramCacheSlots + slabs * elasticSlabs.slotsEach,
     spine: totalTraffic(devices.map(({ spine }) => spine)),
     devices,
   };

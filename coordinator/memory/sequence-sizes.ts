@@ -5,27 +5,29 @@ import { RangeReader } from '../../drive-workers/sources/range-reader.js';
 import type { DevicePart, PlanInput } from './plan-input.js';
 
 export interface SequenceSizes {
-  /** The most speculative rows of one sequence in a pass. */
-  readonly journalRows: number;
   /** Of each position's cache entries, which are always on the device. */
   readonly positionBytes: number;
-  /** Of the recurrent state and the journal, when they stay on the device. */
-  readonly residentBytes: number;
-  /** When they are paged: in RAM, and on the device for the one layer that is there. */
+  /** Of the recurrent state and of a journal, when they stay on the device. */
+  readonly stateBytes: number;
+  readonly journalBytes: number;
+  /** The rows of a paged sequence's journal. In a plan for throughput it has none. */
+  readonly pagedJournalRows: number;
+  /** Of a paged state with its journal: in RAM, and on the device for the one layer that is there. */
   readonly pagedBytes: number;
   readonly recordBytes: number;
 }
 
-export function sequenceSizes({ config, drafts }: PlanInput, { isFirst, layers }: DevicePart): SequenceSizes {
+export function sequenceSizes({ config, drafts, options }: PlanInput, { isFirst, layers }: DevicePart): SequenceSizes {
   const attention = layers.map((layer) => config.attention[layer]);
   const shape = stateShape({ ...config, attention }, isFirst ? drafts.drafterCacheWidths : []);
-  const record: RecordShape = { ...shape, inputFloats: kdaInputFloats(config), journalRows: drafts.maxWidth + 1 };
-  const journalBytes = drafts.maxWidth && 4 * record.journalRows * shape.kdaLayers * record.inputFloats;
+  const [rows, inputFloats] = [drafts.maxWidth + 1, kdaInputFloats(config)];
+  const record: RecordShape = { ...shape, inputFloats, journalRows: options.throughput ? 0 : rows };
   const isPageable = shape.kdaLayers > 0;
   return {
-    journalRows: record.journalRows,
     positionBytes: stateBytes(shape, 1) - stateBytes(shape, 0),
-    residentBytes: stateBytes(shape, 0) + journalBytes,
+    stateBytes: stateBytes(shape, 0),
+    journalBytes: drafts.maxWidth && 4 * rows * shape.kdaLayers * inputFloats,
+    pagedJournalRows: record.journalRows,
     pagedBytes: isPageable ? RangeReader.spanBytes(shape.kdaLayers * recordBytes(record)) : 0,
     recordBytes: isPageable ? recordBytes(record) : 0,
   };

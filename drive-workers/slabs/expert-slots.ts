@@ -19,27 +19,38 @@ export interface SlotRequest {
 const isPacked = ({ packedBytes }: BlockRun): boolean => packedBytes !== undefined;
 
 export class ExpertSlots {
+  /** The elastic ones come last. */
   readonly slabs: Uint8Array[] = [];
+  readonly slabsInUse: Uint8Array[];
   /** The slots that the RAM cache may keep. */
   readonly main: SlotPool;
   /** The few full-size slots beside packed ones. */
   readonly extra: SlotPool | undefined;
+  readonly #fixedSlabs: number;
 
   constructor(
     private readonly geometry: ExpertGeometry,
     private readonly drives: readonly Drive[],
     private readonly sizes: SlotSizes,
-    { slots, maxSlabBytes }: ExpertSupplyOptions,
+    { slots, elasticSlabs, maxSlabBytes }: ExpertSupplyOptions,
   ) {
     // A hung drive blocks at most one slot per reading thread. With no other drive, there is nothing to retry on.
     const common = { maxSlabBytes, spares: drives.length > 1 ? ioAddon().readingThreads : 0 };
     this.main = new SlotPool(this.slabs, { ...common, slots, slotBytes: sizes.slotBytes });
-    if (sizes.extraSlots === 0) return;
-    this.extra = new SlotPool(this.slabs, {
-      ...common,
-      slots: sizes.extraSlots,
-      slotBytes: sizes.layout.fullSlotBytes,
-    });
+    if (sizes.extraSlots > 0)
+      this.extra = new SlotPool(this.slabs, {
+        ...common,
+        slots: sizes.extraSlots,
+        slotBytes: sizes.layout.fullSlotBytes,
+      });
+    this.slabsInUse = [...this.slabs];
+    this.#fixedSlabs = this.slabs.length;
+    if (elasticSlabs) this.main.reserveElastic(this.slabs, elasticSlabs);
+  }
+
+  useElasticSlabs(count: number): void {
+    this.main.useElastic(count);
+    this.slabsInUse.splice(0, Infinity, ...this.slabs.slice(0, this.#fixedSlabs + count));
   }
 
   request(read: PendingRead, isUsable: (drive: number) => boolean): SlotRequest {

@@ -1,8 +1,10 @@
 // Slabs cut into slots of one size, for one expert each. A slot is free only when everything that touches it has let go.
 import { UserError } from '../../support/errors.js';
-import { formatBytes } from '../../support/units.js';
+import { formatBytes, sum } from '../../support/units.js';
+import type { ElasticSlabs } from '../expert-supply.js';
 import { ALIGNMENT } from '../holder.js';
 import type { Lease } from '../pending-read.js';
+import { ioAddon } from '../sources/io-addon.js';
 import { allocateAligned, MAX_ALIGNED_BYTES } from './aligned-memory.js';
 
 export interface SlotPoolOptions {
@@ -49,10 +51,20 @@ export class Slot implements Lease {
   }
 }
 
+interface ElasticSlab {
+  readonly memory: Uint8Array;
+  readonly slots: number;
+  isInUse: boolean;
+  /** While it is out of use, those of its slots that nothing holds any more. */
+  readonly idle: Slot[];
+}
+
 export class SlotPool {
   quarantined = 0;
   /** A stack, so that few pages are touched while few slots are in use. */
-  readonly #free: Slot[] = [];
+  #free: Slot[] = [];
+  /** By their numbers among all the slabs. */
+  readonly #elastic = new Map<number, ElasticSlab>();
 
   /** Its slabs are appended to `slabs`. */
   constructor(
@@ -70,13 +82,35 @@ export class SlotPool {
     this.#free.reverse();
   }
 
+  /** Appends them to `slabs`, out of use. */
+  reserveElastic(slabs: Uint8Array[], { count, slotsEach: slots }: ElasticSlabs): void {
+    const { slotBytes } = this.options;
+    for (let left = count; left > 0; left--) {
+      const memory = allocateSlab(slots * slotBytes);
+      const slab = slabs.push(memory) - 1;
+      const idle = Array.from({ length: slots }, (_, at) => new Slot(this, slab, at * slotBytes));
+      this.#elastic.set(slab, { memory, slots, isInUse: false, idle });
+    }
+  }
+
+  /** Puts the first `count` elastic slabs in use, and the others out of it. */
+  useElastic(count: number): void {
+    const slabs = [...this.#elastic.values()];
+    for (const [at, slab] of slabs.entries()) slab.isInUse = at < count;
+    const returning = slabs.slice(0, count).flatMap(({ idle }) => idle.splice(0));
+    const free = [...returning.reverse(), ...this.#free];
+    this.#free = [];
+    for (const slot of free) this.giveBack(slot);
+  }
+
   get available(): number {
     return Math.max(0, this.#free.length - Math.max(0, this.options.spares - this.quarantined));
   }
 
   /** How many slots are not lost to quarantine, be they free or not. */
   get usable(): number {
-    return this.options.slots - Math.max(0, this.quarantined - this.options.spares);
+    const elastic = sum([...this.#elastic.values()].map(({ slots, isInUse }) => (isInUse ? slots : 0)));
+    return this.options.slots + elastic - Math.max(0, this.quarantined - this.options.spares);
   }
 
   /** Whether quarantine has taken more slots than there were spares. */
@@ -91,6 +125,8 @@ export class SlotPool {
   }
 
   giveBack(slot: Slot): void {
-    this.#free.push(slot);
+    const slab = this.#elastic.get(slot.slab);
+    if (!slab || slab.isInUse) this.#free.push(slot);
+    else if (slab.idle.push(slot) === slab.slots) ioAddon().dropPages(slab.memory);
   }
 }

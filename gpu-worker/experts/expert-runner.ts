@@ -38,7 +38,7 @@ const BATCH_LIMIT = UPLOAD_RING_SLOTS / 2;
 export class ExpertRunner {
   /** Absent when the backend reads the slabs in place. */
   readonly device: DeviceExperts | undefined;
-  private readonly slabs: readonly BufferHandle[];
+  private readonly slabs: BufferHandle[] = [];
 
   constructor(
     private readonly backend: Backend,
@@ -46,9 +46,18 @@ export class ExpertRunner {
     private readonly board: LandingBoard,
     slabs: readonly Uint8Array[],
   ) {
-    this.slabs = slabs.map((slab) => backend.wrap(slab));
+    this.useSlabs(slabs);
     if (!backend.info().sharesHostMemory)
       this.device = new DeviceExperts(backend, geometry, this.slabs, board.packedSlotBytes);
+  }
+
+  /** Call between passes. Slabs are added and taken away only at the end of the list. */
+  useSlabs(slabs: readonly Uint8Array[]): void {
+    const { backend } = this;
+    if (slabs.length < this.slabs.length)
+      for (const stream of [Stream.transfer, Stream.compute]) drain(backend, stream);
+    for (const handle of this.slabs.splice(slabs.length)) backend.free(handle);
+    for (const slab of slabs.slice(this.slabs.length)) this.slabs.push(backend.wrap(slab));
   }
 
   /**

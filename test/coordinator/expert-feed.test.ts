@@ -98,7 +98,9 @@ test('however VRAM is resized and passes are cut short, each of its slots is fre
       feed.cancelPrefetches();
     } else pass(routes, row);
     const taken = feed.cache.layers.flatMap(({ vram }) => [...vram.values()].map(({ slot }) => slot));
-    expect([...taken, ...feed.cache.freeVramSlots].sort((a, b) => a - b)).toEqual([...new Array(slots).keys()]);
+    expect([...taken, ...feed.cache.layers[0].freeVramSlots].sort((a, b) => a - b)).toEqual([
+      ...new Array(slots).keys(),
+    ]);
     expect(drives.held).toBe(feed.cache.ramSlotsHeld());
   }
 });

@@ -7,6 +7,8 @@ import { hostMemory } from '../../coordinator/memory/host-memory.js';
 import { planWarnings } from '../../coordinator/memory/describe.js';
 import { planForMachine } from '../../coordinator/memory/machines.js';
 import { NO_DRAFTS, planMemory } from '../../coordinator/memory/plan.js';
+import { Scheduler } from '../../coordinator/scheduler.js';
+import { Sequence } from '../../coordinator/sequence.js';
 import { deviceSlotBytes } from '../../gpu-worker/experts/device-experts.js';
 import { workspaceBytes } from '../../gpu-worker/models/k3/footprint.js';
 import { recordBytes } from '../../gpu-worker/models/k3/paged-state.js';
@@ -151,10 +153,29 @@ describe('the plan for the real K3', () => {
     expect(plan.parallel).toBeGreaterThanOrEqual(192);
     expect(plan.contextPool).toBeGreaterThanOrEqual(1024 * plan.parallel);
     expect([plan.pagesState, plan.packsSpine, countIn(full.tiers, 'ram')]).toEqual([true, true, 0]);
-    expect(plan.ramCacheSlots * geometry.expertBytes).toBeLessThan(1 * GB);
+    expect(full.ramCacheSlots * geometry.expertBytes).toBeLessThan(1 * GB);
     expect(drained.spine.readBytes).toBe(0);
-    const drafted = planK3(gpu(32), 128, { throughput: true }, { ...NO_DRAFTS, maxWidth: 7 });
-    expect(drafted.parallel / plan.parallel).toBeGreaterThan(0.8);
+    expect(drained.ramCacheSlots * geometry.expertBytes).toBeGreaterThan(50 * GB);
+  });
+
+  test('for throughput, 7 drafts each cost under a tenth of the sequences, and all share one pass', () => {
+    const [plain, drafted] = [0, 7].map((maxWidth) =>
+      planK3(gpu(32), 128, { throughput: true }, { ...NO_DRAFTS, maxWidth }),
+    );
+    expect(drafted.parallel / plain.parallel).toBeGreaterThan(0.9);
+    const scheduler = new Scheduler({ ...drafted, maxDrafts: 7 });
+    for (let id = 0; id < drafted.parallel; id++)
+      scheduler.add(new Sequence(id, { promptIds: Array(512).fill(1) }, { context: drafted.context, stopIds: [] }));
+    for (let next; (next = scheduler.admitNext());) next.advance(512, [{ id: 1 }]);
+    const drafts = new Map(scheduler.running().map((each) => [each, Array(scheduler.draftLimit(each)).fill(2)]));
+    expect(scheduler.schedule(drafts).map(({ ids }) => ids.length)).toEqual(Array(drafted.parallel).fill(8));
+  });
+
+  test('paged sequences take their RAM from the cache first, and only then from the layers', () => {
+    const plan = planK3(gpu(32), 128, { parallel: 64 });
+    const [few, all] = [1, 64].map((count) => plan.residency(count, Array(count).fill(512)));
+    expect(countIn(all.tiers, 'ram')).toBe(countIn(few.tiers, 'ram'));
+    expect((few.ramCacheSlots - all.ramCacheSlots) * geometry.expertBytes).toBeGreaterThan(15 * GB);
   });
 
   test('an H200 takes 256 sequences and more, and a few sequences or a CPU page nothing', () => {

@@ -10,7 +10,8 @@ const CONTEXT = 200;
 const workload = fc.record({
   parallel: fc.integer({ min: 1, max: 6 }),
   contextPool: fc.integer({ min: CONTEXT, max: 2 * CONTEXT }),
-  passRows: fc.integer({ min: 64, max: 300 }),
+  passRows: fc.integer({ min: 90, max: 300 }),
+  journaledSequences: fc.integer({ min: 1, max: 6 }),
   keepsStates: fc.boolean(),
   sharesPrefixes: fc.boolean(),
   requests: fc.array(
@@ -54,8 +55,13 @@ function simulate({ requests, ...limits }) {
     const rows = sum(pass.map(({ ids }) => ids.length));
     if (positions > limits.contextPool || rows > limits.passRows || scheduler.openCount > limits.parallel)
       throw new Error(`round ${round} has ${positions} positions, ${rows} rows and ${scheduler.openCount} sequences`);
-    for (const { sequence, ids, drafts } of pass)
+    for (const { sequence, ids, drafts, isSpeculative } of pass) {
+      if (isSpeculative && (ids.length > 8 || scheduler.openCount > limits.journaledSequences))
+        throw new Error(`round ${round} has no room for a journal of ${ids.length} rows`);
+      const certain = sequence.consumed + ids.length - drafts;
       sequence.advance(ids.length - drafts, Array(1 + Math.min(drafts, sequence.request.accepts)).fill({ id: 2 }));
+      if (!isSpeculative) sequence.consumed = certain;
+    }
     scheduler.pauseOverflow();
     for (const sequence of scheduler.leaving()) {
       pauses += Number(sequence.isPaused);

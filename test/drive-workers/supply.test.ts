@@ -115,6 +115,31 @@ test('900 reads pass through 4 slots in several slabs', async () => {
   expect([supply.freeSlots(), supply.slabs.length]).toEqual([4, 2]);
 });
 
+test('an elastic slab serves reads while it is in use, and gives up its pages once its last slot is released', async () => {
+  const { supply, checkMany } = await real.start([real.drive()], {
+    slots: 1,
+    elasticSlabs: { count: 2, slotsEach: 2 },
+  });
+  const sizes = () => [supply.freeSlots(), supply.slabs.length];
+  expect(sizes()).toEqual([1, 1]);
+  await supply.useElasticSlabs(2);
+  const reads = [0, 1, 2, 3, 4].map((id) => supply.read(1, id, 'demand'));
+  const pieces = await Promise.all(reads.map(({ landed }) => landed));
+  const [held, slabs] = [pieces.findIndex(([{ slab }]) => slab === 2), [...supply.slabs]];
+  for (const read of reads) if (read !== reads[held]) read.release();
+
+  await supply.useElasticSlabs(0);
+  expect(sizes()).toEqual([1, 1]);
+  await checkMany(3);
+  expect(bytesOf({ slabs }, pieces[held], REAL_BLOCK_BYTES).equals(real.experts[held % 2])).toBe(true);
+  reads[held].release();
+  // Only Linux takes the pages at once.
+  const firstBytes = slabs.slice(1).flatMap((slab) => [...slab.subarray(0, 8)]);
+  if (process.platform === 'linux') expect(firstBytes).toEqual(Array(16).fill(0));
+  await supply.useElasticSlabs(2);
+  expect(sizes()).toEqual([5, 3]);
+});
+
 test('reads wait for a slot in order of call, and a released read never settles', async () => {
   const { supply, reads } = await small.start([small.drive()], { slots: 1 });
   const [held, dropped, prefetch, last] = ['demand', 'demand', 'prefetch', 'demand'].map((priority, id) =>

@@ -40,6 +40,7 @@ export interface PassSize {
 }
 
 export function workspaceBytes(config: K3Config, { rows, chunkRows, outputRows }: PassSize): number {
+  // Beside a chunk there is room for one layer's state, so that a paged one can be brought up to date between passes.
   const chunk = Math.min(rows, chunkRows) * chunkRowBytes(config) + 4 * stateShape(config).kdaFloats;
   const output = 4 * outputRows * (config.hidden + config.vocabulary);
   return rows * passRowBytes(config) + Math.max(chunk, output) + MAX_TENSORS_AT_ONCE * TENSOR_ALIGNMENT;

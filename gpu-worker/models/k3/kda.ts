@@ -1,5 +1,6 @@
 // Kimi Delta Attention. Its recurrent state cannot be rewound, so speculative rows read it and leave it as it was. A
-// journal keeps their inputs, and the accepted rows are replayed from there.
+// journal keeps their inputs, and the accepted rows are replayed from there; or there is none, and they run again in the
+// next pass.
 import { TENSOR_ALIGNMENT } from '../../backend/arena.js';
 import type { Copy, Tensor } from '../../backend/backend.js';
 import { matrix, sliceCols, sliceRows, splitHeads } from '../../backend/tensor.js';
@@ -67,7 +68,7 @@ function recurOverRound(layer: Layer, out: Tensor, inputs: Tensor, runs: readonl
   const stretches = runs.map(({ segment: { state, isSpeculative, scoring }, row, rows, position }): Stretch => {
     const memory = state.kdaMemory(stateIndex);
     if (scoring && position === 0) ops.backend.fill(memory, 0); // Another document may have used it.
-    if (isSpeculative) journals.push({ out: state.journalOf(stateIndex, rows), x: sliceRows(inputs, row, rows) });
+    if (state.isJournaled) journals.push({ out: state.journalOf(stateIndex, rows), x: sliceRows(inputs, row, rows) });
     return { row, rows, memory, readOnly: isSpeculative };
   });
   if (journals.length > 0) ops.backend.copyEach(journals);

@@ -50,7 +50,7 @@ export class K3Model {
   openSequence(id: number, pool: PagePool): SequenceState {
     const { backend, config, weights, limits } = this;
     const share = stateShare(config, weights.share.layers, this.drafter?.cacheWidths);
-    const isPaged = this.sequences.size >= limits.residentSequences && share.kdaLayers > 0;
+    const isPaged = this.freePlaces() <= 0 && share.kdaLayers > 0;
     const state = new SequenceState(backend, share, limits.context, pool, isPaged ? this.newPaging(share) : undefined);
     this.sequences.set(id, state);
     return state;
@@ -62,12 +62,19 @@ export class K3Model {
     return state;
   }
 
-  /** A paged sequence takes the place of a resident one that closes, as the memory plan counts on. */
   closeSequence(id: number): void {
     const closing = this.sequences.get(id);
     this.sequences.delete(id);
     closing?.free();
-    if (closing && !closing.paged) [...this.sequences.values()].findLast(({ paged }) => paged)?.stopPaging();
+  }
+
+  /**
+   * Moves the latest paged states into the resident places that are free, as the memory plan counts on. This waits until
+   * the next pass, since a new sequence can take such a place with no copy, and a paged one may be about to close.
+   */
+  fillResidentPlaces(): void {
+    const latestFirst = [...this.sequences.values()].filter(({ paged }) => paged).reverse();
+    for (const state of latestFirst.slice(0, Math.max(0, this.freePlaces()))) state.stopPaging();
   }
 
   beginPass(orders: readonly SegmentOrder[]): Pass {
@@ -77,6 +84,7 @@ export class K3Model {
       const state = this.sequence(order.sequence);
       const own = segmentsOf(order, state, rows);
       state.reserve(own.reduce((most, { start, ids }) => Math.max(most, start + ids.length), 0));
+      state.isJournaled = order.isSpeculative;
       if (order.isSpeculative) state.openJournal(order.ids.length, kdaInputFloats(config));
       rows += order.ids.length;
       return own;
@@ -96,7 +104,8 @@ export class K3Model {
   /** Makes the next `rows` speculative rows of the last pass part of the sequence's state. No expert is read again. */
   commit(id: number, rows: number): void {
     const state = this.sequence(id);
-    if (state.paged) state.paged.accept(rows);
+    if (!state.isJournaled) state.lag += rows;
+    else if (state.paged) state.paged.accept(rows);
     else {
       for (const [index, layer] of this.kdaLayers(this.workspace()).entries()) {
         replayJournal(layer, state.kdaMemory(index), state.journalOf(index, rows));
@@ -115,6 +124,10 @@ export class K3Model {
     }
     this.ops.arena.reset();
     return this.ops;
+  }
+
+  private freePlaces(): number {
+    return this.limits.residentSequences - [...this.sequences.values()].filter(({ paged }) => !paged).length;
   }
 
   private newPaging({ kdaLayers, kdaFloats }: StateShare): Paging {

@@ -159,9 +159,8 @@ export class Pass {
   /** Saves this device's caches in the snapshots, and advances the sequences. Call it after the device's last layer. */
   keepStates(): void {
     for (const { ids, isLast, isSpeculative, snapshots, state, start } of this.segments) {
-      if (!isLast) continue;
-      for (const snapshot of snapshots) state.saveCaches(snapshot);
-      if (!isSpeculative) state.length = start + ids.length;
+      if (isLast) for (const snapshot of snapshots) state.saveCaches(snapshot);
+      if (!isSpeculative) [state.length, state.lag] = [start + ids.length, 0];
     }
   }
 

@@ -20,7 +20,10 @@ export interface SegmentOrder {
   readonly ids: readonly number[];
   /** How many of the last `ids` are drafts. */
   readonly drafts: number;
-  /** Whether the state stays as it was until `commit`. It must be true if there are drafts. */
+  /**
+   * Whether the state stays as it was until `commit`, which replays rows from a journal. If not, drafts leave no trace in
+   * the recurrent state, and those that `commit` accepts must begin the sequence's next order.
+   */
   readonly isSpeculative: boolean;
   /** States to save on the way, shortest first. */
   readonly snapshots: readonly Snapshot[];
@@ -29,7 +32,7 @@ export interface SegmentOrder {
   readonly embeddings?: readonly GivenEmbeddings[];
 }
 
-/** Rows at consecutive positions of one sequence: all of an order, or one document of it. */
+/** Rows at consecutive positions of one sequence: all of an order, one document of it, or its drafts. */
 export interface Segment extends SegmentOrder {
   readonly state: SequenceState;
   readonly firstRow: number;
@@ -63,10 +66,21 @@ export interface Chunk extends Rows {
 
 export const rowsOf = (tensor: Tensor, { firstRow, rows }: Rows): Tensor => sliceRows(tensor, firstRow, rows);
 
+function withDraftsApart(whole: Segment): Segment[] {
+  const { ids, drafts, firstRow, start } = whole;
+  const rows = ids.length - drafts;
+  return [
+    { ...whole, ids: ids.slice(0, rows), drafts: 0, isLast: false },
+    { ...whole, ids: ids.slice(rows), isSpeculative: true, firstRow: firstRow + rows, start: start + rows },
+  ];
+}
+
 /** The segments of an order whose rows begin at the pass's `firstRow`. */
 export function segmentsOf(order: SegmentOrder, state: SequenceState, firstRow: number): Segment[] {
   const { ids, scoring } = order;
-  if (!scoring) return [{ ...order, state, firstRow, start: state.length, isLast: true }];
+  const whole = { ...order, state, firstRow, start: state.length - state.lag, isLast: true };
+  if (order.drafts > 0 && !order.isSpeculative) return withDraftsApart(whole);
+  if (!scoring) return [whole];
   const goesOn = scoring.documentStarts[0] !== 0;
   const starts = [...(goesOn ? [0] : []), ...scoring.documentStarts];
   return starts.map((row, index) => ({

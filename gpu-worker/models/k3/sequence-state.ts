@@ -24,6 +24,10 @@ export interface Paging {
 export class SequenceState {
   /** The positions that are committed. Cache entries beyond it mean nothing. */
   length = 0;
+  /** How many of those the recurrent state has yet to take in: drafts that were accepted with no journal. */
+  lag = 0;
+  /** Whether the speculative rows of its last pass go into a journal. */
+  isJournaled = false;
   /** [kdaLayers, 1, kdaFloats], unless the state is paged. */
   private kda: Tensor | undefined;
   private readonly caches: Tensor[] = [];
