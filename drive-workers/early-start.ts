@@ -1,4 +1,4 @@
-// Latency trick: idle drives start on a layer's first experts while the coordinator is still asking for the rest.
+// Latency trick: the drives start on a layer's first experts while the coordinator is still asking for the rest.
 //
 // Reads that are asked for in one tick are dispatched together at its end, which is after the cache has been updated
 // and the GPU worker given its orders. Starting early hides most of that planning, about 0.2 ms a layer.
@@ -13,8 +13,8 @@ export class EarlyStart {
   constructor(private readonly hasLargeExperts: boolean) {}
 
   /** Counts a demand read, and returns whether to dispatch at once. */
-  isDue(areDrivesIdle: boolean): boolean {
-    return this.hasLargeExperts && areDrivesIdle && ++this.#demands === FIRST_EXPERTS;
+  isDue(): boolean {
+    return this.hasLargeExperts && ++this.#demands === FIRST_EXPERTS;
   }
 
   endTick(): void {

@@ -47,7 +47,7 @@ export class ExpertReads implements ExpertQueue {
     else this.#waiting.add(pending);
     this.#schedule();
     const isDemand = pending.job !== undefined && priority === 'demand';
-    if (isDemand && this.#earlyStart.isDue(loop.driveSet.ordersInFlight === 0)) loop.driveSet.dispatch();
+    if (isDemand && this.#earlyStart.isDue()) loop.driveSet.dispatch();
     return pending;
   }
 

@@ -3,7 +3,7 @@ import type { ExpertRead, ExpertSupply } from '../../drive-workers/expert-supply
 import type { K3Config } from '../../model/types.js';
 
 /** Below this precision, a guess's wasted reads get in the way of real ones more than its hits help. */
-const LEAST_PRECISION = 0.45;
+const LEAST_PRECISION = 0.3;
 const PROBE_EVERY = 7;
 const LEARNING_RATE = 1 / 32;
 /** In a pass this wide nearly every expert is needed, and one that this many rows guess is as good as certain. */
@@ -16,11 +16,12 @@ interface Guess {
 }
 
 export class Prefetcher {
+  /** The next layer's prefetches, by expert. */
+  reads = new Map<number, ExpertRead>();
   /** How often guesses of each rank came true. Layers that start a residual block are harder to guess, and have a second set. */
   private readonly precision: Float64Array;
   private declined = 0;
   private guesses: Guess[] = [];
-  private reads = new Map<number, ExpertRead>();
 
   constructor(
     private readonly config: K3Config,
