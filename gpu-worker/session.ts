@@ -57,7 +57,7 @@ export class K3Session {
 
   /** How many experts `attendAndRoute` may be given to upload. None with a streamed spine, which keeps PCIe busy. */
   measureStagingRoom(): number {
-    return this.model.weights.isResident ? (this.runner?.device?.measureStagingRoom() ?? 0) : 0;
+    return this.model.weights.isResident ? (this.runner?.measureStagingRoom() ?? 0) : 0;
   }
 
   stateShape(): StateShape {
@@ -171,7 +171,7 @@ export class K3Session {
   /** Ends the pass on a device other than the first, once it has sent its last. Returns whether it met a damaged expert. */
   leavePass(): Promise<boolean> {
     return this.step((pass) => {
-      const isDamaged = this.runner?.device?.takeDamage() ?? false;
+      const isDamaged = this.runner?.endPass() ?? false;
       pass.keepStates();
       this.endPass();
       return isDamaged;
@@ -181,7 +181,7 @@ export class K3Session {
   /** Gives no tokens if a damaged expert may have had a part in them. The pass's sequences are then of no more use. */
   finishPass(isDamagedElsewhere = false): Promise<Map<number, SampledToken[]> | undefined> {
     return this.step((pass) => {
-      const isDamaged = (this.runner?.device?.takeDamage() ?? false) || isDamagedElsewhere;
+      const isDamaged = (this.runner?.endPass() ?? false) || isDamagedElsewhere;
       if (!isDamaged) this.scores = pass.score();
       const logits = isDamaged ? undefined : pass.finish();
       this.endPass();

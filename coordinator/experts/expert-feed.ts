@@ -32,7 +32,7 @@ export interface FeedSetting {
 
 export class ExpertFeed {
   readonly cache: ExpertCache;
-  readonly stager = new Stager();
+  readonly stager: Stager;
   private readonly expertBytes: number;
   private readonly prefetcher: Prefetcher;
   /** By layer, how likely each expert was to be chosen, as of that layer's last pass. */
@@ -46,6 +46,7 @@ export class ExpertFeed {
     const { config, supply, board, deviceOf, ramCacheSlots, prefetchSlots } = setting;
     const { attention, denseLayers } = config;
     this.cache = new ExpertCache(attention.length - denseLayers, ramCacheSlots, deviceOf?.slice(denseLayers));
+    this.stager = new Stager(board.ofOffers());
     this.expertBytes = expertGeometry(config).expertBytes;
     board.packedSlotBytes = supply.packedSlotBytes;
     this.prefetcher = new Prefetcher(config, supply, prefetchSlots);
@@ -61,13 +62,25 @@ export class ExpertFeed {
     const landingLast = uploads ? chooseForParts(reads.keys()) : [];
 
     const estimates = (this.estimates[layer] = heat.observe(layer, ids, live));
-    const staged = this.stager.take(needed);
+    const offers = this.stager.take(needed);
     const hottestFirst = [...needed].sort(([a], [b]) => estimates[b] - estimates[a]);
     const fetches = hottestFirst.map(([expert, outputs]): Fetch => {
-      const [missed, cacheSlot] = [reads.get(expert), cache.vram.get(expert)?.slot ?? staged.get(expert)];
+      const [missed, inVram, offer] = [reads.get(expert), cache.vram.get(expert), offers.get(expert)];
       const [read, isInParts] = [missed ?? cache.ram.get(expert), landingLast.includes(expert)];
-      const [isMiss, isOnDevice] = [missed !== undefined, cacheSlot !== undefined];
-      return { expert, outputs, read, isMiss, isOnDevice, isInParts, cacheSlot, victim: undefined };
+      // A prefetch may have lost its slot to another read since it was offered, and then other bytes were staged.
+      const isOffered = offer?.pieces !== undefined && offer.pieces === read?.piecesNow();
+      const whereabouts = inVram ? 'cached' : isOffered ? 'offered' : undefined;
+      const cacheSlot = inVram?.slot ?? offer?.cacheSlot;
+      return {
+        expert,
+        outputs,
+        read,
+        isMiss: missed !== undefined,
+        whereabouts,
+        isInParts,
+        cacheSlot,
+        victim: undefined,
+      };
     });
     this.admit(cache, fetches, estimates, needed);
     return (this.current = new LayerReads(layer, startedAt, fetches, cache, board));
@@ -94,10 +107,11 @@ export class ExpertFeed {
     }
   }
 
-  /** The experts to upload before `layer`'s routes are known. `guess` is as for `hint`. */
+  /** The experts that may be uploaded before `layer`'s routes are known. `guess` is as for `hint`. */
   stage(layer: number, guess: Int32Array | undefined): StagedExpert[] {
     const guessed = guess ? this.prefetcher.trusted(layer, guess) : [];
-    return this.stager.choose(this.layerCache(layer), guessed, this.estimates[layer]);
+    const prefetches = this.prefetcher.reads;
+    return this.stager.offer(this.layerCache(layer), { guessed, prefetches, heat: this.estimates[layer] });
   }
 
   /** Whether reads may come to wait for slots, which the layer must then give back expert by expert. */
@@ -138,24 +152,24 @@ export class ExpertFeed {
 
   /** Offers each expert to the cache in turn, and notes in its fetch where in VRAM it stays and what that evicts. */
   private admit(cache: LayerCache, fetches: readonly Fetch[], heat: Float32Array, inUse: CacheTurn['inUse']): void {
-    const uploads = fetches.filter(({ isOnDevice }) => !isOnDevice).length;
+    const uploads = fetches.filter(({ whereabouts }) => whereabouts !== 'cached').length;
     const writeBacks = new WriteBacks(this.setting.supply, this.expertBytes, uploads);
-    const turn: CacheTurn = { heat, inUse, writeBack: (...victim) => writeBacks.order(...victim) };
     const vacated: number[] = [];
     for (const fetch of fetches) {
       const { expert, read, cacheSlot: stagedIn } = fetch;
+      if (!read || cache.vram.has(expert)) continue;
+      const turn: CacheTurn = { heat, inUse, writeBack: (...victim) => writeBacks.order(expert, ...victim) };
       // The staging slots, whose numbers are negative, are no place to stay.
-      if (!read || cache.vram.has(expert) || (stagedIn ?? 0) < 0) continue;
-      const ordered = writeBacks.victims.length;
-      const admitted = cache.admitToVram(expert, read, turn, stagedIn);
+      const admitted = (stagedIn ?? 0) < 0 ? undefined : cache.admitToVram(expert, read, turn, stagedIn);
       fetch.cacheSlot ??= admitted;
-      fetch.victim = writeBacks.victims.at(ordered);
-      if (fetch.victim) vacated.push(fetch.victim.cacheSlot);
-      if (admitted === undefined && stagedIn !== undefined) vacated.push(stagedIn);
+      const victim = writeBacks.victims.get(expert);
+      if (victim) vacated.push(victim.cacheSlot);
+      if (admitted === undefined && stagedIn !== undefined && stagedIn >= 0) vacated.push(stagedIn);
       if (fetch.isMiss) cache.admitToRam(expert, read, turn);
     }
-    // The device's fences keep the next uploads out of these slots until this layer is done with them.
-    cache.freeVramSlots.push(...vacated);
+    for (const fetch of fetches) fetch.victim = writeBacks.victims.get(fetch.expert);
+    // These are taken last, since the device's fences keep uploads out of them until this layer is done with them.
+    cache.freeVramSlots.unshift(...vacated);
   }
 
   private startReads(layer: number, needed: ReadonlyMap<number, unknown>, cache: LayerCache): Map<number, ExpertRead> {

@@ -13,8 +13,6 @@ export interface Fetch extends ExpertOrder {
   /** Its read from the drives, or its copy in the RAM cache. */
   readonly read: ExpertRead | undefined;
   readonly isMiss: boolean;
-  /** Whether it needs no upload, being in the VRAM cache or staged. */
-  readonly isOnDevice: boolean;
   /** Whether to post its pieces as they land: see upload-in-parts.ts. */
   readonly isInParts: boolean;
   cacheSlot: number | undefined;
@@ -38,17 +36,24 @@ export class LayerReads {
     private readonly board: LandingBoard,
   ) {
     board.clear();
-    for (const [job, { expert, read, isMiss, isOnDevice, isInParts }] of fetches.entries()) {
+    for (const [job, { expert, read, isMiss, isInParts }] of fetches.entries()) {
       if (isMiss) this.misses.add(expert);
-      if (read && cache.ram.get(expert) !== read) this.owned.set(job, read);
-      const pieces = isOnDevice ? [] : read?.piecesNow();
+      if (!read) continue;
+      if (cache.ram.get(expert) !== read) this.owned.set(job, read);
+      if (fetches[job].whereabouts === 'cached') continue;
+      const pieces = read.piecesNow();
       if (pieces) board.post({ job, pieces });
-      else if (read) this.postOnLanding(job, read, isInParts);
+      else this.postOnLanding(job, read, isInParts);
     }
   }
 
   get orders(): ExpertOrder[] {
-    return this.fetches.map(({ outputs, cacheSlot, victim }) => ({ outputs, cacheSlot, victim }));
+    return this.fetches.map(({ outputs, cacheSlot, whereabouts, victim }) => ({
+      outputs,
+      cacheSlot,
+      whereabouts,
+      victim,
+    }));
   }
 
   /** How many of the layer's experts come from the drives. */

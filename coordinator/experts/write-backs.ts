@@ -5,28 +5,25 @@ import { BLOCKS_PER_EXPERT } from '../../model/expert-geometry.js';
 import { sum } from '../../support/units.js';
 import type { VramEntry } from './cache.js';
 
-/**
- * A write-back takes as long as an upload, and the layer's experts run after it. With at most this many for each upload
- * they are over well before the last upload is.
- */
-const WRITE_BACKS_PER_UPLOAD = 0.5;
+/** A write-back takes as long as an upload, and one that falls behind holds up the next upload into its slot. */
+const WRITE_BACKS_PER_UPLOAD = 0.7;
 
 const ignore = (): void => undefined;
 
-function landedRead(slot: BorrowedSlot, pieces: readonly LandedPiece[]): ExpertRead {
+function landedRead(pieces: readonly LandedPiece[], release: () => void): ExpertRead {
   return {
     landed: Promise.resolve(pieces),
     piecesNow: () => pieces,
     isCacheable: () => true,
     follow: ignore,
     promote: ignore,
-    release: () => slot.release(),
+    release,
   };
 }
 
 export class WriteBacks {
-  /** Each victim with its copy, in the order in which they were ordered. */
-  readonly victims: (WriteBack & { readonly expert: number })[] = [];
+  /** Each victim with its copy, by the expert that takes its place. */
+  readonly victims = new Map<number, WriteBack & { readonly expert: number }>();
 
   /** `uploads` is how many experts the layer has yet to upload. */
   constructor(
@@ -35,9 +32,9 @@ export class WriteBacks {
     private readonly uploads: number,
   ) {}
 
-  /** The read is good once the layer has run. The device has checked the victim, so it comes back with no checksums. */
-  order(expert: number, { slot: cacheSlot, source }: VramEntry): ExpertRead | undefined {
-    const hasTime = this.victims.length + 1 <= WRITE_BACKS_PER_UPLOAD * this.uploads;
+  /** The read is good once the pass has run. The device has checked the victim, so it comes back with no checksums. */
+  order(successor: number, expert: number, { slot: cacheSlot, source }: VramEntry): ExpertRead | undefined {
+    const hasTime = this.victims.size + 1 <= WRITE_BACKS_PER_UPLOAD * this.uploads;
     const slot = hasTime ? this.supply.borrowSlot() : undefined;
     if (!slot) return undefined;
     const { slab, offset } = slot;
@@ -51,7 +48,11 @@ export class WriteBacks {
       const { inPackedSlot = 0, storedBytes = [] } = pieces[pieces.length - 1];
       bytes = inPackedSlot + sum(storedBytes);
     }
-    this.victims.push({ expert, cacheSlot, slab, offset, bytes });
-    return landedRead(slot, pieces);
+    this.victims.set(successor, { expert, cacheSlot, slab, offset, bytes });
+    return landedRead(pieces, () => {
+      // RAM may drop the victim again within the layer's turn. A read may then get the slot, so the copy must not be made.
+      this.victims.delete(successor);
+      slot.release();
+    });
   }
 }

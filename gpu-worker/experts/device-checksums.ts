@@ -2,7 +2,7 @@
 // reading threads have not, and collects every verdict in one flag, which nothing waits for until the pass ends.
 import { BLOCKS_PER_EXPERT } from '../../model/expert-geometry.js';
 import { TENSOR_ALIGNMENT } from '../backend/arena.js';
-import { Stream, type Backend, type ExpertPiece, type Tensor } from '../backend/backend.js';
+import type { Backend, ExpertPiece, Stream, Tensor } from '../backend/backend.js';
 import { drain } from '../backend/device.js';
 import { matrix } from '../backend/tensor.js';
 
@@ -40,10 +40,9 @@ export class DeviceChecksums {
     this.backend.checkBlocks(stream, this.damage, place.buffer, place.offset, this.blockBytes, checksums);
   }
 
-  /** Whether a check has failed since this was last asked. */
+  /** Whether a check has failed since this was last asked. The transfer stream must have been drained. */
   takeDamage(): boolean {
     const flag = new Float32Array(1);
-    drain(this.backend, Stream.transfer);
     this.backend.read(this.damage.buffer, 0, flag);
     if (flag[0] !== 0) this.clearDamage();
     return flag[0] !== 0;

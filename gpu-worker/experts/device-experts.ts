@@ -13,20 +13,18 @@ import {
   slotOfCache,
   slotOfInbox,
   SLOTS_PER_BUFFER,
-  STAGING_SLOTS,
   UPLOAD_RING_SLOTS,
 } from './device-slots.js';
-import { PackedBlocks, type Unpacker } from './packed-blocks.js';
+import { PackedBlocks } from './packed-blocks.js';
+import { joinCopies, type SlabCopy } from './slab-copies.js';
 
 export { deviceSlotBytes, SLOTS_PER_BUFFER, uploadRoomBytes } from './device-slots.js';
 
-/** About how long the PCIe link is idle between two layers. */
-const GAP_MS = 1.25;
-
-/** An expert that is uploaded before its layer's routes are known. */
+/** An expert that may be uploaded before its layer's routes are known. */
 export interface StagedExpert {
   readonly cacheSlot: number;
-  readonly pieces: readonly LandedPiece[];
+  /** Absent while it is still being read. */
+  readonly pieces: readonly LandedPiece[] | undefined;
 }
 
 /** Copies the start of a VRAM cache slot to a slab slot. */
@@ -47,7 +45,6 @@ export interface ReadyExpert {
 export class DeviceExperts {
   private readonly slots: DeviceSlots;
   private readonly checksums: DeviceChecksums;
-  private readonly unpacker: Unpacker;
   /** By job, the ring slots of the experts that are on their way in. */
   private readonly filling = new Map<number, number>();
   /** By the slot that an expert is to run from, the inbox slot that has its packed blocks. */
@@ -56,8 +53,7 @@ export class DeviceExperts {
   private readonly packed = new Map<number, PackedBlocks>();
   /** Jobs that were meant for a packed cache, but came in a full-size slab slot and so may not fit. */
   private readonly uncached = new Set<number>();
-  /** The slots that have been staged since the last layer started. */
-  private staged: number[] = [];
+  private readonly staged = new Set<number>();
   private ringTurns = 0;
   private inboxTurns = 0;
 
@@ -69,7 +65,6 @@ export class DeviceExperts {
     private readonly packedSlotBytes: number | undefined,
   ) {
     this.checksums = new DeviceChecksums(backend, geometry.blockBytes);
-    this.unpacker = { backend, blockBytes: geometry.blockBytes, damage: this.checksums.damage };
     this.slots = new DeviceSlots(backend, deviceSlotBytes(geometry), deviceSlotBytes(geometry, packedSlotBytes));
   }
 
@@ -78,36 +73,31 @@ export class DeviceExperts {
     for (const slot of this.packed.keys()) if (slot >= end) this.packed.delete(slot);
   }
 
-  /** Times an upload, and returns how many would fit between two layers. */
-  measureStagingRoom(): number {
-    const { buffer } = this.slots.locate(0);
-    const times = Array.from({ length: STAGING_SLOTS }, () => {
-      const startedAt = performance.now();
-      this.backend.copyBytes(
-        Stream.transfer,
-        buffer,
-        0,
-        this.slabs[0],
-        0,
-        this.packedSlotBytes ?? this.geometry.expertBytes,
-      );
-      drain(this.backend, Stream.transfer);
-      return performance.now() - startedAt;
-    });
-    return Math.min(STAGING_SLOTS, Math.round(GAP_MS / Math.min(...times)));
+  /** The milliseconds that one expert's upload takes. */
+  timeUpload(): number {
+    const bytes = Math.min(this.packedSlotBytes ?? Infinity, this.geometry.expertBytes);
+    const startedAt = performance.now();
+    this.backend.copyBytes(Stream.transfer, this.slots.locate(0).buffer, 0, this.slabs[0], 0, bytes);
+    drain(this.backend, Stream.transfer);
+    return performance.now() - startedAt;
   }
 
-  stage({ cacheSlot, pieces }: StagedExpert): void {
-    this.staged.push(slotOfCache(cacheSlot));
+  stage(cacheSlot: number, pieces: readonly LandedPiece[]): void {
+    this.staged.add(cacheSlot);
     this.copyPieces(slotOfCache(cacheSlot), pieces, 0);
   }
 
-  /** Gives up on staged experts that the last layer did not need, and on those that a cancelled pass left half uploaded. */
-  startLayer(): void {
+  /** Whether the slot has been staged since the last layer started. */
+  isStaged(cacheSlot: number | undefined): boolean {
+    return cacheSlot !== undefined && this.staged.has(cacheSlot);
+  }
+
+  /** Gives up on the staged experts that are not in `needed` slots, and on those that a cancelled pass left half uploaded. */
+  startLayer(needed: readonly (number | undefined)[]): void {
     this.filling.clear();
     this.uncached.clear();
-    for (const slot of this.inboxes.keys()) if (!this.staged.includes(slot)) this.inboxes.delete(slot);
-    this.staged = [];
+    for (const slot of this.inboxes.keys()) if (!needed.includes(slot - SLOTS_PER_BUFFER)) this.inboxes.delete(slot);
+    this.staged.clear();
   }
 
   /** Copies a job's pieces, which follow each other from `firstBlock` on, to the device on the transfer stream. */
@@ -119,14 +109,18 @@ export class DeviceExperts {
     this.copyPieces(fits ? slotOfCache(cacheSlot) : this.slotFor(job, cacheSlot), pieces, firstBlock);
   }
 
-  /** Queues the decoding of whatever of a job is packed. Its slots stay the job's until `noteUse`. */
-  unpack(job: number, cacheSlot: number | undefined): ReadyExpert {
-    const slot = this.slotFor(job, cacheSlot);
-    const isCached = this.isPackedCache(cacheSlot) && !this.uncached.has(job);
-    if (isCached) this.checksums.forget(slot);
-    const ready = { job, slot, packedSlot: isCached ? slotOfCache(cacheSlot) : this.inboxes.get(slot) };
-    this.packedBlocksOf(ready)?.unpack(this.locate(ready));
-    return ready;
+  /** Queues the decoding of whatever of these jobs is packed. Their slots stay theirs until `noteUse`. */
+  unpack(jobs: readonly { readonly job: number; readonly cacheSlot?: number }[]): ReadyExpert[] {
+    const experts = jobs.map(({ job, cacheSlot }) => {
+      const slot = this.slotFor(job, cacheSlot);
+      const isCached = this.isPackedCache(cacheSlot) && !this.uncached.has(job);
+      if (isCached) this.checksums.forget(slot);
+      return { job, slot, packedSlot: isCached ? slotOfCache(cacheSlot) : this.inboxes.get(slot) };
+    });
+    const packed = experts.flatMap((expert) => this.packedBlocksOf(expert)?.unpackJobs(this.locate(expert)) ?? []);
+    if (packed.length > 0)
+      this.backend.unpackEach(Stream.compute, this.checksums.damage, packed, this.geometry.blockBytes);
+    return experts;
   }
 
   locate({ slot }: ReadyExpert): ExpertPiece {
@@ -134,10 +128,11 @@ export class DeviceExperts {
     return { buffer, offset, blocks: BLOCKS_PER_EXPERT };
   }
 
-  /** Queues the check of the expert's blocks that were uploaded unchecked. */
-  check(stream: Stream, expert: ReadyExpert): void {
-    this.checksums.check(stream, expert.slot, this.locate(expert));
-    this.packedBlocksOf(expert)?.check(stream);
+  /** Queues the check of the experts' blocks that were uploaded unchecked. */
+  check(stream: Stream, experts: readonly ReadyExpert[]): void {
+    for (const expert of experts) this.checksums.check(stream, expert.slot, this.locate(expert));
+    const packed = experts.flatMap((expert) => this.packedBlocksOf(expert)?.takeCheckJobs() ?? []);
+    if (packed.length > 0) this.backend.checkEach(stream, this.checksums.damage, packed);
   }
 
   /** Whether a check has failed since this was last asked. */
@@ -154,13 +149,13 @@ export class DeviceExperts {
     }
   }
 
-  /** The copies go on the compute stream, which is idle while the layer's uploads take the link's other direction. */
+  /** The copies take the link's other direction, beside the uploads. */
   writeBack(victims: readonly WriteBack[]): void {
     for (const { cacheSlot, slab, offset, bytes } of victims) {
       const place = this.slots.locate(slotOfCache(cacheSlot));
-      this.backend.copyBytes(Stream.compute, this.slabs[slab], offset, place.buffer, place.offset, bytes);
+      this.backend.copyBytes(Stream.download, this.slabs[slab], offset, place.buffer, place.offset, bytes);
+      this.slots.noteWriteBack(slotOfCache(cacheSlot));
     }
-    if (victims.length > 0) this.slots.noteUse(victims.map(({ cacheSlot }) => slotOfCache(cacheSlot)));
   }
 
   private isPackedCache(cacheSlot: number | undefined): cacheSlot is number {
@@ -199,22 +194,28 @@ export class DeviceExperts {
   private copyPieces(slot: number, pieces: readonly LandedPiece[], firstBlock: number): void {
     const { blockBytes } = this.geometry;
     const isPackedCache = this.isPackedCache(slot - SLOTS_PER_BUFFER);
+    const copies: SlabCopy[] = [];
     let block = firstBlock;
-    let awaited: number | undefined;
     for (const piece of pieces) {
       const target = piece.storedBytes && !isPackedCache ? this.inboxFor(slot) : slot;
       const { buffer, offset: start } = this.slots.locate(target);
-      const offset = start + (isPackedCache ? (piece.inPackedSlot ?? 0) : block * blockBytes);
+      // Packed pieces keep the places that they have in a packed slab slot, so that one copy can take them all.
+      const offset =
+        start + ((piece.storedBytes || isPackedCache ? piece.inPackedSlot : undefined) ?? block * blockBytes);
       let bytes = piece.blocks * blockBytes;
       if (piece.storedBytes) {
-        const blocks = this.packed.get(target) ?? new PackedBlocks(this.unpacker, buffer);
+        const blocks = this.packed.get(target) ?? new PackedBlocks(buffer, blockBytes);
         this.packed.set(target, blocks);
         bytes = blocks.add(block, piece, offset);
       } else this.packedBlocksOf({ packedSlot: this.inboxes.get(slot) })?.remove(block, piece.blocks);
       this.checksums.noteUpload(slot, block, piece.blocks, piece.storedBytes ? undefined : piece.unchecked);
-      if (target !== awaited) this.slots.awaitVacancy((awaited = target));
-      this.backend.copyBytes(Stream.transfer, buffer, offset, this.slabs[piece.slab], piece.offset, bytes);
+      copies.push({ target, to: offset, slab: piece.slab, from: piece.offset, bytes });
       block += piece.blocks;
+    }
+    this.slots.awaitWriteBack(slot);
+    for (const { target, to, slab, from, bytes } of joinCopies(copies)) {
+      this.slots.awaitVacancy(target);
+      this.backend.copyBytes(Stream.transfer, this.slots.locate(target).buffer, to, this.slabs[slab], from, bytes);
     }
   }
 }

@@ -35,6 +35,8 @@ export class DeviceSlots {
   private inbox: BufferHandle | undefined;
   /** Per slot, the compute mark after which it may be overwritten. */
   private readonly lastUse = new Map<number, number>();
+  /** Per slot that is being written back, the download mark at which that is over. */
+  private readonly writeBacks = new Map<number, number>();
 
   constructor(
     private readonly backend: Backend,
@@ -68,7 +70,19 @@ export class DeviceSlots {
     for (const slot of slots) this.lastUse.set(slot, mark);
   }
 
-  /** Holds later uploads back until nothing reads `slot` any more. */
+  /** Call after queueing, on the download stream, the copy out of `slot`. */
+  noteWriteBack(slot: number): void {
+    this.writeBacks.set(slot, this.backend.mark(Stream.download));
+  }
+
+  /** Holds later uploads back, and with them what is decoded from them, until `slot` has been written back. */
+  awaitWriteBack(slot: number): void {
+    const mark = this.writeBacks.get(slot);
+    if (mark !== undefined) this.backend.holdUntil(Stream.transfer, mark, Stream.download);
+    this.writeBacks.delete(slot);
+  }
+
+  /** Holds later uploads back until no kernel reads `slot` any more. */
   awaitVacancy(slot: number): void {
     this.backend.holdUntil(Stream.transfer, this.lastUse.get(slot) ?? 0);
   }

@@ -5,6 +5,7 @@ import { drain } from '../backend/device.js';
 import { DeviceExperts, type StagedExpert, type WriteBack } from './device-experts.js';
 import { UPLOAD_RING_SLOTS } from './device-slots.js';
 import type { Landing, LandingBoard } from './landing-board.js';
+import { Staging } from './staging.js';
 
 /** One expert that a layer needs. Its index among the layer's orders is called its job. */
 export interface ExpertOrder {
@@ -12,6 +13,8 @@ export interface ExpertOrder {
   readonly outputs: Int32Array;
   /** The VRAM cache slot that holds the expert, or is to hold it. */
   readonly cacheSlot?: number;
+  /** `cached` is in that slot, and never appears on the board. `offered` may have been staged there. */
+  readonly whereabouts?: 'cached' | 'offered';
   /** The expert that leaves the VRAM cache for it, if that one goes back to RAM. */
   readonly victim?: WriteBack;
 }
@@ -34,11 +37,22 @@ interface Batch {
 
 // Half the ring, so that one batch uploads while the one before it is computed.
 const BATCH_LIMIT = UPLOAD_RING_SLOTS / 2;
+/** These keep the link busy while the experts that are on the device already are queued. */
+const FIRST_UPLOADS = 3;
+
+function inBatches(jobs: readonly number[]): Landing[][] {
+  return Array.from({ length: Math.ceil(jobs.length / BATCH_LIMIT) }, (_, batch) =>
+    jobs.slice(batch * BATCH_LIMIT, (batch + 1) * BATCH_LIMIT).map((job) => ({ job, pieces: [] })),
+  );
+}
 
 export class ExpertRunner {
   /** Absent when the backend reads the slabs in place. */
   readonly device: DeviceExperts | undefined;
+  private readonly staging: Staging | undefined;
   private readonly slabs: BufferHandle[] = [];
+  /** The mark of the transfer stream after the latest upload. */
+  private lastUpload = 0;
 
   constructor(
     private readonly backend: Backend,
@@ -47,17 +61,15 @@ export class ExpertRunner {
     slabs: readonly Uint8Array[],
   ) {
     this.useSlabs(slabs);
-    if (!backend.info().sharesHostMemory)
-      this.device = new DeviceExperts(backend, geometry, this.slabs, board.packedSlotBytes);
+    if (backend.info().sharesHostMemory) return;
+    this.device = new DeviceExperts(backend, geometry, this.slabs, board.packedSlotBytes);
+    this.staging = new Staging(backend, this.device, board.ofOffers());
   }
 
-  /** Call between passes. Slabs are added and taken away only at the end of the list. */
+  /** Call between passes, when no copy touches a slab. Slabs are added and taken away only at the end of the list. */
   useSlabs(slabs: readonly Uint8Array[]): void {
-    const { backend } = this;
-    if (slabs.length < this.slabs.length)
-      for (const stream of [Stream.transfer, Stream.compute]) drain(backend, stream);
-    for (const handle of this.slabs.splice(slabs.length)) backend.free(handle);
-    for (const slab of slabs.slice(this.slabs.length)) this.slabs.push(backend.wrap(slab));
+    for (const handle of this.slabs.splice(slabs.length)) this.backend.free(handle);
+    for (const slab of slabs.slice(this.slabs.length)) this.slabs.push(this.backend.wrap(slab));
   }
 
   /**
@@ -65,38 +77,77 @@ export class ExpertRunner {
    * The last few therefore never reach `onConsumed`; they are done when the next result has been read.
    */
   run(orders: readonly ExpertOrder[], compute: Compute, { onConsumed, onIdle }: RunListeners = {}): void {
-    const { backend, board } = this;
+    const { backend, board, device } = this;
     const unreported: Batch[] = [];
-    this.device?.startLayer();
-    const victims = orders.flatMap(({ victim }) => victim ?? []);
-    for (let seen = 0, left = orders.length; left > 0;) {
+    let [seen, left] = [0, orders.length];
+    const { cached, staged } = this.startLayer(orders);
+    const takeAndUpload = (limit: number): Landing[] => {
+      const landings: Landing[] = [];
+      while (landings.length < limit) {
+        const landing = board.take(seen, 1).at(0);
+        if (!landing) break;
+        seen++;
+        if (!staged.includes(landing.job)) landings.push(landing);
+      }
+      return this.upload(landings, orders);
+    };
+    const queue = (landings: readonly Landing[], uploaded: number): void => {
+      left -= landings.length;
+      const batch = this.queue(landings, orders, compute, uploaded, left === 0);
+      if (onConsumed) unreported.push(batch);
+    };
+
+    const stagedBy = this.lastUpload;
+    let whole = takeAndUpload(FIRST_UPLOADS);
+    device?.writeBack(orders.flatMap(({ victim }) => victim ?? []));
+    for (const jobs of inBatches(cached)) queue(jobs, 0);
+    for (const jobs of inBatches(staged)) queue(jobs, stagedBy);
+    for (; left > 0; whole = takeAndUpload(BATCH_LIMIT)) {
       while (unreported.length > 0 && backend.reached(unreported[0].stream, unreported[0].mark)) {
         onConsumed?.(unreported.splice(0, 1)[0].jobs);
       }
-      const landings = board.take(seen, BATCH_LIMIT);
-      seen += landings.length;
-      const whole = this.upload(landings, orders);
-      this.device?.writeBack(victims.splice(0)); // After the first uploads, which the layer will wait for.
-      left -= whole.length;
-      if (whole.length > 0) {
-        const batch = this.queue(whole, orders, compute, left === 0);
-        if (onConsumed) unreported.push(batch);
-      } else if (unreported.length > 0) backend.waitFor(unreported[0].stream, unreported[0].mark);
+      if (whole.length > 0) queue(whole, this.lastUpload);
+      else if (unreported.length > 0) backend.waitFor(unreported[0].stream, unreported[0].mark);
       else {
         onIdle?.();
-        board.waitBeyond(seen, this.device !== undefined); // Beside a discrete GPU this thread has a core to spare.
+        board.waitBeyond(seen, device !== undefined); // Beside a discrete GPU this thread has a core to spare.
       }
     }
   }
 
-  /** Uploads experts that the next layer is likely to need. */
-  stage(experts: readonly StagedExpert[]): void {
-    for (const expert of experts) this.device?.stage(expert);
+  /** How many experts `stage` has time to upload. */
+  measureStagingRoom(): number {
+    return this.staging?.measureRoom() ?? 0;
+  }
+
+  /** Uploads some of the experts that the next layer is likely to need, while its routes are being computed. */
+  stage(offers: readonly StagedExpert[]): void {
+    this.staging?.upload(offers, this.lastUpload);
+    if (offers.length > 0) this.lastUpload = this.backend.mark(Stream.transfer);
   }
 
   /** Waits until no copy touches a slab. */
   settle(): void {
     drain(this.backend, Stream.transfer);
+    drain(this.backend, Stream.download);
+  }
+
+  /** Waits for the pass's checks and write-backs, and returns whether a damaged expert had a part in it. */
+  endPass(): boolean {
+    if (!this.device) return false;
+    this.settle();
+    return this.device.takeDamage();
+  }
+
+  /** Returns the jobs that need no upload. */
+  private startLayer(orders: readonly ExpertOrder[]): Record<'cached' | 'staged', number[]> {
+    const jobs = [...orders.keys()];
+    const cached = jobs.filter((job) => orders[job].whereabouts === 'cached');
+    const staged = jobs.filter(
+      (job) => orders[job].whereabouts === 'offered' && this.device?.isStaged(orders[job].cacheSlot),
+    );
+    this.device?.startLayer(staged.map((job) => orders[job].cacheSlot));
+    return { cached, staged };
   }
 
   /** Uploads what needs uploading, and returns the landings that complete an expert. */
@@ -105,13 +156,17 @@ export class ExpertRunner {
     for (const { job, pieces, partFrom } of landings) {
       if (pieces.length > 0) device?.upload(job, orders[job].cacheSlot, pieces, partFrom);
     }
-    return landings.filter(({ partFrom }) => partFrom === undefined);
+    const whole = landings.filter(({ partFrom }) => partFrom === undefined);
+    if (device && whole.length > 0) this.lastUpload = this.backend.mark(Stream.transfer);
+    return whole;
   }
 
+  /** `uploaded` is the mark of the transfer stream at which these experts are on the device. */
   private queue(
     landings: readonly Landing[],
     orders: readonly ExpertOrder[],
     compute: Compute,
+    uploaded: number,
     isLast: boolean,
   ): Batch {
     const { backend, device } = this;
@@ -124,14 +179,13 @@ export class ExpertRunner {
       return { jobs, stream: Stream.compute, mark: backend.mark(Stream.compute) };
     }
 
-    const mark = backend.mark(Stream.transfer);
-    backend.holdUntil(Stream.compute, mark);
-    const experts = jobs.map((job) => device.unpack(job, orders[job].cacheSlot));
+    backend.holdUntil(Stream.compute, uploaded);
+    const experts = device.unpack(jobs.map((job) => ({ job, cacheSlot: orders[job].cacheSlot })));
     compute(experts.map((expert, index) => ({ pieces: [device.locate(expert)], outputs: outputs[index] })));
     // The layer waits for uploads, and after the last upload for compute, so checks go on the other stream.
     const stream = isLast ? Stream.transfer : Stream.compute;
-    for (const expert of experts) device.check(stream, expert);
+    device.check(stream, experts);
     device.noteUse(experts);
-    return { jobs, stream: Stream.transfer, mark };
+    return { jobs, stream: Stream.transfer, mark: uploaded };
   }
 }

@@ -15,6 +15,9 @@ export interface Landing {
 /** How many of a layer's experts may be posted in parts. */
 export const EXPERTS_IN_PARTS = 2;
 
+/** How many experts may be offered for staging at once. */
+export const MOST_OFFERS = 8;
+
 const CANCELLED = -1;
 const NONE = 0xffffffff;
 /** The board starts with the number of landings, and `packedSlotBytes`. */
@@ -25,19 +28,25 @@ const HEAD_WORDS = 3;
 /** A piece is its slab, offset, blocks and `inPackedSlot`, and then `unchecked` and `storedBytes`, each after its length. */
 const PIECE_WORDS = 6;
 const RECORD_WORDS = HEAD_WORDS + BLOCKS_PER_EXPERT * (PIECE_WORDS + 2);
+const boardBytes = (records: number): number => BOARD_HEAD_BYTES + 4 * RECORD_WORDS * records;
 
 export class LandingBoard {
   private readonly head: Int32Array;
   private readonly records: Uint32Array;
 
   constructor(readonly memory: Uint8Array) {
-    this.head = new Int32Array(memory.buffer, 0, 2);
-    this.records = new Uint32Array(memory.buffer, BOARD_HEAD_BYTES);
+    this.head = new Int32Array(memory.buffer, memory.byteOffset, 2);
+    this.records = new Uint32Array(memory.buffer, memory.byteOffset + BOARD_HEAD_BYTES);
   }
 
   static create(expertsPerLayer: number): LandingBoard {
     const records = expertsPerLayer + EXPERTS_IN_PARTS * BLOCKS_PER_EXPERT;
-    return new LandingBoard(new Uint8Array(new SharedArrayBuffer(BOARD_HEAD_BYTES + 4 * RECORD_WORDS * records)));
+    return new LandingBoard(new Uint8Array(new SharedArrayBuffer(boardBytes(records) + boardBytes(MOST_OFFERS))));
+  }
+
+  /** A second board in the same memory, for the next layer's prefetches. Its jobs are indexes of staging's offers. */
+  ofOffers(): LandingBoard {
+    return new LandingBoard(this.memory.subarray(-boardBytes(MOST_OFFERS)));
   }
 
   /** As `ExpertSupply.packedSlotBytes`. Set it before the GPU worker is given the board. */

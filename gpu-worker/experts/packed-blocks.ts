@@ -1,14 +1,7 @@
-// Where one expert's packed blocks lie in a discrete GPU's memory, and the calls that decode and check them there.
+// Where one expert's packed blocks lie in a discrete GPU's memory, and the jobs that decode and check them there.
 import type { LandedPiece } from '../../drive-workers/expert-supply.js';
 import { BLOCKS_PER_EXPERT } from '../../model/expert-geometry.js';
-import { Stream, type Backend, type BufferHandle, type ExpertPiece, type Tensor } from '../backend/backend.js';
-
-export interface Unpacker {
-  readonly backend: Backend;
-  readonly blockBytes: number;
-  /** The device sets this when a block cannot be decoded, or does not match its checksum. */
-  readonly damage: Tensor;
-}
+import type { BufferHandle, CheckJob, ExpertPiece, UnpackJob } from '../backend/backend.js';
 
 export class PackedBlocks {
   /** For each block, its offset in the buffer and its length. The length is 0 if the block is not here. */
@@ -17,8 +10,8 @@ export class PackedBlocks {
   private readonly checksums = new Uint32Array(BLOCKS_PER_EXPERT);
 
   constructor(
-    private readonly unpacker: Unpacker,
     private readonly buffer: BufferHandle,
+    private readonly blockBytes: number,
   ) {}
 
   /** Notes that a packed piece is uploaded to `offset`, and returns its length. */
@@ -39,32 +32,37 @@ export class PackedBlocks {
     this.spans.fill(0, 2 * firstBlock, 2 * (firstBlock + blocks));
   }
 
-  /** Queues the decoding of the blocks into their places in a whole expert. */
-  unpack(expert: ExpertPiece): void {
-    const { backend, blockBytes, damage } = this.unpacker;
-    this.forEachRun((first, spans) => {
-      const offset = expert.offset + first * blockBytes;
-      backend.unpackBlocks(Stream.compute, damage, expert.buffer, offset, this.buffer, spans, blockBytes);
-    });
+  /** The jobs that decode the blocks into their places in a whole expert. */
+  unpackJobs({ buffer: target, offset }: ExpertPiece): UnpackJob[] {
+    return this.runs().map(({ first, spans }) => ({
+      target,
+      targetOffset: offset + first * this.blockBytes,
+      source: this.buffer,
+      spans,
+    }));
   }
 
-  /** Queues the check of the blocks that have not been checked. */
-  check(stream: Stream): void {
-    const { backend, damage } = this.unpacker;
-    if (!this.checksums.some(Boolean)) return;
-    this.forEachRun((first, spans) => {
-      backend.checkSpans(stream, damage, this.buffer, spans, this.checksums.subarray(first, first + spans.length / 2));
-    });
+  /** The jobs that check the blocks, unless they have been checked. They count as checked from now on. */
+  takeCheckJobs(): CheckJob[] {
+    if (!this.checksums.some(Boolean)) return [];
+    const jobs = this.runs().map(({ first, spans }) => ({
+      buffer: this.buffer,
+      spans,
+      checksums: this.checksums.slice(first, first + spans.length / 2),
+    }));
     this.checksums.fill(0);
+    return jobs;
   }
 
-  /** Visits each run of blocks that are here. There is only one, unless a raw holder served some. */
-  private forEachRun(visit: (first: number, spans: Uint32Array) => void): void {
+  /** The runs of blocks that are here. There is only one, unless a raw holder served some. */
+  private runs(): { first: number; spans: Uint32Array }[] {
+    const runs = [];
     for (let first = 0; first < BLOCKS_PER_EXPERT; first++) {
       let end = first;
       while (end < BLOCKS_PER_EXPERT && this.spans[2 * end + 1] > 0) end++;
-      if (end > first) visit(first, this.spans.subarray(2 * first, 2 * end));
+      if (end > first) runs.push({ first, spans: this.spans.subarray(2 * first, 2 * end) });
       first = end;
     }
+    return runs;
   }
 }

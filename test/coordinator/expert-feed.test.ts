@@ -15,9 +15,14 @@ function feedOf(layers, { vram = 0, ram = 0 }, piecesOf = () => undefined) {
   const config = parseConfig(realConfigJson({ layers, experts: 896 }));
   const geometry = expertGeometry(config);
   const counters = { expertReads: 0, vramHits: 0, ramHits: 0, cacheMisses: 0, prefetchReads: 0, prefetchHits: 0 };
-  const drives = { held: 0, prefetches: 0 };
+  const drives = { held: 0, prefetches: 0, nextOffset: 0, borrowed: new Set() };
   const supply = {
-    borrowSlot: () => (drives.held++, { slab: 0, offset: 0, release: () => drives.held-- }),
+    borrowSlot() {
+      const offset = drives.nextOffset++;
+      drives.held++;
+      drives.borrowed.add(offset);
+      return { slab: 0, offset, release: () => (drives.held--, drives.borrowed.delete(offset)) };
+    },
     read(_layer, expert, priority) {
       drives.held++;
       drives.prefetches += Number(priority === 'prefetch');
@@ -48,6 +53,8 @@ function feedOf(layers, { vram = 0, ram = 0 }, piecesOf = () => undefined) {
       ]);
       const slots = reads.orders.flatMap(({ cacheSlot }) => cacheSlot ?? []);
       expect(new Set(slots).size).toBe(slots.length);
+      // A slab slot that has been released may be read into at once, so no write-back may still be bound for it.
+      expect(reads.orders.filter(({ victim }) => victim && !drives.borrowed.has(victim.offset))).toEqual([]);
       reads.finish(rows);
     }
     expect(drives.held).toBe(feed.cache.ramSlotsHeld());
@@ -112,7 +119,7 @@ testWithK3Data('a 110 GB cache that starts empty serves half of the real traceâ€
   expect(hitRate(layers, promptRows, 12)).toBeGreaterThan(0.5);
 });
 
-test('the gap before a layer uploads its trusted guesses that only RAM holds, and then its hottest', () => {
+test('the gap before a layer is offered its trusted guesses that only RAM holds, and then its hottest', () => {
   const { feed, pass } = feedOf(2, { ram: 64 }, (expert) => [{ slab: 0, offset: expert, blocks: 51 }]);
   const row = (first) => Array.from({ length: 16 }, (_, choice) => first + choice);
   const routes = [[row(0), row(100), row(115), row(300)]];

@@ -112,7 +112,7 @@ function landedLayer(backend, experts, damaged = -1) {
   }
   const geometry = { blockBytes: 256, expertBytes: ITEM_BYTES };
   const orders = upTo(experts).map((job) => ({ outputs: Int32Array.of(job) }));
-  return { slab, orders, runner: new ExpertRunner(backend, geometry, board, [slab]) };
+  return { slab, board, orders, runner: new ExpertRunner(backend, geometry, board, [slab]) };
 }
 
 /** More experts than the upload ring holds, whose slab slots are overwritten as soon as they are reported free. */
@@ -124,10 +124,28 @@ function runExperts(backend) {
   expect(items()).toEqual(upTo(40));
 }
 
+/** An expert is staged and used, and then written back from the slot that the next one is staged in. */
+const writeBack = (isSlotReused) => (backend) => {
+  const { use, items } = observer(backend);
+  const { slab, board, orders, runner } = landedLayer(backend, 3);
+  const inSlab = (item) => [{ slab: 0, offset: item * ITEM_BYTES, blocks: 51 }];
+  const run = (order) => runner.run([{ ...orders[0], ...order }], ([{ pieces }]) => use(pieces[0]));
+  board.clear();
+  board.post({ job: 0, pieces: inSlab(0) });
+  runner.device.resizeCache(16);
+  runner.stage([{ cacheSlot: 0, pieces: inSlab(1) }]);
+  run({ cacheSlot: 0, whereabouts: 'offered' });
+  expect(items()).toEqual([1]);
+  run({ cacheSlot: 1, victim: { cacheSlot: 0, slab: 0, offset: 2 * ITEM_BYTES, bytes: ITEM_BYTES } });
+  if (isSlotReused) runner.stage([{ cacheSlot: 0, pieces: inSlab(0) }]);
+  runner.endPass();
+  expect([items(), slab[2 * ITEM_BYTES] - 1]).toEqual([[1, 0], 1]);
+};
+
 function findDamage(backend) {
   const { orders, runner } = landedLayer(backend, 2, 1);
   runner.run(orders, () => {});
-  expect([runner.device.takeDamage(), runner.device.takeDamage()]).toEqual([true, false]);
+  expect([runner.endPass(), runner.endPass()]).toEqual([true, false]);
 }
 
 /** The slabs are given to other reads as soon as a pass has been abandoned. */
@@ -197,6 +215,8 @@ const SCENARIOS = [
   ['a paged state is read in RAM after its pass', pageState(false)],
   ['other work follows a paged state’s pass', pageState(true)],
   ['a stage of the vision tower ends', runVisionStage, SHARED],
+  ['a pass ends with a write-back', writeBack(false)],
+  ['an upload follows a write-back into its slot', writeBack(true)],
   ['a layer’s last expert is damaged', findDamage],
   ['a few rows are handed over', handOver(2)],
   ['many rows are handed over', handOver(100)],
@@ -217,7 +237,7 @@ describe.each(SCENARIOS.map((scenario) => [scenario[0], scenario]))('%s', (_, sc
   test.each(STREAM_ORDERS)('with the streams running %s', (order) => play(scenario, order));
 });
 
-/** As `file:line`. A drain that is followed by a look at the clock only times the device. */
+/** As `file:line`. A drain that is followed by a look at the clock only times the device, and some waits only pace it. */
 function fencesInSource() {
   const files = readdirSync(join(packageRoot, 'gpu-worker'), { recursive: true })
     .map((name) => join('gpu-worker', name))
@@ -226,6 +246,7 @@ function fencesInSource() {
     const lines = readFileSync(join(packageRoot, name), 'utf8').split('\n');
     const isFence = (line, index) =>
       /\b(holdUntil|drain|reached)\(|^\s*(this\.)?backend\.waitFor\(/.test(line) &&
+      !line.includes('// Paces only') &&
       !lines[index + 1].includes('performance.now()');
     return lines.flatMap((line, index) => (isFence(line, index) ? `${name}:${index + 1}` : []));
   });

@@ -1,10 +1,9 @@
 // Packed experts from the drives to the kernel's input on a device with memory of its own: the stand-in GPU.
 import { readFileSync, rmSync, writeFileSync } from 'node:fs';
-import { describe, expect, test } from '@jest/globals';
+import { describe, expect, jest, test } from '@jest/globals';
 import { realConfigJson } from '../../bench/synth/config.js';
 import { ExpertFeed } from '../../coordinator/experts/expert-feed.js';
 import { Heat } from '../../coordinator/experts/heat.js';
-import { allocateAligned } from '../../drive-workers/slabs/aligned-memory.js';
 import { driveSources } from '../../drive-workers/supply.js';
 import { Stream } from '../../gpu-worker/backend/backend.js';
 import { ExpertRunner } from '../../gpu-worker/experts/expert-runner.js';
@@ -30,7 +29,7 @@ async function machine(drives, { order = 'shuffled', ram = 0, vram = 0, keepsPac
   const options = { slots: EXPERTS + ram, keepsPacked, leavesChecks: true };
   const { supply } = await startSupply(driveSources(geometry, drives), options);
   const [board, heat] = [LandingBoard.create(EXPERTS), new Heat(geometry, undefined)];
-  const counters = { expertReads: 0, vramHits: 0, ramHits: 0, cacheMisses: 0, writeBacks: 0 };
+  const counters = { expertReads: 0, vramHits: 0, ramHits: 0, cacheMisses: 0, writeBacks: 0, earlyUploads: 0 };
   const feed = new ExpertFeed({
     config,
     supply,
@@ -39,7 +38,7 @@ async function machine(drives, { order = 'shuffled', ram = 0, vram = 0, keepsPac
     counters,
     uploads: true,
     ramCacheSlots: ram,
-    prefetchSlots: 0,
+    prefetchSlots: 16,
   });
   const backend = openStandIn({ order });
   const runner = new ExpertRunner(backend, geometry, board, supply.slabs);
@@ -49,12 +48,17 @@ async function machine(drives, { order = 'shuffled', ram = 0, vram = 0, keepsPac
   feed.stager.room = 4;
 
   /** Returns the experts whose values were wrong when the kernel would have read them. */
-  async function runLayer(experts) {
-    for (const staged of feed.stage(1, undefined)) runner.device.stage(staged);
+  async function runLayer(experts, guess) {
+    if (guess) feed.hint(1, Int32Array.from(guess), true);
+    const offers = feed.stage(1, guess && Int32Array.from(guess));
+    await Promise.all([...feed.prefetcher.reads.values()].map(({ landed }) => landed));
+    runner.stage(offers);
+    counters.earlyUploads += offers.filter(
+      ({ cacheSlot, pieces }) => !pieces && runner.device.isStaged(cacheSlot),
+    ).length;
     const reads = feed.acquire(1, Int32Array.from(experts), [{ firstRow: 0, rows: experts.length / 16 }]);
-    await until(
-      () => board.take(0, Infinity).filter(({ partFrom }) => partFrom === undefined).length === experts.length,
-    );
+    const landings = reads.orders.filter(({ whereabouts }) => whereabouts !== 'cached').length;
+    await until(() => board.take(0, Infinity).filter(({ partFrom }) => partFrom === undefined).length === landings);
     runner.run(reads.orders, (jobs) => {
       for (const {
         pieces: [{ buffer, offset }],
@@ -70,9 +74,9 @@ async function machine(drives, { order = 'shuffled', ram = 0, vram = 0, keepsPac
     });
     counters.writeBacks += reads.orders.filter(({ victim }) => victim).length;
     reads.finish(1);
-    return { wrong, isDamaged: runner.device.takeDamage() };
+    return { wrong, isDamaged: runner.endPass() };
   }
-  return { runLayer, counters, feed, supply };
+  return { runLayer, counters, feed, supply, backend };
 }
 
 const SOUND = { wrong: [], isDamaged: false };
@@ -96,6 +100,31 @@ describe.each([
     for (const from of [0, 16, 32, 0, 16, 8]) expect(await runLayer(upTo(16, from))).toEqual(SOUND);
     expect([counters.cacheMisses, counters.writeBacks > 8]).toEqual([EXPERTS, true]);
   });
+});
+
+describe.each([
+  ['the staging slots', {}],
+  ['the VRAM cache', { ram: 8, vram: 16 }],
+])('prefetches that land after they were offered go to %s before the routes are known', (_, room) => {
+  test.each(STREAM_ORDERS)('and the wrong ones do no harm, with the streams running %s', async (order) => {
+    const drives = [model.drive({ count: 30 }), model.drive({ first: 20, count: 31 })];
+    const { runLayer, counters } = await machine(drives, { order, ...room });
+    for (const from of [0, 16, 32, 8, 24, 0]) {
+      const guess = upTo(16, from).map((expert, rank) => (rank === 1 && from > 0 ? (expert + 20) % EXPERTS : expert));
+      expect(await runLayer(upTo(16, from), guess)).toEqual(SOUND);
+    }
+    expect(counters.earlyUploads).toBeGreaterThanOrEqual(8);
+  });
+});
+
+test('a packed expert that has landed is uploaded in one copy', async () => {
+  const { runLayer, backend } = await machine([model.drive({ count: 30 }), model.drive({ first: 30, count: 21 })], {
+    ram: 16,
+  });
+  await runLayer(upTo(16));
+  const copyBytes = jest.spyOn(backend, 'copyBytes');
+  expect(await runLayer(upTo(16))).toEqual(SOUND);
+  expect(copyBytes.mock.calls.filter(([stream]) => stream === Stream.transfer)).toHaveLength(16);
 });
 
 test('an expert that has to come from the raw reserve takes no place in a packed VRAM cache', async () => {
@@ -145,20 +174,4 @@ test('more experts than there are full-size slots come from the raw reserve, and
   await until(() => (feed.noteConsumed(whole().map(({ job }) => job)), whole().length === EXPERTS));
   reads.finish(3);
   expect([feed.cache.ramSlotsHeld(), supply.freeSlots()]).toEqual([0, 2 * EXPERTS]);
-});
-
-test('an upload into a victim’s slot waits for its write-back', () => {
-  const { expertBytes } = geometry;
-  const slab = allocateAligned(3 * expertBytes).fill(1, 0, expertBytes);
-  const whole = (slot) => [{ slab: 0, offset: slot * expertBytes, blocks: 51 }];
-  const [board, backend] = [LandingBoard.create(1), openStandIn({ order: 'transfers first' })];
-  const runner = new ExpertRunner(backend, geometry, board, [slab]);
-  runner.device.resizeCache(16);
-  runner.device.stage({ cacheSlot: 0, pieces: whole(0) });
-  board.post({ job: 0, pieces: whole(1) });
-  const victim = { cacheSlot: 0, slab: 0, offset: 2 * expertBytes, bytes: expertBytes };
-  runner.run([{ outputs: Int32Array.of(0), cacheSlot: 1, victim }], () => {});
-  runner.device.stage({ cacheSlot: 0, pieces: whole(1) });
-  runner.device.takeDamage();
-  expect(new Set(slab.subarray(2 * expertBytes, 3 * expertBytes))).toEqual(new Set([1]));
 });
