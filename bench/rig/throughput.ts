@@ -41,8 +41,8 @@ function stopwatch(engine: Engine, endPhase: EndPhase) {
 }
 
 /**
- * Each sequence gets its own copy of one synthetic state, and a last prompt token of its own. The pass over those tokens
- * only sets the batch up, so all its rows take one route, which spares a sweep.
+ * Each sequence gets its own copy of one synthetic state, and a last prompt token of its own. In the passes that only
+ * set the batch up, all rows take one route, which spares a sweep.
  */
 async function batch(rig: Rig, label: string, { drafters }: Pick<EngineSetting, 'drafters'>): Promise<void> {
   const shared = prompt(rig, POSITIONS - 1);
@@ -60,11 +60,18 @@ async function batch(rig: Rig, label: string, { drafters }: Pick<EngineSetting, 
         );
         const nextTokens = async (): Promise<number> =>
           (await Promise.all(generations.map((tokens) => tokens.next()))).filter(({ done }) => !done).length;
-        const prefill = lap(await nextTokens());
+        const runPass = async (): Promise<number> => {
+          let tokens = 0;
+          for (let left = drafters ? ACCEPTANCE_LENGTH : 1; left > 0; left--) tokens += await nextTokens();
+          return tokens;
+        };
+        const promptTokens = await nextTokens();
+        // A drafted pass also runs the drafts that the one before it accepted, so the first is narrower than the rest.
+        if (drafters) await runPass();
+        const prefill = lap(promptTokens);
         useRoutes(rig, routes);
         let tokens = 0;
-        for (let left = TIMED_PASSES * (drafters ? ACCEPTANCE_LENGTH : 1); left > 0; left--)
-          tokens += await nextTokens();
+        for (let pass = 0; pass < TIMED_PASSES; pass++) tokens += await runPass();
         const decode = lap(tokens);
         if (drafters) decode.simulated_tokens = tokens;
         return { ids: [], prefill, decode };
