@@ -69,6 +69,23 @@ const unpackExpert: KernelCase = {
   },
 };
 
+/** A batch as gpu-worker/experts makes them. The rate counts the unpacked bytes. */
+function unpackExperts(count: number): KernelCase {
+  return {
+    name: `${count} packed experts, unpacked`,
+    needs: 'unpacksBlocks',
+    bytes: count * EXPERT_BYTES,
+    prepare(backend, { packed, outputs }) {
+      const flag = outputs.tensor(1, 1, 1);
+      const jobs = Array.from({ length: count }, () => {
+        const { buffer, spans } = packed.expert();
+        return { target: outputs.buffer, targetOffset: outputs.take(EXPERT_BYTES), source: buffer, spans };
+      });
+      return () => backend.unpackEach(Stream.compute, flag, jobs, BLOCK_BYTES);
+    },
+  };
+}
+
 function experts(count: number, rows: number): KernelCase {
   return {
     name: `mxfp4 ${count === 1 ? '1 expert' : `${count} experts`}, ${rowsOf(rows)}`,
@@ -93,6 +110,24 @@ function attend(rows: number, keyCount: number): KernelCase {
       const [out, q] = [outputs.tensor(rows, HEADS, valueCols), inputs.tensor(rows, HEADS, keyCols)];
       const keys = inputs.tensor(keyCount, 1, keyCols);
       return () => backend.attend(out, q, keys, sliceCols(keys, 0, valueCols), 192 ** -0.5, true);
+    },
+  };
+}
+
+/** Sequences that each have these rows, and a cache of their own. */
+function attendRuns(sequences: number, rows: number, keyCount: number): KernelCase {
+  const [keyCols, valueCols, allRows] = [576, 512, sequences * rows];
+  return {
+    name: `attend ${keyCount} keys, ${sequences} sequences of ${rowsOf(rows)}`,
+    flops: 2 * HEADS * (keyCols + valueCols) * allRows * (keyCount - (rows - 1) / 2),
+    prepare(backend, { inputs, outputs }) {
+      const [out, q] = [outputs.tensor(allRows, HEADS, valueCols), inputs.tensor(allRows, HEADS, keyCols)];
+      const runs = Array.from({ length: sequences }, (_, at) => ({
+        row: at * rows,
+        rows,
+        keys: inputs.tensor(keyCount, 1, keyCols),
+      }));
+      return () => backend.attendRuns(out, q, runs, 192 ** -0.5);
     },
   };
 }
@@ -193,6 +228,7 @@ export const DECODE_CASES: readonly KernelCase[] = [
   packedMatmul(1, LATENT, HIDDEN),
   packedMatmul(1, 896, HIDDEN),
   unpackExpert,
+  unpackExperts(6),
   experts(1, 1),
   experts(1, 8),
   attend(1, 512),
@@ -214,6 +250,8 @@ export const LONG_CASES: readonly KernelCase[] = [
   experts(1, 150),
   attend(PROMPT, PROMPT),
   attend(1, 131_072),
+  attendRuns(256, 1, 512),
+  attendRuns(200, 8, 512),
   sparseAttention(PROMPT - 2048, PROMPT),
   sparseAttention(1, 131_072),
   ...rowOperations(PROMPT),
