@@ -4,6 +4,7 @@ import type { BatchCount, BatchSettings } from '../../server/batch/batch.js';
 import type { Shard } from '../../server/batch/requests.js';
 import type { ServedModel } from '../../server/rules.js';
 import { UserError } from '../../support/errors.js';
+import { keepHeapsSmall } from '../../support/small-heaps.js';
 import { integerIn } from '../common/arguments.js';
 import { addEngineFlags, engineOptions, type EngineFlags } from '../common/engine-flags.js';
 import { warn } from '../common/terminal.js';
@@ -54,6 +55,7 @@ async function batch(input: string, flags: BatchFlags): Promise<void> {
     import('../../server/batch/batch.js'),
     import('../common/engine-progress.js'),
   ]);
+  keepHeapsSmall();
   const settings = { ...flags, input, shard };
   const checking = { model: await describeModel(flags), onBadLine: badLineReporter(input) };
   if (!out || flags.check) {

@@ -3,6 +3,7 @@ import { Command, Option } from 'commander';
 import { UserError } from '../../support/errors.js';
 import { collect, integerIn, numberIn } from '../common/arguments.js';
 import { addArmFlags } from './arms.js';
+import { registerBenchBulk } from './bulk.js';
 import { registerBenchDownload } from './download.js';
 import { registerBenchDrafting, registerBenchDSpark } from './drafting.js';
 import { registerBenchDrives } from './drives.js';
@@ -24,6 +25,7 @@ const SUBCOMMANDS = [
   registerBenchSynth,
   registerBenchDrives,
   registerBenchServer,
+  registerBenchBulk,
   registerBenchGrammar,
   registerBenchDrafting,
   registerBenchDSpark,

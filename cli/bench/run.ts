@@ -34,7 +34,7 @@ const DEFAULT_PROMPT = 'Once upon a time';
 const STOPPING_SIGNALS = ['SIGINT', 'SIGTERM', 'SIGHUP'] as const;
 
 /** Lets a run that is stopped end its processes and delete its files. */
-function interruption(): AbortSignal {
+export function interruption(): AbortSignal {
   const stopping = new AbortController();
   for (const signal of STOPPING_SIGNALS) process.once(signal, () => stopping.abort(new UserError('interrupted')));
   return stopping.signal;

@@ -1,11 +1,13 @@
 // Carries out `score`: checks the whole input, loads the model, scores every line and prints the total.
 import { checkTopScores } from '../../coordinator/request.js';
-import { perplexityOf, scoreDocuments } from '../../coordinator/scoring/documents.js';
+import { batchTokensFor, perplexityOf, scoreDocuments } from '../../coordinator/scoring/documents.js';
 import type { Engine } from '../../coordinator/types.js';
 import { readConfig } from '../../model/config.js';
+import { expertGeometry } from '../../model/expert-geometry.js';
 import { Tokenizer } from '../../model/tokenizer.js';
 import { resolveInstall } from '../../setup/open/resolve.js';
 import { messageOf, UserError } from '../../support/errors.js';
+import { keepHeapsSmall } from '../../support/small-heaps.js';
 import { sum } from '../../support/units.js';
 import { engineOptions, type EngineFlags } from '../common/engine-flags.js';
 import { openEngineShowingProgress } from '../common/engine-progress.js';
@@ -26,7 +28,7 @@ async function scoreAll(
   writer: ScoreWriter,
   { logprobs }: ScoreFlags,
 ): Promise<string> {
-  const { context, memoryPlan } = engine.info;
+  const { context, memoryPlan, modelRoot } = engine.info;
   // The context is known only now. Checking again finds the line that is too long, before any is scored.
   if (longest >= context) await input.check(context);
   for (const line of memoryPlan) warn(line);
@@ -39,11 +41,10 @@ async function scoreAll(
   });
   const startedAt = performance.now();
   let logprob = 0;
+  const batchTokens = batchTokensFor(expertGeometry(readConfig(modelRoot)));
+  const options = { logprobs, signal: interruption.signal };
   try {
-    for await (const score of scoreDocuments(engine, input.documents(context), {
-      logprobs,
-      signal: interruption.signal,
-    })) {
+    for await (const score of scoreDocuments(engine, input.documents(context), options, batchTokens)) {
       await writer.write(score);
       logprob += sum(score.tokenLogprobs.map((value) => value ?? 0));
     }
@@ -65,6 +66,7 @@ async function scoreAll(
 }
 
 export async function scoreFile(file: string, flags: ScoreFlags): Promise<void> {
+  keepHeapsSmall();
   const { root } = resolveInstall(flags);
   const { vocabulary, maxPositions } = readConfig(root);
   checkTopScores('--logprobs', flags.logprobs, vocabulary);

@@ -1,10 +1,16 @@
 // Scores any number of documents, many to a pass: the path that `score` and the library share.
 import { EventEmitter, on } from 'node:events';
+import type { ExpertGeometry } from '../../model/expert-geometry.js';
 import { sum } from '../../support/units.js';
 import type { Engine, TokenLogprobs } from '../types.js';
 
-/** Documents go to the engine in batches of this many tokens. That bounds memory, and only a batch's last pass is not full. */
-const BATCH_TOKENS = 1 << 19;
+/** Documents go to the engine in batches of some tokens. That bounds memory, and only a batch's last pass is not full. */
+const BATCH_TOKENS = { least: 1 << 12, most: 1 << 19 };
+
+/** A wide pass takes memory so that more rows share a sweep. With few experts to sweep, a row for each MB is plenty. */
+export function batchTokensFor({ layers, expertsPerLayer, expertBytes }: ExpertGeometry): number {
+  return Math.max(BATCH_TOKENS.least, Math.min(BATCH_TOKENS.most, (layers * expertsPerLayer * expertBytes) / 1e6));
+}
 
 export interface ScoreOptions {
   /** How many of the likeliest tokens to report at each position. */
@@ -41,33 +47,34 @@ function scoreOf(ids: readonly number[], scores: readonly TokenLogprobs[], { log
 
 type Documents = Iterable<readonly number[]> | AsyncIterable<readonly number[]>;
 
-async function* batchesOf(documents: Documents): AsyncGenerator<(readonly number[])[]> {
-  const batch: (readonly number[])[] = [];
-  let tokens = 0;
-  for await (const ids of documents) {
-    batch.push(ids);
-    if ((tokens += ids.length) < BATCH_TOKENS) continue;
-    yield batch.splice(0);
-    tokens = 0;
-  }
-  if (batch.length > 0) yield batch;
+/** Documents laid end to end. An array for each would take several times the memory of a short document's ids. */
+interface Batch {
+  readonly ids: number[];
+  readonly ends: number[];
 }
 
-async function* scoreBatch(
-  engine: Engine,
-  batch: readonly (readonly number[])[],
-  options: ScoreOptions,
-): AsyncGenerator<Score> {
+async function* batchesOf(documents: Documents, tokens: number): AsyncGenerator<Batch> {
+  let batch: Batch = { ids: [], ends: [] };
+  for await (const ids of documents) {
+    for (const id of ids) batch.ids.push(id);
+    batch.ends.push(batch.ids.length);
+    if (batch.ids.length < tokens) continue;
+    yield batch;
+    batch = { ids: [], ends: [] };
+  }
+  if (batch.ends.length > 0) yield batch;
+}
+
+async function* scoreBatch(engine: Engine, { ids, ends }: Batch, options: ScoreOptions): AsyncGenerator<Score> {
   const { logprobs: top = 0, signal } = options;
   const results = new EventEmitter();
   const left = new AbortController();
-  let end = 0;
   const generation = engine.generate({
-    promptIds: batch.flat(),
+    promptIds: ids,
     maxNew: 0,
     scoring: {
       top,
-      documentEnds: batch.map(({ length }) => (end += length)),
+      documentEnds: ends,
       onScores: (scores) => results.emit('scores', scores),
     },
     signal: signal ? AbortSignal.any([signal, left.signal]) : left.signal,
@@ -79,8 +86,8 @@ async function* scoreBatch(
   try {
     let index = 0;
     for await (const [scores] of arrivals) {
-      yield scoreOf(batch[index], scores, options);
-      if (++index === batch.length) return;
+      yield scoreOf(ids.slice(ends[index - 1], ends[index]), scores, options);
+      if (++index === ends.length) return;
     }
   } finally {
     left.abort();
@@ -92,6 +99,7 @@ export async function* scoreDocuments(
   engine: Engine,
   documents: Documents,
   options: ScoreOptions = {},
+  batchTokens = BATCH_TOKENS.most,
 ): AsyncGenerator<Score> {
-  for await (const batch of batchesOf(documents)) yield* scoreBatch(engine, batch, options);
+  for await (const batch of batchesOf(documents, batchTokens)) yield* scoreBatch(engine, batch, options);
 }
