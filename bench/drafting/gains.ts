@@ -13,6 +13,7 @@ import { Tokenizer } from '../../model/tokenizer.js';
 import { UserError } from '../../support/errors.js';
 import { markdownTable } from '../../support/text-table.js';
 import type { DrafterName, TaskName } from './names.js';
+import { pacedMiniature, type Pace } from './paced.js';
 
 const WEATHER_TOOL = {
   type: 'function',
@@ -41,33 +42,18 @@ const DRAFTERS: Record<DrafterName, string | undefined> = {
   qwen: join(packageRoot, 'test/models/qwen3-mini'),
 };
 
-export interface DraftingBenchOptions {
+export interface DraftingBenchOptions extends Pace {
   readonly tasks: readonly TaskName[];
   readonly drafters: readonly DrafterName[];
-  /** The paced drive's rate, in MB a second. */
-  readonly mbps: number;
-  readonly threads: number;
 }
 
 /** Decoding only: drafts do not touch the prefill. */
 async function measure(
-  { mbps, threads }: DraftingBenchOptions,
+  pace: Pace,
   task: TaskName,
   arm: EngineOptions,
 ): Promise<{ rate: number; text: string; accepted: string }> {
-  const common = {
-    modelRoot: bundledModelRoot,
-    device: 'cpu',
-    threads,
-    cacheGb: 0,
-    prefetch: false,
-  } as const;
-  const engine = await openEngine({
-    ...common,
-    drives: [`${bundledModelRoot},limit=${mbps}MB/s`],
-    onWarning: () => undefined,
-    ...arm,
-  });
+  const engine = await openEngine({ ...pacedMiniature(pace), ...arm });
   try {
     const tokenizer = Tokenizer.open(bundledModelRoot);
     const ids: number[] = [];

@@ -2,28 +2,37 @@
 import { tmpdir } from 'node:os';
 import type { Command } from 'commander';
 import type { DSparkBenchOptions } from '../../bench/drafting/dspark.js';
-import { DRAFTER_NAMES, TASK_NAMES, type DrafterName, type TaskName } from '../../bench/drafting/names.js';
+import { DRAFTER_NAMES, TASK_NAMES, type DrafterName } from '../../bench/drafting/names.js';
 import { integerIn, numberIn } from '../common/arguments.js';
 import { runOption, someOf } from './options.js';
 
+const TASKS = [...TASK_NAMES, 'wrong'] as const;
+
 interface DraftingFlags {
-  readonly task?: readonly TaskName[];
+  readonly task?: readonly (typeof TASKS)[number][];
   readonly drafter?: readonly DrafterName[];
   readonly mbps: number;
   readonly threads: number;
+  readonly reps: number;
 }
 
 export function registerBenchDrafting(bench: Command): void {
   bench
     .command('drafting')
     .description('compare --draft auto with no drafts and with fixed widths, on k3-mini behind a paced drive')
-    .option('--task <names>', `some of ${TASK_NAMES.join(',')} (default: all)`, someOf(TASK_NAMES))
+    .option('--task <names>', `some of ${TASKS.join(',')} (default: all)`, someOf(TASKS))
     .option('--drafter <names>', `some of ${DRAFTER_NAMES.join(',')} (default: all)`, someOf(DRAFTER_NAMES))
     .option('--mbps <n>', 'the drive’s rate in MB/s', numberIn(0.1), 10)
     .option('--threads <n>', 'CPU threads', integerIn(1, 1024), 1)
-    .action(async ({ task = TASK_NAMES, drafter = DRAFTER_NAMES, mbps, threads }: DraftingFlags) => {
-      const { benchDrafting } = await import('../../bench/drafting/gains.js');
-      console.log(await benchDrafting({ tasks: task, drafters: drafter, mbps, threads }));
+    .option('--reps <n>', 'runs of each arm of the task "wrong", in which every match misleads', integerIn(1, 100), 3)
+    .action(async ({ task = TASKS, drafter = DRAFTER_NAMES, reps, ...pace }: DraftingFlags) => {
+      const [{ benchDrafting }, { benchWrongMatches }] = await Promise.all([
+        import('../../bench/drafting/gains.js'),
+        import('../../bench/drafting/wrong-matches.js'),
+      ]);
+      const tasks = task.filter((name) => name !== 'wrong');
+      if (tasks.length > 0) console.log(await benchDrafting({ ...pace, tasks, drafters: drafter }));
+      if (task.includes('wrong')) console.log(`\n${await benchWrongMatches(pace, reps)}`);
     });
 }
 

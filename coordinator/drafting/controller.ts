@@ -5,7 +5,8 @@
 import type { Proposal } from '../../gpu-worker/models/drafters/proposal.js';
 import { messageOf } from '../../support/errors.js';
 import { Calibration } from './calibration.js';
-import { CostCurve } from './cost-curve.js';
+import { CostCurve, type RoundCost } from './cost-curve.js';
+import { RecentForm } from './recent-form.js';
 import { DraftTimeBudget } from './time-budget.js';
 import type { Drafter, Drafting, DraftTarget, PassCost, PlainPass } from './types.js';
 
@@ -13,6 +14,8 @@ import type { Drafter, Drafting, DraftTarget, PassCost, PlainPass } from './type
 const LEAST_CHANCE = 0.1;
 /** The share of the time that drafting models may spend while none of them is saving any. */
 const PROBING_SHARE = 0.01;
+/** The most plain passes that a round may cost until its drafter has been right on this stretch of text. */
+const MAX_UNPROVEN_COST = 4;
 
 export interface ControllerOptions {
   readonly maxWidth: number;
@@ -34,12 +37,14 @@ interface DrafterRecord {
 interface DraftProposal extends Proposal {
   readonly record: DrafterRecord;
   readonly calibration: Calibration;
+  readonly form: RecentForm;
   readonly start: number;
   scored: number;
 }
 
 interface SequenceRecord {
   readonly cacheIndex: number;
+  readonly forms: Map<Drafter, RecentForm>;
   proposals: DraftProposal[];
   /** How wide a drafter that `widens` may go: twice the last round if all of that held, and otherwise what did. */
   reach: number;
@@ -56,12 +61,14 @@ interface Offer {
 const ONE_ROW: PlainPass = { rows: 1, sequences: 1 };
 const NO_OFFER: Offer = { width: 0, tokens: 1, speedup: 1 };
 
-function bestOffer({ confidences, calibration }: DraftProposal, costs: readonly number[]): Offer {
+function bestOffer({ confidences, calibration, form }: DraftProposal, costs: readonly RoundCost[]): Offer {
   let best = NO_OFFER;
-  let [chance, tokens] = [1, 1];
+  let [chance, tokens] = [form.trust, 1];
   for (const [index, confidence] of confidences.entries()) {
+    const { expected, optimistic } = costs[index + 1];
+    if (!form.isProven && expected > MAX_UNPROVEN_COST) break;
     tokens += chance *= calibration.chance(confidence);
-    const speedup = tokens / costs[index + 1];
+    const speedup = tokens / optimistic;
     if (speedup > best.speedup) best = { width: index + 1, tokens, speedup };
   }
   return best;
@@ -72,7 +79,9 @@ function score(proposal: DraftProposal, history: readonly number[]): boolean {
   for (; proposal.scored < proposal.ids.length; proposal.scored++) {
     if (proposal.start + proposal.scored >= history.length) return true;
     const wasRight = proposal.ids[proposal.scored] === history[proposal.start + proposal.scored];
-    proposal.calibration.record(proposal.confidences[proposal.scored], wasRight);
+    const confidence = proposal.confidences[proposal.scored];
+    proposal.form.record(proposal.calibration.chance(confidence), wasRight, proposal.scored === 0);
+    proposal.calibration.record(confidence, wasRight);
     if (!wasRight) break;
   }
   return false;
@@ -102,8 +111,8 @@ export class DraftController implements Drafting {
     const widest = Math.max(...proposals.map(({ ids }) => ids.length));
     // Every decoding sequence is taken to add as many drafts as this one.
     const costs = this.options.isForced
-      ? new Array<number>(widest + 1).fill(1)
-      : curve.optimisticCosts(widest, pass.sequences / pass.rows);
+      ? new Array<RoundCost>(widest + 1).fill({ expected: 1, optimistic: 1 })
+      : curve.costs(widest, pass.sequences / pass.rows);
     const offers = proposals
       .map((proposal) => ({ proposal, ...bestOffer(proposal, costs) }))
       .sort((a, b) => b.speedup - a.speedup);
@@ -146,8 +155,10 @@ export class DraftController implements Drafting {
           leastChance: isForced ? 0 : LEAST_CHANCE,
         });
         const calibration = calibrations[target.rule.temperature > 0 ? 'sampled' : 'greedy'];
+        const form = sequence.forms.get(drafter) ?? new RecentForm();
+        sequence.forms.set(drafter, form);
         if (proposal.ids.length > 0)
-          proposals.push({ ...proposal, record, calibration, start: target.ids.length, scored: 0 });
+          proposals.push({ ...proposal, record, calibration, form, start: target.ids.length, scored: 0 });
       } catch (error) {
         onWarning(`${drafter.name} failed (${messageOf(error)}); going on without it`);
         this.records = this.records.filter((other) => other !== record);
@@ -167,7 +178,7 @@ export class DraftController implements Drafting {
     const taken = new Set([...this.sequences.values()].map(({ cacheIndex }) => cacheIndex));
     let cacheIndex = 0;
     while (taken.has(cacheIndex)) cacheIndex++;
-    const sequence = { cacheIndex, proposals: [], reach: 0 };
+    const sequence: SequenceRecord = { cacheIndex, forms: new Map(), proposals: [], reach: 0 };
     this.sequences.set(id, sequence);
     return sequence;
   }

@@ -32,7 +32,16 @@ const featuresOf = (growth: number): number[] => [
 const firstSlopeAt = (rows: number): number =>
   Math.max(LEAST_SLOPE, Math.min(FIRST_SLOPE, ROWS_FOR_HALF_THE_EXPERTS / (rows + ROWS_FOR_HALF_THE_EXPERTS)));
 
+/** In plain passes. */
+export interface RoundCost {
+  readonly expected: number;
+  /** A standard deviation on the cheap side, so that a width which has not been measured lately gets tried. */
+  readonly optimistic: number;
+}
+
 export class CostCurve {
+  /** The costs that were last worked out. Every sequence of a pass asks for the same ones. */
+  private known?: { readonly step: number; readonly costs: readonly RoundCost[] };
   private mean: number[];
   private covariance = Array.from({ length: 1 + DOUBLINGS }).map((_, i, all) =>
     all.map((_, j) => {
@@ -56,6 +65,7 @@ export class CostCurve {
 
   /** Notes a pass that had `growth` times the rows of a plain one. */
   record(growth: number, seconds: number): void {
+    this.known = undefined;
     for (const [i, row] of this.covariance.entries()) row[i] += DRIFT_PER_PASS[i === 0 ? 'level' : 'slope'] ** 2;
     const features = featuresOf(growth);
     const spread = this.covariance.map((row) => dot(row, features));
@@ -68,21 +78,28 @@ export class CostCurve {
     );
   }
 
-  /**
-   * The cost with 0 to `drafts` drafts, in plain passes, if each draft adds `step` times a plain pass's rows.
-   * Each is a standard deviation on the cheap side, so that a width
-   * which has not been measured lately gets tried.
-   */
-  optimisticCosts(drafts: number, step = 1): number[] {
-    const logs: number[] = [];
+  /** The costs with 0 to at least `drafts` drafts, if each draft adds `step` times a plain pass's rows. */
+  costs(drafts: number, step = 1): readonly RoundCost[] {
+    if (this.known?.step !== step || this.known.costs.length <= drafts)
+      this.known = { step, costs: this.computeCosts(drafts, step) };
+    return this.known.costs;
+  }
+
+  private computeCosts(drafts: number, step: number): RoundCost[] {
+    const logs: RoundCost[] = [];
     for (let width = 0; width <= drafts; width++) {
       const features = featuresOf(1 + width * step);
+      const expected = dot(this.mean, features);
       const variance = dot(
         features,
         this.covariance.map((row) => dot(row, features)),
       );
-      logs.push(Math.max(logs.at(-1) ?? -Infinity, dot(this.mean, features) - Math.sqrt(variance)));
+      const optimistic = Math.max(logs.at(-1)?.optimistic ?? -Infinity, expected - Math.sqrt(variance));
+      logs.push({ expected, optimistic });
     }
-    return logs.map((value) => Math.exp(value - logs[0]));
+    return logs.map(({ expected, optimistic }) => ({
+      expected: Math.exp(expected - logs[0].expected),
+      optimistic: Math.exp(optimistic - logs[0].optimistic),
+    }));
   }
 }

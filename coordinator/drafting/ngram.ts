@@ -3,7 +3,7 @@
 import { NO_PROPOSAL, type Proposal } from '../../gpu-worker/models/drafters/proposal.js';
 import type { Drafter } from './types.js';
 
-const MAX_MATCH = 32;
+export const MAX_MATCH = 32;
 
 /** First guesses, which calibration corrects. The context's lies between what prose and code give. */
 const CONFIDENCE_AFTER = {
@@ -15,7 +15,7 @@ const CONFIDENCE_AFTER = {
  * The longest end of `history` that occurs in `source` with a token after it, and where that token is. Among matches of
  * one length, the latest. A scan needs no index, and takes milliseconds at a million tokens.
  */
-function longestMatch(history: readonly number[], source: readonly number[]): { next: number; length: number } {
+export function longestMatch(history: readonly number[], source: readonly number[]): { next: number; length: number } {
   const last = history.length - 1;
   let best = { next: 0, length: 0 };
   for (let end = source.length - 2; end >= best.length && best.length < MAX_MATCH; end--) {

@@ -1,9 +1,10 @@
 // The controller against a simulated K3, whose clock moves only by what passes and proposals cost.
 import { describe, expect, test } from '@jest/globals';
 import fc from 'fast-check';
+import { trapOf } from '../../../bench/drafting/wrong-matches.js';
 import { DraftController } from '../../../coordinator/drafting/controller.js';
 import { CostCurve } from '../../../coordinator/drafting/cost-curve.js';
-import { lookUp } from '../../../coordinator/drafting/ngram.js';
+import { LOOKUP_DRAFTERS, lookUp } from '../../../coordinator/drafting/ngram.js';
 
 const READ_BOUND = (rows) => rows ** 0.74;
 const SPINE_BOUND = (rows) => 1 + 0.03 * (rows - 1);
@@ -96,7 +97,7 @@ test('the cost curve finds a row’s cost while the level drifts and passes stal
     const rows = [1, 2, 4, 8][pass % 4];
     curve.record(rows, 0.99 ** pass * SPINE_BOUND(rows) * (pass % 41 === 0 ? 30 : 1));
   }
-  expect(curve.optimisticCosts(7)[7]).toBeCloseTo(SPINE_BOUND(8), 0.7);
+  expect(curve.costs(7)[7].optimistic).toBeCloseTo(SPINE_BOUND(8), 0.7);
 });
 
 describe('lookup', () => {
@@ -143,21 +144,38 @@ describe('in a wide pass', () => {
   });
 });
 
-test('lookup that always finds a long match that is wrong costs under 5% of 200 tokens', async () => {
-  const proposal = lookUp(Array(40).fill(-1), 255);
-  const propose = (_, __, { drafts }) => ({
-    ids: proposal.ids.slice(0, drafts),
-    confidences: proposal.confidences.slice(0, drafts),
-  });
-  const controller = new DraftController([{ name: 'lookup', widens: true, propose }], { maxWidth: 31, clock: () => 0 });
-  const target = { id: 0, ids: [0], rule: { temperature: 0 } };
-  let total = 0;
-  for (let token = 1; token <= 200; token++) {
-    const { length } = await controller.propose(target, 255);
-    target.ids.push(token);
-    total += READ_BOUND(length + 1);
-    controller.report(target, length, 0);
-    controller.reportCost({ rows: length + 1, plainRows: 1, seconds: READ_BOUND(length + 1) });
+describe('lookup that always finds a long match that is wrong', () => {
+  const { promptIds, answer } = trapOf(200, 2048);
+  const COPIED = Array(200).fill(5);
+
+  /** The time of an answer in plain passes, through the real lookup. */
+  async function costOf(controller, target, ids) {
+    let total = 0;
+    for (let done = 0; done < ids.length;) {
+      const drafts = await controller.propose(target, Math.min(255, ids.length - done - 1));
+      const accepted = [...drafts, -1].findIndex((id, at) => id !== ids[done + at]);
+      target.ids.push(...ids.slice(done, (done += accepted + 1)));
+      const seconds = READ_BOUND(drafts.length + 1);
+      total += seconds;
+      controller.report(target, drafts.length, accepted);
+      controller.reportCost({ rows: drafts.length + 1, plainRows: 1, seconds });
+    }
+    controller.forget(target);
+    return total;
   }
-  expect(total / 200).toBeLessThan(1.05);
+
+  test.each([
+    ['from a cold start', false, undefined],
+    ['after a request that copied', true, undefined],
+    ['in the prediction too', false, promptIds],
+    ['in both, after a request that copied from both', true, promptIds],
+  ])('costs under 5%% of 200 tokens %s', async (_, isTrusting, predictedIds) => {
+    const controller = new DraftController(LOOKUP_DRAFTERS, { maxWidth: 31, clock: () => 0 });
+    const targetOf = (ids, request) => ({ id: 0, ids: [...ids], rule: { temperature: 0 }, request });
+    if (isTrusting)
+      expect(await costOf(controller, targetOf([5, 5, 5], { predictedIds: COPIED }), COPIED)).toBeLessThan(90);
+    const cost = await costOf(controller, targetOf(promptIds, { predictedIds }), answer);
+    expect(cost).toBeGreaterThan(200);
+    expect(cost).toBeLessThan(210);
+  });
 });

@@ -39,6 +39,38 @@ test('lookup widens to 255 drafts, or as far as the GPU has room, with the same 
   expect(tight.widest).toBeLessThan(256);
 });
 
+test('wide rounds that fail part of the way give the bits of no drafts', async () => {
+  const widths = [32, 64, 129, 255];
+  const { plain, rounds } = await inSharedProduct(
+    async ({ input: { options, request, widths }, load, withEngine, collect }) => {
+      const plain = await withEngine({ ...options, draft: 'off' }, (engine) => collect(engine.generate(request)));
+      const { prototype } = (await load('coordinator/drafting/controller.js')).DraftController;
+      const { propose } = prototype;
+      const rounds = [];
+      await withEngine({ ...options, draft: 'ngram', draftWidth: 255 }, async (engine) => {
+        for (const width of widths) {
+          // The first round is the true answer with one wrong draft near its end. Three plain passes then use its state.
+          const drafts = plain.slice(1, 1 + width).map(({ id }, at) => (at === width - 3 ? id ^ 1 : id));
+          prototype.propose = async ({ ids }) => (ids.length === request.promptIds.length + 1 ? drafts : []);
+          const generation = engine.generate({ ...request, maxNew: width + 2 });
+          rounds.push({ tokens: await collect(generation), ...generation.stats });
+        }
+      }).finally(() => (prototype.propose = propose));
+      return { plain, rounds };
+    },
+    {
+      options: { modelRoot: K3_ODD, threads: 1 },
+      request: { promptIds: [1, 2, 3], maxNew: 257, temperature: 1, seed: 3, logprobs: 2, ignoreStop: true },
+      widths,
+    },
+  );
+  const scoresOf = (tokens) => tokens.map(({ id, logprobs }) => ({ id, logprobs }));
+  for (const [index, width] of widths.entries()) {
+    expect(rounds[index]).toMatchObject({ draftsProposed: width, draftsAccepted: width - 3 });
+    expect(scoresOf(rounds[index].tokens)).toEqual(scoresOf(plain.slice(0, width + 2)));
+  }
+});
+
 test('a prediction is drafted from, through the thinking and past a wrong word, and changes no bit', async () => {
   const [plain, predicted] = await inSharedProduct(
     async ({ input: { messages, prediction }, load, withEngine, collect }) => {
