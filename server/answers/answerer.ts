@@ -2,15 +2,17 @@
 import { setMaxListeners } from 'node:events';
 import pLimit from 'p-limit';
 import type { GeneratedToken } from '../../coordinator/types.js';
+import type { Tokenizer } from '../../model/tokenizer.js';
 import type { RequestMetrics } from '../../observability/request-metrics.js';
 import { messageOf } from '../../support/errors.js';
 import { sum } from '../../support/units.js';
 import type { Work } from '../preparation/prepared-request.js';
 import { Choice, type ChoiceParts } from './choice.js';
 import { Echo } from './echo.js';
+import { acceptedTokens } from './prediction.js';
 import type { RequestQueue, Ticket } from './queue.js';
 import type { ReasoningMemory } from './reasoning-memory.js';
-import { CANCELLED, type AnswerSink, type Step, type Usage } from './steps.js';
+import { CANCELLED, joined, type AnswerSink, type Step, type Usage } from './steps.js';
 
 export interface AnswererParts extends Omit<ChoiceParts, 'echo'> {
   readonly queue: RequestQueue;
@@ -31,13 +33,25 @@ export interface Question {
 /** Writes an admitted request's answer. It must be called. A failure goes to the sink, and does not reject. */
 export type Answering = (sink: AnswerSink) => Promise<void>;
 
-function usageOf(choices: readonly Choice[]): Usage {
+function predictionUsage(
+  choices: readonly Choice[],
+  predicted: Uint32Array,
+  tokenizer: Tokenizer,
+): Usage['prediction'] {
+  // The content is encoded anew, because K3 may spell the same text with other tokens.
+  const answers = choices.map(({ items }) => tokenizer.encode(joined(items, 'content'), false));
+  const accepted = sum(answers.map((answer) => acceptedTokens(predicted, answer)));
+  return { accepted, rejected: choices.length * predicted.length - accepted };
+}
+
+function usageOf(choices: readonly Choice[], { prediction }: Work, tokenizer: Tokenizer): Usage {
   const onePerPrompt = choices.filter(({ sample }) => sample === 0);
   return {
     promptTokens: sum(onePerPrompt.map(({ prompt }) => prompt.ids.length)),
     cachedTokens: sum(onePerPrompt.map(({ cachedTokens }) => cachedTokens)),
     outputTokens: sum(choices.map(({ items }) => items.length)),
     reasoningTokens: sum(choices.map(({ items }) => items.findLastIndex((item) => item.reasoning !== '') + 1)),
+    ...(prediction && { prediction: predictionUsage(choices, prediction, tokenizer) }),
   };
 }
 
@@ -59,7 +73,7 @@ export class Answerer {
   }
 
   private async answer(question: Question, choices: Choice[], sink: AnswerSink, ticket?: Ticket): Promise<void> {
-    const { metrics, reasoning, onWarning } = this.parts;
+    const { metrics, reasoning, tokenizer, onWarning } = this.parts;
     const stopWaiting = metrics.queueWait.startTimer();
     const turn = ticket?.turn.then((mayRun) => {
       if (!mayRun) return;
@@ -70,7 +84,7 @@ export class Answerer {
       const last = await this.writeChoices(question, choices, sink, turn).finally(() => ticket?.leave());
       for (const { items } of choices) reasoning.remember(question.work.historyKey, items);
       metrics.count(choices.some((choice) => choice.usedEngine) ? 'completed' : 'memo');
-      sink.push({ ...last, usage: usageOf(choices) });
+      sink.push({ ...last, usage: usageOf(choices, question.work, tokenizer) });
     } catch (error) {
       const isCancelled = question.signal.aborted;
       if (!isCancelled) onWarning(`a request failed: ${messageOf(error)}`);

@@ -9,6 +9,8 @@ export interface Usage {
   readonly outputTokens: number;
   /** The output tokens up to the end of the reasoning. */
   readonly reasoningTokens: number;
+  /** For a request with a prediction: how many of its tokens appear in the answers, and how many do not. */
+  readonly prediction?: { readonly accepted: number; readonly rejected: number };
 }
 
 export interface Step extends ReplyItem {

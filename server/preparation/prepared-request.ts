@@ -39,6 +39,8 @@ export interface Work {
   readonly reply: ReplyOptions;
   /** Each choice begins by repeating its prompt. */
   readonly echo?: boolean;
+  /** The tokens of the text that the answer is expected to repeat. */
+  readonly prediction?: Uint32Array;
   /** With --restore-reasoning, it names the messages that are being answered. */
   readonly historyKey?: string;
 }

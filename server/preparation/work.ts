@@ -127,5 +127,9 @@ export async function prepareWork(request: ParsedRequest, context: WorkContext):
     const memoKey = createHash('sha256').update(`${maxNew} ${settings}${pictures}`).update(prompt.ids).digest('base64');
     return { ...prompt, maxNew, memoKey: isRepeatable(generation) && !echo ? memoKey : undefined };
   });
-  return { prompts, samples, generation, reply: reading.reply, echo, historyKey: reading.historyKey };
+  const prediction =
+    request.prediction === undefined
+      ? undefined
+      : Uint32Array.from(context.tokenizer.encode(request.prediction, false, rules.context));
+  return { prompts, samples, generation, reply: reading.reply, echo, prediction, historyKey: reading.historyKey };
 }

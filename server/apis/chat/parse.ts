@@ -152,7 +152,7 @@ export function parseChat(body: JsonBody, context: ParseContext): ParsedRequest<
     inputParam: 'messages',
     sampling: samplingOf(fields),
     samples: fields.n,
-    maxTokens: fields.max_completion_tokens ?? fields.max_tokens,
+    maxTokens: fields.max_completion_tokens ?? fields.max_new_tokens ?? fields.max_tokens,
     thinkingBudget:
       fields.thinking_budget ?? fields.thinking?.budget_tokens ?? fields.reasoning?.max_tokens ?? undefined,
     logprobs: fields.logprobs ? (fields.top_logprobs ?? 0) : undefined,

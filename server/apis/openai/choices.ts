@@ -3,7 +3,7 @@ import type { CompletionUsage } from 'openai/resources/completions';
 import { z } from 'zod';
 import type { Step, Usage } from '../../answers/steps.js';
 import type { AnswerEvents, AnswerHead, ServerEvent } from '../api.js';
-import { ignored, modelId, samples, samplingFields, stopStrings, tokenLimit } from '../fields.js';
+import { ignored, modelId, only, samples, samplingFields, stopStrings, tokenLimit } from '../fields.js';
 import { openAiError } from './error.js';
 
 export const choiceFields = {
@@ -15,6 +15,9 @@ export const choiceFields = {
   stream_options: z.looseObject({ include_usage: z.boolean().nullish() }).optional(),
   n: samples,
   user: ignored,
+  // lm-eval passes these on from a task, beside a `max_tokens` that is only its own default.
+  max_new_tokens: tokenLimit,
+  num_beams: only('there is no beam search; give 1', 1),
 };
 
 export interface ChoicesWire {
@@ -40,7 +43,11 @@ const spellUsage = (usage: Usage): CompletionUsage => ({
   completion_tokens: usage.outputTokens,
   total_tokens: usage.promptTokens + usage.outputTokens,
   prompt_tokens_details: { cached_tokens: usage.cachedTokens },
-  completion_tokens_details: { reasoning_tokens: usage.reasoningTokens },
+  completion_tokens_details: {
+    reasoning_tokens: usage.reasoningTokens,
+    accepted_prediction_tokens: usage.prediction?.accepted,
+    rejected_prediction_tokens: usage.prediction?.rejected,
+  },
 });
 
 const addsNothing = ({ content, reasoning, toolCalls, token, finishReason }: Step): boolean =>
