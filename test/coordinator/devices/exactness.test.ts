@@ -30,6 +30,14 @@ describe.each(KINDS)('on %s', (kind) => {
       'layers streamed from RAM': { devices: 3, fit: 'ram', cacheGb: 0, gpu: { order: 'compute first' } },
       'packed layers streamed from disk': { devices: 2, fit: 'disk', packSpine: 'on' },
       'paged sequences with drafts': { devices: 3, fit: 'paged', parallel: 6, draft: 'ngram', draftWidth: 3 },
+      'a paged batch, whose drafts have no journal': {
+        devices: 2,
+        fit: 'paged',
+        throughput: true,
+        parallel: 6,
+        draft: 'ngram',
+        draftWidth: 3,
+      },
     };
     let results;
     beforeAll(async () => {
@@ -55,7 +63,8 @@ describe.each(KINDS)('on %s', (kind) => {
     test('the caches are hit, the look-ahead guesses across hand-overs, and drafts hold', () => {
       expect(results['two devices'].counters.vramHits).toBeGreaterThan(0);
       expect(results['layers streamed from RAM'].counters.prefetchHits).toBeGreaterThan(0);
-      expect(results['paged sequences with drafts'].counters.draftsAccepted).toBeGreaterThan(0);
+      for (const name of Object.keys(arms).filter((name) => name.includes('drafts')))
+        expect(results[name].counters.draftsAccepted).toBeGreaterThan(0);
     });
   });
 
