@@ -30,10 +30,11 @@ function comparisonChart(rows: readonly Figure[]): Html {
   }));
   const labels = rows.map(({ of }) => shortened(of));
   return chart(
+    `Median times. ${rows.map(({ of }, row) => `${of}: ${bars[row].label}`).join('; ')}.`,
     {
       height: 50 + ROW_HEIGHT * rows.length,
       marginTop: 20,
-      marginLeft: 8,
+      marginLeft: 16,
       marginRight: 70,
       x: { label: `${unit}; less is better`, grid: true, ticks: 5 },
       y: { type: 'band', axis: null, paddingInner: 0.55, paddingOuter: 0.1 },
@@ -130,6 +131,7 @@ function timelineChart({ trials, ceilings }: Arm): Html[] {
   return [
     paragraph('Reads over time. A dashed line is the drive’s ceiling, and the upright line is the first token.'),
     chart(
+      'Each drive’s rate of reading over time.',
       options,
       drives.map(({ name }) => name),
     ),

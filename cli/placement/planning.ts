@@ -96,16 +96,17 @@ export async function simulate(file: string, flags: SimulateFlags): Promise<void
     workload: trace ? 'trace' : 'synthetic',
     slowdown: (slow ?? slowShare) === undefined ? undefined : { factor: slow ?? 3, share: slowShare ?? 0.05 },
   });
-  if (report !== undefined) {
-    const { simulationPage } = await import('../../placement/simulator/report-html.js');
-    await replaceOutput(report, REPORT, simulationPage(comparison));
-  }
   const prediction = model.config && (await predictForPlan(model.config, loaded, flags));
   if (!prediction) warn(`${model.root} has no config.json of this plan’s model, so only its reads are predicted`);
+  const predicted = prediction ? predictionLines(prediction) : [];
+  if (report !== undefined) {
+    const { simulationPage } = await import('../../placement/simulator/report-html.js');
+    await replaceOutput(report, REPORT, simulationPage(comparison, describeModel(model), predicted));
+  }
   const lines = [
     `${describeModel(model)}\n`,
     describeSimulation(comparison.report).trimEnd(),
-    ...(prediction ? ['', ...predictionLines(prediction)] : []),
+    ...(prediction ? ['', ...predicted] : []),
   ];
   printLines(json ? [JSON.stringify({ ...comparison.report, prediction }, null, 2)] : lines);
 }

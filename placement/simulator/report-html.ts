@@ -20,6 +20,7 @@ function ladderChart({ report }: Comparison): Html {
   );
   const place = { fx: 'drives', x: 'layout', y: 'speed' };
   return chart(
+    'Tokens a second by layout and number of drives. The table below has the figures.',
     (width) => ({
       fx: { domain: bars.map(({ drives }) => drives), label: null, axis: 'bottom', padding: 0.2 },
       x: { domain: SERIES, axis: null },
@@ -50,6 +51,7 @@ function tailChart({ results }: Comparison): Html {
     }));
   });
   return chart(
+    'Each layer’s time over its floor, by layout. The table below has the percentiles.',
     {
       x: { label: 'Layers, fastest first (%)' },
       y: { label: 'Time ÷ floor', grid: true, nice: true },
@@ -68,7 +70,7 @@ function timelineChart({ report, results }: Comparison, strategy: Strategy): Htm
   const reads = timeline.map((read) => ({ start: read.start, end: read.end, drive: names[read.drive] }));
   const longest = Math.max(...STRATEGIES.map((other) => results[other].times.at(-1) ?? 0));
   const fill = PALETTE[STRATEGIES.indexOf(strategy)];
-  return chart({
+  return chart(`${STRATEGY_NAMES[strategy]}: each drive’s reads in one layer.`, {
     height: 70 + 22 * names.length,
     marginLeft: 64,
     x: { label: 'ms', domain: [0, longest] },
@@ -80,18 +82,27 @@ function timelineChart({ report, results }: Comparison, strategy: Strategy): Htm
   });
 }
 
-export function simulationPage(comparison: Comparison): string {
+/** `model` is a sentence that names the model, and `prediction` has lines on the speed of the whole machine. */
+export function simulationPage(comparison: Comparison, model: string, prediction: readonly string[]): string {
   const { report } = comparison;
+  const [driveHead, driveRows] = driveCells(report);
   return page('deltafin placement simulation', [
+    paragraph(model),
     paragraph(`${headlineOf(report)} ${conditionsOf(report)}`),
     paragraph(gainsOf(report)),
-    table(...driveCells(report)),
+    table(
+      driveHead,
+      driveRows.map(([location, ...figures], at) => [`${at + 1}. ${location}`, ...figures]),
+    ),
+    ...(prediction.length > 0 ? [heading('The whole machine'), ...prediction.map(paragraph)] : []),
     heading('What each drive buys'),
     ladderChart(comparison),
     table(...ladderCells(report)),
     paragraph(ladderNote(report)),
     heading('The tail'),
-    paragraph('A layer ends when its slowest read ends. The floor is its bytes over the total rate of all drives.'),
+    paragraph(
+      'A layer ends when its slowest read ends. The floor is its bytes over the total rate of all drives, and barrier_ratio is its time over that floor.',
+    ),
     tailChart(comparison),
     table(...tailCells(report)),
     heading('One layer, read by read'),

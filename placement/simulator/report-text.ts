@@ -56,7 +56,7 @@ export const ladderCells = ({ ladder }: SimulationReport): Cells => [
 ];
 
 export const ladderNote = ({ ladder }: SimulationReport): string =>
-  'The first drives of the plan, with barrier_ratio in brackets.' +
+  'The first drives of the plan, with a layer’s time over its floor in brackets.' +
   (ladder.every(({ fits }) => fits) ? '' : ' * Too small for the model; simulated as if just large enough.');
 
 export const describeSimulation = (report: SimulationReport): string =>

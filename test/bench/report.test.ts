@@ -67,29 +67,3 @@ test('a report replaces a report, and no other file', async () => {
   }
   expect([(await report('page.html')).code, (await report('page.html')).code]).toEqual([0, 0]);
 });
-
-test('runs with different prompts are compared by rates, with what differs', async () => {
-  const cwd = scratchFolder();
-  const longer = JSON.parse(saved);
-  for (const arm of longer.arms) {
-    arm.prompt_ids = [...arm.prompt_ids, ...arm.prompt_ids];
-    for (const { prefill, decode } of arm.trials) {
-      prefill.tokens *= 2;
-      decode.seconds *= 2;
-    }
-  }
-  const names = ['2026-12-01T10-00-00-000Z.json', '2026-12-02T10-00-00-000Z.json'];
-  writeFileSync(join(cwd, names[0]), saved);
-  writeFileSync(join(cwd, names[1]), JSON.stringify(longer));
-  expect((await deltafin(['bench', 'report', ...names], { cwd })).code).toBe(0);
-  const { document } = parseHTML(readFileSync(join(cwd, 'bench-report.html'), 'utf8'));
-  const [, , second] = document.querySelector('table').querySelectorAll('tr');
-  expect([...second.children].map(({ textContent }) => textContent)).toEqual([
-    'run 2: example',
-    '0.333 (−50%)',
-    expect.stringContaining('(+100%)'),
-  ]);
-  const text = document.documentElement.textContent;
-  expect(text).toMatch(/Model: \w[^]*The arms differ in: prompt\. They did different work/);
-  expect(text).not.toContain('T10-00');
-});

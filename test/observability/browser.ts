@@ -1,15 +1,21 @@
-// Opens the page in one shared Chromium, and uses it as a person does.
+// Opens the page or a report in one shared Chromium, and uses it as a person does.
 import { readFileSync } from 'node:fs';
 import { createRequire } from 'node:module';
 import { afterAll, afterEach, expect } from '@jest/globals';
 import { chromium } from 'playwright-core';
 import { testIf } from '../helpers/product.js';
-import { onPath, until } from '../helpers/server.js';
+import { onPath } from '../helpers/server.js';
 
-export const executablePath = onPath('chromium');
+/** The headless shell is the same browser without its windows, which take most of a test's time. */
+export const executablePath = onPath('chromium-headless-shell') || onPath('chromium');
 export const testInChromium = testIf(executablePath, 'Chromium is not installed');
 export const DESKTOP = { width: 1366, height: 800 };
 export const PHONE = { width: 390, height: 760 };
+export const WIDTHS = [
+  ['on a desktop', DESKTOP],
+  ['on a phone', PHONE],
+];
+const TIMEOUT_MS = 60_000;
 
 const QUIET = [
   '--disable-gpu',
@@ -29,22 +35,40 @@ export async function newProfile(viewport) {
   return browser.newContext({ viewport, permissions: ['clipboard-read', 'clipboard-write'] });
 }
 
+/** Source that waits in the page until the last match of `selector` has the text, and gives its text then or in the end. */
+const textOnceItMatches = (selector, pattern) => `new Promise((resolve) => {
+  const text = () => [...document.querySelectorAll(${JSON.stringify(selector)})].at(-1)?.textContent.trim() ?? '';
+  const finish = () => (observer.disconnect(), resolve(text()));
+  const check = () => ${pattern}.test(text()) && finish();
+  const observer = new MutationObserver(check);
+  observer.observe(document, { subtree: true, childList: true, characterData: true });
+  setTimeout(finish, ${TIMEOUT_MS});
+  check();
+})`;
+
+/** Source that lists the visible texts under `selector` that are drawn smaller than 12 px, a chart's scale included. */
+const smallTexts = (selector) => `[...document.querySelectorAll(${JSON.stringify(`${selector} *`)})]
+  .filter((element) => element.checkVisibility() && [...element.childNodes].some((node) => node.nodeType === 3))
+  .filter((element) => {
+    const { a = 1, b = 0 } = element.getScreenCTM?.() ?? {};
+    return parseFloat(getComputedStyle(element).fontSize) * Math.hypot(a, b) < 11.99;
+  })
+  .map((element) => element.textContent)`;
+
 export async function openTab(profile, url) {
   const page = await profile.newPage();
-  page.setDefaultTimeout(60_000);
+  page.setDefaultTimeout(TIMEOUT_MS);
   const [problems, requests] = [[], []];
   page.on('pageerror', (error) => problems.push(error.message));
   page.on('console', (message) => message.type() === 'error' && problems.push(message.text()));
   page.on('request', (request) => requests.push(request.url()));
   await page.goto(url);
 
-  const texts = (selector) => page.locator(selector).allTextContents();
+  const texts = (selector) =>
+    page.evaluate(`[...document.querySelectorAll(${JSON.stringify(selector)})].map((found) => found.textContent)`);
   const press = (name) => page.getByRole('button', { name, exact: true }).last().click();
-  async function shows(selector, pattern) {
-    let text;
-    const matches = async () => pattern.test((text = (await texts(selector)).at(-1)?.trim() ?? ''));
-    await until(matches).catch(() => expect(text).toMatch(pattern));
-  }
+  const shows = async (selector, pattern) =>
+    expect(await page.evaluate(textOnceItMatches(selector, pattern))).toMatch(pattern);
   return {
     page,
     problems,
@@ -69,6 +93,7 @@ export async function openTab(profile, url) {
       const [file] = await Promise.all([page.waitForEvent('download'), press(name)]);
       return readFileSync(await file.path(), 'utf8');
     },
+    expectReadable: async (selector) => expect(await page.evaluate(smallTexts(selector))).toEqual([]),
     /** Runs axe-core's default rules in light and dark, and checks that the page does not scroll sideways. */
     async expectAccessible() {
       if (!(await page.evaluate('Boolean(window.axe)'))) await page.evaluate(AXE);
@@ -77,7 +102,9 @@ export async function openTab(profile, url) {
         ['light', { rules: { 'target-size': { enabled: true } } }],
       ]) {
         await page.emulateMedia({ colorScheme });
-        const violations = await page.evaluate(`axe.run(${JSON.stringify(options)}).then((all) => all.violations)`);
+        const violations = await page.evaluate(
+          `axe.run(${JSON.stringify({ ...options, resultTypes: ['violations'] })}).then((all) => all.violations)`,
+        );
         expect(violations.flatMap(({ id, nodes }) => nodes.map(({ html }) => `${id}: ${html}`))).toEqual([]);
       }
       expect(await page.evaluate('document.documentElement.scrollWidth')).toBe(page.viewportSize().width);

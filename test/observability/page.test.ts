@@ -4,8 +4,8 @@ import { join } from 'node:path';
 import { beforeAll, describe, expect } from '@jest/globals';
 import { packageRoot } from '../../support/package-root.js';
 import { K3_MINI, scratchFolder } from '../helpers/product.js';
-import { NO_MEMO, PLAIN_READS, startServer, until } from '../helpers/server.js';
-import { DESKTOP, executablePath, newProfile, openTab, PHONE, testInChromium } from './browser.js';
+import { NO_MEMO, PLAIN_READS, startServer } from '../helpers/server.js';
+import { DESKTOP, executablePath, newProfile, openTab, PHONE, testInChromium, WIDTHS } from './browser.js';
 import { madeUpRig } from './made-up-rig.js';
 
 const MARKUP = '<img src=x onerror="document.title=1">';
@@ -54,6 +54,13 @@ function answerWith(profile, text) {
   );
 }
 
+/** Opens the page on a made-up rig, which runs a layer for each poll. */
+async function watch(rig, viewport) {
+  const profile = await newProfile(viewport);
+  await profile.route(/live$/, (route) => (rig.runLayer(), route.fulfill({ json: rig.snapshot() })));
+  return openTab(profile, fast.url);
+}
+
 let fast, slow, drives, stateFlags;
 beforeAll(async () => {
   if (!executablePath) return;
@@ -67,10 +74,7 @@ beforeAll(async () => {
   ]);
 });
 
-describe.each([
-  ['on a desktop', DESKTOP],
-  ['on a phone', PHONE],
-])('%s', (_, viewport) => {
+describe.each(WIDTHS)('%s', (_, viewport) => {
   testInChromium('a chat goes on after a reload, and no click loses anything', async () => {
     const { page, say, shows, press, texts, view, download, expectAccessible, problems } = await visit(fast, viewport);
     await page.fill('#message', 'My name is Nora.');
@@ -157,11 +161,25 @@ describe.each([
     rig.runPasses(2);
     const rates = Array.from({ length: 100 }, () => (rig.runLayer(), rig.snapshot().tokensPerSecond.toFixed(3)));
     expect(new Set(rates)).toEqual(new Set(['0.160']));
-    const profile = await newProfile(viewport);
-    await profile.route(/live$/, (route) => (rig.runLayer(), route.fulfill({ json: rig.snapshot() })));
-    const { shows } = await openTab(profile, fast.url);
+    const { shows } = await watch(rig, viewport);
     await shows('#speed', /^0\.16$/);
     await shows('.verdict', /The only drive in use sets the pace[^]*add a drive/);
+  });
+
+  testInChromium('a failed drive keeps its name, and nothing on the dashboard is small or cut', async () => {
+    const paths = ['/mnt/a-drive-with-a-rather-long-name/kimi-k3', `/mnt/${'unbroken'.repeat(12)}`];
+    const rig = madeUpRig({ drives: paths.map((path, at) => ({ path, ceiling: 7e9, healthy: at === 1, errors: 12 })) });
+    rig.runPasses(2);
+    const { page, shows, view, texts, expectReadable, expectAccessible } = await watch(rig, viewport);
+    await view('Dashboard');
+    await shows('.verdict', /kimi-k3 is out of service\.\s+12 of its reads failed/);
+    expect(await texts('#drives .name')).toEqual(paths);
+    const areWhole = await page.evaluate(`[...document.querySelectorAll('#drives .name')].map(
+      (name) => name.clientWidth >= 150 && name.scrollWidth <= name.clientWidth,
+    )`);
+    expect(areWhole).toEqual([true, true]);
+    await expectReadable('#dashboard');
+    await expectAccessible();
   });
 });
 
@@ -253,16 +271,16 @@ testInChromium('an answer outlives a reload, a new chat and its tab, and opens o
   await first.page.close();
 
   const [again, phone] = [await openTab(profile, slow.url), await openTab(await newProfile(PHONE), link)];
-  for (const { page, shows, texts } of [again, phone]) {
+  for (const { shows, texts } of [again, phone]) {
     await shows('.content', MOONS_ANSWER);
-    await until(async () => (await page.title()) === `✓ Done · ${MOONS} · deltafin`);
+    await shows('head title', /^✓ Done · What are the three largest moons of Saturn\? · deltafin$/);
     expect(await texts('.user, .reasoning')).toEqual([MOONS, 'The user asks for the three largest moons of Saturn.']);
     await shows('#verdict', /^Balanced/);
   }
   expect([await counted(slow, 'completed'), await counted(slow, 'cancelled')]).toEqual([1, 0]);
   await again.shows('#memory', /RAM.*spine \d/);
   await again.page.keyboard.press('Shift');
-  await until(async () => (await again.page.title()) === `${MOONS} · deltafin`);
+  await again.shows('head title', /^What are the three largest moons of Saturn\? · deltafin$/);
 });
 
 testInChromium(
@@ -283,13 +301,6 @@ testInChromium(
     await phone.view('Dashboard');
     await both('.verdict', /onerror.* is out of service\.\s+\d+ of its reads failed[^]*Check its cable/);
     expect(await phone.texts('#drives .name')).toEqual([...drives, K3_MINI]);
-    const layout = await phone.page.evaluate(`[...document.querySelectorAll('#dashboard *')].map((element) => ({
-    size: parseFloat(getComputedStyle(element).fontSize),
-    isCut: element.matches('.name') && (
-      element.clientWidth < Math.min(150, 5 * element.textContent.length) || element.scrollWidth > element.clientWidth
-    ),
-  }))`);
-    expect(layout.filter(({ size, isCut }) => size < 12 || isCut)).toEqual([]);
     expect(await (await fetch(`${slow.url}/metrics`)).text()).toMatch(/^deltafin_drive_at_fault\{.*onerror.*\} 1$/m);
 
     slow.child.kill('SIGSTOP');
