@@ -1,18 +1,17 @@
 // Decides what bounds the engine's speed, and words it. The page, the metrics and the alerts all show this one verdict.
 import type { SpineTraffic } from '../coordinator/memory/residency.js';
 import { formatBytes, formatRate, sum } from '../support/units.js';
+import { expertUploads, spineUploads } from './links.js';
 import { percentOf, type Verdict } from './live-snapshot.js';
 import { driveNames, type ObservedEngine } from './observed-engine.js';
 import type { RecentWork } from './recent-work.js';
 
 /** A part can bound the speed only if it is busy for this share of the time. */
 const BUSY = 0.5;
-/** Drives this busy bound the speed whatever the GPU's link carries. */
+/** Drives this busy bound the speed whatever the GPUs' links carry. */
 const SATURATED = 0.8;
 /** A drive is at fault once it is this many times worse than its ceiling or its share allows. */
 const TOLERANCE = 1.5;
-/** The link's ceiling is not measured. This is half of what PCIe 3.0 x16 carries, in bytes a second. */
-const BUSY_LINK = 6e9;
 
 interface Drive {
   readonly index: number;
@@ -85,11 +84,11 @@ const streamedSpine = ({ bytes, readBytes }: SpineTraffic, busy: number): Verdic
   advice: 'Give it more memory (--ram-gb, --vram-gb), or send several requests at once, which share each pass.',
 });
 
-const busyLink = ({ uploadedBytes }: SpineTraffic, rate: number): Verdict => ({
-  cause: 'link',
-  summary: 'The link to the GPU sets the pace.',
-  evidence: `Every pass uploads ${formatBytes(uploadedBytes)} of spine that does not fit in VRAM, at ${formatRate(rate)}.`,
-  advice: 'Free some VRAM, check that the card has all its PCIe lanes, or send several requests at once.',
+const nothing = (reading: number): Verdict => ({
+  cause: 'none',
+  summary: 'Nothing holds up the computation.',
+  evidence: `Reading takes only ${percentOf(reading, 1)} of the time.`,
+  advice: 'Faster drives would gain little.',
 });
 
 export function findBottleneck(engine: ObservedEngine, work: RecentWork): Verdict {
@@ -109,33 +108,25 @@ export function findBottleneck(engine: ObservedEngine, work: RecentWork): Verdic
     return { cause: 'none', summary: 'Nothing has run yet.', evidence: '', advice };
   }
 
-  const drives = statuses
-    .map(({ rate, ceiling }, at) => ({
-      index: at,
-      name: names[at],
-      rate,
-      ceiling: ceiling || rate,
-      ...work.drives[at],
-    }))
-    .filter(({ bytes, rate }) => bytes >= 1 && rate > 0);
+  // A drive's live rate covers only half a second, and one bad moment is no fault, so the mean over the work is taken.
+  const drives = work.drives.flatMap(({ bytes, readSeconds, finishedLast }, at): Drive[] => {
+    if (bytes < 1 || readSeconds === 0) return [];
+    const rate = bytes / readSeconds;
+    return [{ index: at, name: names[at], rate, ceiling: statuses[at].ceiling || rate, bytes, finishedLast }];
+  });
   const rate = total(drives, 'rate');
   const shareOfTime = (bytes: number): number => (rate > 0 ? Math.min(1, bytes / rate / work.seconds) : 0);
   // Prefetches keep the drives busy outside the barrier too.
   const reading = Math.max(work.barrierSeconds / work.seconds, shareOfTime(total(drives, 'bytes')));
   const streaming = shareOfTime(spine.readBytes * work.passes);
-  const uploadRate = (spine.uploadedBytes * work.passes) / work.seconds;
 
   const areDrivesBusy = drives.length > 0 && reading >= BUSY;
   const rated = drives.filter((drive) => statuses[drive.index].ceiling > 0);
   const fault = areDrivesBusy ? (slowDrive(rated) ?? overloadedDrive(drives)) : undefined;
   if (fault) return fault;
   if (streaming >= BUSY) return streamedSpine(spine, streaming);
-  if (uploadRate >= BUSY_LINK && reading < SATURATED) return busyLink(spine, uploadRate);
+  const link = reading < SATURATED ? spineUploads(engine, work) : undefined;
+  if (link) return link;
   if (areDrivesBusy) return allDrives(drives, Math.min(1, reading));
-  return {
-    cause: 'none',
-    summary: 'Nothing holds up the computation.',
-    evidence: `Reading takes only ${percentOf(reading, 1)} of the time.`,
-    advice: 'Faster drives would gain little.',
-  };
+  return expertUploads(engine, work) ?? nothing(reading);
 }

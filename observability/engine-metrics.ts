@@ -3,8 +3,9 @@ import { Counter, exponentialBuckets, Histogram, type Registry } from 'prom-clie
 import type { DriveRead, DriveStatus } from '../drive-workers/expert-supply.js';
 import type { EngineCounters, LayerReport } from '../coordinator/status.js';
 import { findBottleneck } from './bottleneck.js';
+import { deviceMetrics, spineStages } from './device-metrics.js';
 import { CAUSES } from './live-snapshot.js';
-import { driveNames, type ObservedEngine } from './observed-engine.js';
+import { deviceNames, driveNames, type ObservedEngine } from './observed-engine.js';
 import { addPolledMetrics, type PolledMetric } from './polled-metrics.js';
 import { RecentWork } from './recent-work.js';
 
@@ -89,10 +90,7 @@ function gaugeMetrics(engine: ObservedEngine): PolledMetric[] {
       name: 'deltafin_spine_pass_bytes',
       help: 'The spine’s bytes in each pass: all that are computed, those uploaded to the GPU, and those read from disk.',
       labelNames: ['stage'],
-      read() {
-        const { bytes: computed, uploadedBytes: uploaded, readBytes: read } = engine.status().spine;
-        return Object.entries({ computed, uploaded, read }).map(([stage, bytes]) => [{ stage }, bytes]);
-      },
+      read: () => spineStages(engine.status().spine),
     },
     {
       name: 'deltafin_active_sequences',
@@ -138,13 +136,27 @@ function bottleneckMetrics(engine: ObservedEngine, work: RecentWork): PolledMetr
         return driveNames(engine).map((drive, index) => [{ drive }, Number(index === verdict.drive)]);
       },
     },
+    {
+      name: 'deltafin_device_at_fault',
+      help: '1 for a GPU whose link is slower than the others and sets the pace.',
+      labelNames: ['device'],
+      read() {
+        const verdict = findBottleneck(engine, work);
+        return deviceNames(engine).map((device, index) => [{ device }, Number(index === verdict.device)]);
+      },
+    },
   ];
 }
 
 /** Adds the engine's metrics to `registry`. Calling the result stops listening to the engine's events. */
 export function addEngineMetrics(registry: Registry, engine: ObservedEngine): () => void {
   const work = new RecentWork(engine);
-  addPolledMetrics(registry, [...counterMetrics(engine), ...gaugeMetrics(engine), ...bottleneckMetrics(engine, work)]);
+  addPolledMetrics(registry, [
+    ...counterMetrics(engine),
+    ...gaugeMetrics(engine),
+    ...deviceMetrics(engine),
+    ...bottleneckMetrics(engine, work),
+  ]);
 
   const registers = [registry];
   const seconds = (name: string, help: string, labelNames: string[] = []): Histogram =>

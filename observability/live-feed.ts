@@ -2,7 +2,7 @@
 import { findBottleneck } from './bottleneck.js';
 import { watchDecodeSpeed } from './decode-speed.js';
 import type { LiveSnapshot, QueueStatus } from './live-snapshot.js';
-import { driveNames, type ObservedEngine } from './observed-engine.js';
+import { deviceNames, driveNames, type ObservedEngine } from './observed-engine.js';
 import { RecentWork } from './recent-work.js';
 
 export function liveFeed(
@@ -11,6 +11,10 @@ export function liveFeed(
   clock = (): number => process.uptime(),
 ): (queue: QueueStatus) => LiveSnapshot {
   const names = driveNames(engine);
+  const devices = deviceNames(engine).map((name, index) => {
+    const { description, layers } = engine.info.devices[index];
+    return { name, description, layers: layers.length };
+  });
   const work = new RecentWork(engine);
   const decodeSpeed = watchDecodeSpeed(engine, clock);
   const finishedLast = names.map(() => 0);
@@ -41,6 +45,7 @@ export function liveFeed(
       problem,
       vramHits: counters.vramHits,
       memory,
+      devices,
       drives: drives.map(({ healthy, ceiling, bytes, errors }, index) => ({
         name: names[index],
         healthy,

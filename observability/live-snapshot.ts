@@ -17,6 +17,12 @@ export interface LiveDrive {
   readonly finishedLast: number;
 }
 
+export interface LiveDevice {
+  readonly name: string;
+  readonly description: string;
+  readonly layers: number;
+}
+
 /** `drive` is one drive at fault, and `drives` is all of them, in balance. `spine` is a spine streamed from disk. */
 export const CAUSES = ['none', 'drive', 'drives', 'link', 'spine'] as const;
 
@@ -25,6 +31,8 @@ export interface Verdict {
   readonly cause: (typeof CAUSES)[number];
   /** The index of the drive at fault. */
   readonly drive?: number;
+  /** The index of the device whose link is slower than the others. */
+  readonly device?: number;
   readonly summary: string;
   readonly evidence: string;
   readonly advice: string;
@@ -50,11 +58,18 @@ export interface LiveSnapshot extends QueueStatus {
   readonly barrierSeconds: number;
   readonly prefill?: { readonly tokens: number; readonly fraction: number };
   readonly drives: readonly LiveDrive[];
+  readonly devices: readonly LiveDevice[];
   /** Over the latest decode passes. */
   readonly tokensPerSecond: number;
   readonly verdict: Verdict;
   /** Why no request can succeed, if that is so. */
   readonly problem?: string;
   readonly vramHits: number;
-  readonly memory: readonly { readonly tier: string; readonly use: string; readonly bytes: number }[];
+  /** With several devices, each entry of VRAM has its index. */
+  readonly memory: readonly {
+    readonly tier: string;
+    readonly use: string;
+    readonly bytes: number;
+    readonly device?: number;
+  }[];
 }

@@ -3,7 +3,7 @@ import { Counter, Gauge, type Registry } from 'prom-client';
 
 export type Labels = Readonly<Record<string, string>>;
 
-/** One value, or one for each set of labels. */
+/** One value, or one for each set of labels. Values with the same labels add up. */
 export type Reading = number | readonly (readonly [Labels, number])[];
 
 export interface PolledMetric {

@@ -57,7 +57,16 @@ groups:
         for: 15m
         labels: { severity: info }
         annotations:
-          summary: 'The spine does not fit in memory, and moving it sets the pace ({{ $labels.cause }}).'
+          summary: 'Moving weights that do not fit in memory sets the pace ({{ $labels.cause }}).'
+
+      - alert: DeltafinSlowGpuLink
+        expr: |
+          deltafin_device_at_fault == 1
+          and ignoring (device) rate(deltafin_layer_seconds_count[5m]) > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: 'The link to {{ $labels.device }} is slower than the others. Check the PCIe lanes of its slot.'
 
       - alert: DeltafinQueueFull
         expr: increase(deltafin_requests_total{outcome="busy"}[10m]) > 0

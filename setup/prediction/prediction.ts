@@ -56,6 +56,8 @@ export interface Prediction {
 export const TYPICAL_SSD_RATE = 7.1e9;
 const PROMPT_TOKENS = 512;
 const FIRST_GPU_BYTES = 24e9;
+/** Of the cards that fit a workstation. */
+const LARGEST_GPU_BYTES = 96e9;
 /** A smaller gain is within the prediction's error. */
 const LEAST_GAIN = 1.05;
 
@@ -109,7 +111,8 @@ function upgradesOf(input: PredictionInput): [change: string, upgraded: Predicti
   if (hardware.kind === 'metal') return upgrades;
   const count = gpusOf(hardware).length;
   const gpu = hardware.kind === 'cpu' ? { ...ASSUMED_GPU, vramBytes } : { vramBytes };
-  if (count === 1) upgrades.push([`a GPU with ${formatBytes(vramBytes)}`, changed(gpu)]);
+  if (count === 1 && vramBytes <= LARGEST_GPU_BYTES)
+    upgrades.push([`a GPU with ${formatBytes(vramBytes)}`, changed(gpu)]);
   if (hardware.kind === 'cuda' && count < MAX_DEVICES)
     upgrades.push([`one more GPU with ${formatBytes(hardware.vramBytes)}`, changed(withAnotherGpu(hardware))]);
   return upgrades;

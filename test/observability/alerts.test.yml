@@ -27,6 +27,8 @@ tests:
       - { series: 'deltafin_drive_healthy{instance="slow", drive="a"}', values: '1x40' }
       - { series: 'deltafin_drive_at_fault{instance="slow", drive="a"}', values: '1x40' }
       - { series: 'deltafin_bottleneck{instance="slow", cause="spine"}', values: '1x40' }
+      - { series: 'deltafin_device_at_fault{instance="slow", device="cuda:1"}', values: '1x40' }
+      - { series: 'deltafin_device_at_fault{instance="well", device="cuda:0"}', values: '0x40' }
     promql_expr_test:
       - expr: count by (alertname, instance, drive) (ALERTS{alertstate="firing"})
         eval_time: 30m
@@ -40,3 +42,4 @@ tests:
           - { value: 1, labels: '{alertname="DeltafinEngineFailing", instance="ill"}' }
           - { value: 1, labels: '{alertname="DeltafinDriveHoldsUpBarrier", instance="slow", drive="a"}' }
           - { value: 1, labels: '{alertname="DeltafinSpineBound", instance="slow"}' }
+          - { value: 1, labels: '{alertname="DeltafinSlowGpuLink", instance="slow"}' }

@@ -59,6 +59,40 @@ test.each([
   ],
   ['a spine in RAM', { ...UPLOADING, spine: { uploadedBytes: 92 * GB } }, 'link', /92 GB.*46 GB\/s/],
   [
+    'a spine that two GPUs upload',
+    { ...UPLOADING, spine: { uploadedBytes: 92 * GB }, gpus: [{ name: 'cuda:0' }, { name: 'cuda:1' }] },
+    'link',
+    /^The links to the 2 GPUs .*92 GB.*23 GB\/s to cuda:0 and 23 GB\/s to cuda:1/,
+  ],
+  [
+    'one card named twice',
+    {
+      ...UPLOADING,
+      spine: { uploadedBytes: 92 * GB },
+      gpus: [
+        { name: 'cuda:0', share: 0.9 },
+        { name: 'cuda:0', share: 0.1 },
+      ],
+    },
+    'link',
+    /^The link to the GPU .*46 GB\/s\./,
+  ],
+  [
+    'a GPU in a slow slot',
+    {
+      passSeconds: 10,
+      spine: { uploadedBytes: 92 * GB },
+      gpus: [
+        { name: 'cuda:0', share: 0.2 },
+        { name: 'cuda:1', share: 0.8 },
+      ],
+    },
+    'link',
+    /^The link to cuda:1 .*80% of their time.*50% of the uploaded spine.*lanes/,
+  ],
+  ['experts that RAM holds', { passSeconds: 0.5, ramHits: 1400 }, 'link', /Experts .* at about 42 GB\/s/],
+  ['a few experts that RAM holds', { passSeconds: 0.5, ramHits: 100 }, 'none', /only 0%/],
+  [
     'a spine on disk',
     { bytes: 26 * GB, passSeconds: 16, waiting: 0.3, spine: { readBytes: 80 * GB, uploadedBytes: 92 * GB } },
     'spine',
@@ -77,6 +111,16 @@ test.each([
   const { verdict } = rig.snapshot();
   expect(`${verdict.summary} ${verdict.evidence} ${verdict.advice}`).toMatch(words);
   expect([verdict.cause, verdict.drive !== undefined]).toEqual([cause, cause === 'drive']);
+});
+
+test('a drive is blamed for staying slow, and not for one bad moment', () => {
+  const rig = madeUpRig({ ...READING, drives: [ssd(7), ssd(7)] });
+  rig.runPasses(10);
+  rig.drives[1].rate = 2 * GB;
+  rig.runLayer();
+  expect(rig.snapshot().verdict.summary).toMatch(/^Balanced/);
+  rig.runPasses(10);
+  expect(rig.snapshot().verdict.summary).toMatch(/^\/ssd1 is slower/);
 });
 
 test('the speed leaves out idle time and prefill, and falls during a stall', () => {

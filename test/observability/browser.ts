@@ -84,9 +84,14 @@ export async function openTab(profile, url) {
       await page.press('#message', 'Enter');
       await shows('.user p', new RegExp(`^${text.replace(/[^\w ]/g, '\\$&')}$`));
     },
-    async set(label, value) {
+    async enterKey(key) {
+      await page.fill('#key', key);
+      await page.press('#key', 'Enter');
+    },
+    /** `values` is by label. */
+    async set(values) {
       await press('Settings');
-      await page.getByLabel(label).fill(value);
+      for (const [label, value] of Object.entries(values)) await page.getByLabel(label).fill(value);
       await press('Done');
     },
     async download(name) {

@@ -54,13 +54,6 @@ function answerWith(profile, text) {
   );
 }
 
-/** Opens the page on a made-up rig, which runs a layer for each poll. */
-async function watch(rig, viewport) {
-  const profile = await newProfile(viewport);
-  await profile.route(/live$/, (route) => (rig.runLayer(), route.fulfill({ json: rig.snapshot() })));
-  return openTab(profile, fast.url);
-}
-
 let fast, slow, drives, stateFlags;
 beforeAll(async () => {
   if (!executablePath) return;
@@ -69,7 +62,7 @@ beforeAll(async () => {
   const limited = drives.flatMap((drive) => ['--drive', `${drive},limit=3MB/s`]);
   stateFlags = ['--state-dir', scratchFolder()];
   [fast, slow] = await Promise.all([
-    startServer(NO_MEMO),
+    startServer(),
     startServer([...limited, ...PLAIN_READS, ...NO_MEMO, ...stateFlags, '--parallel', '1']),
   ]);
 });
@@ -107,13 +100,13 @@ describe.each(WIDTHS)('%s', (_, viewport) => {
 
   testInChromium('a cut answer says so and continues, and a failed one keeps its question and is retried', async () => {
     const { page, say, set, shows, press, texts, expectAccessible } = await visit(fast, viewport);
-    await set('Token limit', '5');
+    await set({ 'Token limit': '5' });
     await say(MOONS);
     await shows('.note', /^Cut off at the token limit\./);
-    await set('Token limit', '20');
+    await set({ 'Token limit': '20' });
     await press('Continue');
     await shows('.note', /^Cut off.* 20 generated/);
-    await set('Token limit', '');
+    await set({ 'Token limit': '' });
     await press('Continue');
     await shows('.content', MOONS_ANSWER);
     expect(await texts('.reasoning')).toEqual(['The user asks for the three largest moons of Saturn.']);
@@ -156,24 +149,25 @@ describe.each(WIDTHS)('%s', (_, viewport) => {
     expect(requests.filter((url) => !url.startsWith(fast.url) && !url.startsWith('data:'))).toEqual([]);
   });
 
-  testInChromium('a rate of 0.16 tokens a second is shown steadily, and one drive is not blamed', async () => {
-    const rig = madeUpRig({ passSeconds: 6.25, bytes: 26e9, waiting: 0.9 });
+  testInChromium('a rate of 0.16 is steady, one drive is not blamed, and a failed one is readable', async () => {
+    let rig = madeUpRig({ passSeconds: 6.25, bytes: 26e9, waiting: 0.9 });
     rig.runPasses(2);
     const rates = Array.from({ length: 100 }, () => (rig.runLayer(), rig.snapshot().tokensPerSecond.toFixed(3)));
     expect(new Set(rates)).toEqual(new Set(['0.160']));
-    const { shows } = await watch(rig, viewport);
+    const profile = await newProfile(viewport);
+    await profile.route(/live$/, (route) => (rig.runLayer(), route.fulfill({ json: rig.snapshot() })));
+    const { page, shows, view, texts, expectReadable, expectAccessible } = await openTab(profile, fast.url);
+    await view('Dashboard');
     await shows('#speed', /^0\.16$/);
     await shows('.verdict', /The only drive in use sets the pace[^]*add a drive/);
-  });
 
-  testInChromium('a failed drive keeps its name, and nothing on the dashboard is small or cut', async () => {
+    // As after a restart with other drives and two GPUs.
     const paths = ['/mnt/a-drive-with-a-rather-long-name/kimi-k3', `/mnt/${'unbroken'.repeat(12)}`];
-    const rig = madeUpRig({ drives: paths.map((path, at) => ({ path, ceiling: 7e9, healthy: at === 1, errors: 12 })) });
-    rig.runPasses(2);
-    const { page, shows, view, texts, expectReadable, expectAccessible } = await watch(rig, viewport);
-    await view('Dashboard');
+    const drives = paths.map((path, at) => ({ path, ceiling: 7e9, healthy: at === 1, errors: 12 }));
+    rig = madeUpRig({ drives, gpus: [{ name: 'cuda:0' }, { name: 'cuda:1' }] });
     await shows('.verdict', /kimi-k3 is out of service\.\s+12 of its reads failed/);
     expect(await texts('#drives .name')).toEqual(paths);
+    await shows('#memory', /^VRAM of cuda:0, 5 layers24 GB.*VRAM of cuda:1, 5 layers24 GB.*RAM15 GB/);
     const areWhole = await page.evaluate(`[...document.querySelectorAll('#drives .name')].map(
       (name) => name.clientWidth >= 150 && name.scrollWidth <= name.clientWidth,
     )`);
@@ -207,9 +201,7 @@ testInChromium('edits and retries keep every version, and settings and images re
   await shows('.content', MOONS_ANSWER);
   await shows('.note', /generated/);
   await page.selectOption('#effort', 'none');
-  await set('System prompt', 'Be brief.');
-  await set('Token limit', '4');
-  await set('Temperature', '0.5');
+  await set({ 'System prompt': 'Be brief.', 'Token limit': '4', Temperature: '0.5' });
   const [request] = await Promise.all([page.waitForRequest(/responses$/), press('Retry')]);
   expect(request.postDataJSON()).toMatchObject({
     instructions: 'Be brief.',
@@ -271,6 +263,8 @@ testInChromium('an answer outlives a reload, a new chat and its tab, and opens o
   await first.page.close();
 
   const [again, phone] = [await openTab(profile, slow.url), await openTab(await newProfile(PHONE), link)];
+  await phone.shows('.user p', /Saturn/);
+  await phone.page.reload();
   for (const { shows, texts } of [again, phone]) {
     await shows('.content', MOONS_ANSWER);
     await shows('head title', /^✓ Done · What are the three largest moons of Saturn\? · deltafin$/);
@@ -284,7 +278,7 @@ testInChromium('an answer outlives a reload, a new chat and its tab, and opens o
 });
 
 testInChromium(
-  'the wait has an ETA or a place in the queue, a failed drive is named, and a dead server is stale until it is back',
+  'the wait has an ETA or a place in the queue, a failed drive is named, and a dead server is stale until it is back with a key',
   async () => {
     const [desktop, phone] = [await visit(slow, DESKTOP), await visit(slow, PHONE)];
     const both = (selector, pattern) => Promise.all([desktop, phone].map(({ shows }) => shows(selector, pattern)));
@@ -317,19 +311,17 @@ testInChromium(
     await desktop.shows('.reasoning', /^The/);
     slow.child.kill('SIGKILL');
     await both('#connection', /^stale$/);
-    await startServer(stateFlags, { command: ['coordinate', '--port', new URL(slow.url).port] });
+
+    // It comes back with a key, which an open page and a new one both ask for until the server takes it.
+    const command = ['coordinate', '--port', new URL(slow.url).port];
+    await startServer([...stateFlags, '--api-key', 'open-sesame'], { command });
+    await phone.page.reload();
+    await phone.enterKey('wrong');
+    await phone.shows('#key-problem', /refused/);
+    await phone.expectAccessible();
+    await Promise.all([desktop, phone].map(({ enterKey }) => enterKey('open-sesame')));
     await desktop.shows('.content', MOONS_ANSWER);
+    await phone.say('What is 47 + 38?');
+    await phone.shows('.content', /85/);
   },
 );
-
-testInChromium('it asks for the key until the server takes it', async () => {
-  const { page, shows, say, expectAccessible } = await visit(await startServer(['--api-key', 'open-sesame']), PHONE);
-  await page.fill('#key', 'wrong');
-  await page.press('#key', 'Enter');
-  await shows('#key-problem', /refused/);
-  await expectAccessible();
-  await page.fill('#key', 'open-sesame');
-  await page.press('#key', 'Enter');
-  await say(MOONS);
-  await shows('.content', MOONS_ANSWER);
-});

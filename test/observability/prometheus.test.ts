@@ -5,20 +5,22 @@ import { cpSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { beforeAll, expect, test } from '@jest/globals';
 import { parse } from 'yaml';
+import { readConfig } from '../../model/config.js';
 import { packageRoot } from '../../support/package-root.js';
 import { driveNames } from '../../observability/observed-engine.js';
 import { K3_MINI, scratchFolder, testIf } from '../helpers/product.js';
 import { onPath, startServer, until, user, vector } from '../helpers/server.js';
+import { onStandIn } from '../helpers/stand-in.js';
 
 const testWithPrometheus = testIf(onPath('prometheus') && onPath('promtool'), 'Prometheus is not installed');
 const asset = (name) => join(packageRoot, 'observability', name);
 const read = (name) => readFileSync(asset(name), 'utf8');
 const RULES = parse(read('prometheus/alerts.yml')).groups[0].rules;
 let server;
-beforeAll(
-  async () =>
-    (server = await startServer(['--drive', K3_MINI, '--cache-gb', '0.006', '--draft', 'ngram', '--draft-width', '3'])),
-);
+beforeAll(async () => {
+  const flags = ['--device', 'cpu,cpu', '--cache-gb', '0.006', '--draft', 'ngram', '--draft-width', '3'];
+  server = await startServer(['--drive', K3_MINI, ...flags], onStandIn());
+});
 
 function promtool(args, input) {
   const { status, stdout, stderr } = spawnSync('promtool', args, { input, encoding: 'utf8' });
@@ -39,6 +41,23 @@ test('the metrics count what happened', async () => {
   expect(metric('spine_pass_bytes{stage="computed"}')).toBeGreaterThan(0);
   expect(metric('drive_read_seconds_count')).toBeGreaterThan(0);
   expect(metric(`drive_healthy{drive="${K3_MINI}"}`)).toBe(1);
+});
+
+test('each device has its own metrics, and the engine’s keep their labels and are the sums', async () => {
+  await server.text({ prompt: 'The capital of France is', max_tokens: 2 });
+  const metric = await server.metrics();
+  const ofEach = (name, more = '') =>
+    ['cpu', 'cpu #2'].map((device) => metric(`device_${name}{device="${device}"${more}}`));
+  const total = ([first, second]) => (expect(Math.min(first, second)).toBeGreaterThan(0), first + second);
+  expect(total(ofEach('layers', ',description="Stand-in GPU"'))).toBe(readConfig(K3_MINI).attention.length);
+  expect(total(ofEach('planned_vram_bytes', ',use="spine"'))).toBe(
+    metric('planned_memory_bytes{tier="vram",use="spine"}'),
+  );
+  expect(total(ofEach('spine_pass_bytes', ',stage="computed"'))).toBe(metric('spine_pass_bytes{stage="computed"}'));
+  expect(total(ofEach('hand_overs_total'))).toBeGreaterThanOrEqual(metric('passes_total'));
+  expect(total(ofEach('pass_seconds_total'))).toBeGreaterThan(metric('barrier_seconds_sum'));
+  const { devices } = await (await fetch(`${server.url}/live`)).json();
+  expect(devices.map(({ name }) => name)).toEqual(['cpu', 'cpu #2']);
 });
 
 test('drives get distinct names that hold no secret', () => {

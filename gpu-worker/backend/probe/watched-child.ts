@@ -1,7 +1,6 @@
 // Runs work on a device in a child process, so that a crash or a hang in a driver is reported and harms nothing else.
 import { spawn } from 'node:child_process';
-import { join } from 'node:path';
-import { packageRoot } from '../../../support/package-root.js';
+import { builtModule } from '../../../support/threads.js';
 
 /** What a child sends: the step that it starts, a piece of its result, or that it has finished. */
 export type ChildMessage<Piece> = { readonly doing: string } | { readonly piece: Piece } | { readonly done: true };
@@ -30,7 +29,7 @@ export function runWatched<Piece>(
   input: unknown,
   { stepSeconds, totalSeconds }: ChildLimits,
 ): Promise<ChildRun<Piece>> {
-  const child = spawn(process.execPath, [join(packageRoot, 'dist', script), JSON.stringify(input)], {
+  const child = spawn(process.execPath, [builtModule(script), JSON.stringify(input)], {
     stdio: ['ignore', 'ignore', 'pipe', 'ipc'],
   });
   const pieces: Piece[] = [];

@@ -20,7 +20,7 @@ function bar(className: string, share: number): HTMLElement {
 }
 
 function drawVerdict({ verdict, problem, running }: LiveSnapshot): void {
-  const isFault = problem !== undefined || verdict.cause === 'drive';
+  const isFault = problem !== undefined || verdict.cause === 'drive' || verdict.device !== undefined;
   document.body.classList.toggle('at-fault', isFault);
   setText(
     '#verdict-title',
@@ -84,13 +84,25 @@ function drawDrives(history: readonly LiveSnapshot[], now: LiveSnapshot): void {
   find('#drives', HTMLElement).replaceChildren(...rows);
 }
 
-function drawMemory({ memory }: LiveSnapshot): void {
-  if (drawnPlan === JSON.stringify(memory)) return;
-  drawnPlan = JSON.stringify(memory);
-  const planned = memory.filter(({ bytes }) => bytes > 0);
-  const uses = [...new Set(planned.map(({ use }) => use))];
-  const rows = Object.entries(TIERS).flatMap(([tier, name]) => {
-    const parts = planned.filter((part) => part.tier === tier);
+/** The memory plan's rows: one for each tier, and with several devices one for the VRAM of each. */
+function pools({ memory, devices }: LiveSnapshot): { name: string; parts: LiveSnapshot['memory'] }[] {
+  const partsOf = (tier: string, device?: number): LiveSnapshot['memory'] =>
+    memory.filter((part) => part.tier === tier && part.device === device && part.bytes > 0);
+  return [
+    ...devices.map(({ name, layers }, index) => ({
+      name: `VRAM of ${name}, ${layers} ${layers === 1 ? 'layer' : 'layers'}`,
+      parts: partsOf('vram', index),
+    })),
+    ...Object.entries(TIERS).map(([tier, name]) => ({ name, parts: partsOf(tier) })),
+  ];
+}
+
+function drawMemory(now: LiveSnapshot): void {
+  const plan = pools(now);
+  if (drawnPlan === JSON.stringify(plan)) return;
+  drawnPlan = JSON.stringify(plan);
+  const uses = [...new Set(plan.flatMap(({ parts }) => parts.map(({ use }) => use)))];
+  const rows = plan.flatMap(({ name, parts }) => {
     if (parts.length === 0) return [];
     const whole = sum(parts.map(({ bytes }) => bytes));
     const bars = parts.map(({ use, bytes }) => bar(colour(uses.indexOf(use)), bytes / whole));
