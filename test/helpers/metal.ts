@@ -1,5 +1,5 @@
 // Builds the test-only native code, and makes copies of the package with other addons in them.
-import { execFile, spawnSync } from 'node:child_process';
+import { execFile, execFileSync, spawnSync } from 'node:child_process';
 import { cpSync, mkdirSync, symlinkSync, writeFileSync } from 'node:fs';
 import { createRequire } from 'node:module';
 import { dirname, join } from 'node:path';
@@ -30,9 +30,8 @@ export const builtFile = (name) => join(packageRoot, 'build', name);
  */
 export function packageWith(addons = {}) {
   const root = scratchFolder();
-  for (const name of ['package.json', 'bin', 'dist']) {
-    cpSync(join(packageRoot, name), join(root, name), { recursive: true });
-  }
+  // Node 20's own recursive copy is JavaScript, and much slower.
+  execFileSync('cp', ['-R', ...['package.json', 'bin', 'dist'].map((name) => join(packageRoot, name)), root]);
   for (const name of ['node_modules', 'model']) symlinkSync(join(packageRoot, name), join(root, name));
   mkdirSync(join(root, 'build'));
   const files = { cpu: builtFile('cpu.node'), io: builtFile('io.node'), ...addons };

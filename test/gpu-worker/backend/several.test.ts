@@ -22,9 +22,9 @@ function lastWordThrough(backend, slab) {
 }
 
 /** Runs in a thread of its own: opens, wraps, computes and closes, again and again. The last backend is left open. */
-function work({ addon, ordinal, memory, factor }) {
+function work({ Backend }, { ordinal, memory, factor }) {
   for (let round = 0; round < 4; round++) {
-    const backend = new (require(addon).Backend)({ threads: 2, ordinal, instructionSet: '' });
+    const backend = new Backend({ threads: 2, ordinal, instructionSet: '' });
     const [slab, buffer, cols] = [backend.wrap(memory), backend.allocate(memory.length), memory.length / 4];
     const all = { buffer, offset: 0, type: 4, rows: 1, heads: 1, cols, rowStride: cols, headStride: cols };
     const factors = { ...all, buffer: backend.allocate(memory.length) };
@@ -62,14 +62,14 @@ describe.each(hasCuda() ? ['cpu', 'cuda'] : ['cpu'])('on %s', (name) => {
   });
 
   test('threads open, compute from one slab and close, all at once', async () => {
-    const source = `(${work.toString()})(require('worker_threads').workerData)`;
+    const source = `(${work.toString()})(require(${JSON.stringify(addonPath(name))}), require('worker_threads').workerData)`;
     const script = `
       const whole = new Uint8Array(new SharedArrayBuffer(${BYTES + 16_384}));
       const gap = require(${JSON.stringify(addonPath('io'))}).bytesToAlignment(whole, 16384);
       new Float32Array(whole.buffer, gap, ${BYTES / 4}).fill(3);
       for (const [index, ordinal] of ${JSON.stringify([0, 1, 2].map(ordinalOf))}.entries()) {
         const memory = whole.subarray(gap, gap + ${BYTES});
-        const workerData = { addon: ${JSON.stringify(addonPath(name))}, ordinal, memory, factor: index + 1 };
+        const workerData = { ordinal, memory, factor: index + 1 };
         new (require('worker_threads').Worker)(${JSON.stringify(source)}, { eval: true, workerData }).on('exit', console.log);
       }`;
     expect(await startNode(['-e', script]).exited).toMatchObject({ code: 0, stdout: '0\n0\n0\n', stderr: '' });
