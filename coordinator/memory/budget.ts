@@ -13,6 +13,10 @@ const SHARE_OF_FREE_RAM = 0.9;
 const SHARE_OF_WORKING_SET = 0.95;
 const GB = 1e9;
 
+/** `value` rounded down, and kept from `least` to `most`. */
+export const wholeWithin = (value: number, least: number, most: number): number =>
+  Math.min(most, Math.max(least, Math.floor(value)));
+
 export class Budget {
   readonly uses: MemoryUse[] = [];
 

@@ -1,17 +1,15 @@
 // Takes the claims on memory from their budgets, in order: what the engine cannot run without, the spine's layers,
 // more room for reads and saved states, and last the expert caches.
-import type { ElasticSlabs } from '../../drive-workers/expert-supply.js';
-import { deviceSlotBytes } from '../../gpu-worker/experts/device-experts.js';
 import { stateBytes, stateShape } from '../../gpu-worker/models/k3/state-shape.js';
-import { expertGeometry } from '../../model/expert-geometry.js';
 import type { Spine } from '../../model/types.js';
 import { sum } from '../../support/units.js';
 import { MAX_SAVED_STATES } from '../saved-state/store.js';
-import { openBudgets, type Budget } from './budget.js';
+import { openBudgets, wholeWithin, type Budget } from './budget.js';
+import { takeCaches } from './cache-claims.js';
 import { divideAmong, type DeviceClaims } from './device-claims.js';
 import type { PlanInput } from './plan-input.js';
-import { vramSlotsIn, type DeviceRoom, type SharedRoom } from './residency.js';
-import { roomOf, takeSpine, type LoadedDevice } from './spine-claims.js';
+import type { SharedRoom } from './residency.js';
+import { takeSpine } from './spine-claims.js';
 import { streamingBufferBytes } from './spine-fit.js';
 
 const GB = 1e9;
@@ -21,20 +19,14 @@ const RUNTIME_BYTES = { shared: 0.35 * GB, discrete: 1.2 * GB };
 const GROWTH_BYTES = 0.15 * GB;
 /** For each device after the first: its thread, its driver's staging, and the rows that are handed over. */
 const FURTHER_DEVICE_BYTES = 0.5 * GB;
-/** Shares of the RAM that the spine leaves. `demand` is kept free where the cache cannot shrink to make room. */
-const SHARE = { ring: 0.05, savedStates: 0.1, demand: 0.1 };
+/** Shares of the RAM that the spine leaves. */
+const SHARE = { ring: 0.05, savedStates: 0.1 };
 /** Up to `beforeSpine` slots outrank the spine, since with fewer the drives would stand idle. */
 const RING_SLOTS = { least: 8, beforeSpine: 64, most: 256 };
 /** With this many, all slots outrank the spine: the drives go on reading into them while the link carries states. */
 const MANY_SEQUENCES = 32;
 /** One saved state of this length outranks the spine too, since it spares a long conversation whole sweeps. */
 const FIRST_SAVED_POSITIONS = 65_536;
-
-/** The RAM cache grows and shrinks by whole slabs, so they are small. */
-const ELASTIC = { slabBytes: 1 * GB, leastSlabs: 16 };
-
-const clamp = (value: number, least: number, most: number): number =>
-  Math.min(most, Math.max(least, Math.floor(value)));
 
 export interface Claims {
   readonly ram: Budget;
@@ -68,8 +60,8 @@ class GrowingClaims {
     const { config, drafts, options, slotBytes } = this.input;
     const keepsStates = options.reuseState === true || options.stateDir !== undefined;
     const mostSaved = keepsStates ? states * stateBytes(stateShape(config, drafts.drafterCacheWidths), positions) : 0;
-    const slots = clamp((SHARE.ring * bytes) / slotBytes, Math.max(RING_SLOTS.least, this.ringSlots), mostSlots);
-    const saved = clamp(SHARE.savedStates * bytes, this.savedStateBytes, mostSaved);
+    const slots = wholeWithin((SHARE.ring * bytes) / slotBytes, Math.max(RING_SLOTS.least, this.ringSlots), mostSlots);
+    const saved = wholeWithin(SHARE.savedStates * bytes, this.savedStateBytes, mostSaved);
     this.ram.take('slabs', (slots - this.ringSlots) * slotBytes);
     this.ram.take('saved_state', saved - this.savedStateBytes);
     [this.ringSlots, this.savedStateBytes] = [slots, saved];
@@ -83,49 +75,6 @@ function withPaging(devices: readonly DeviceClaims[], ram: Budget): readonly Dev
   const fitting = Math.floor((ram.left - sum(buffers)) / sum(devices.map(({ demand }) => demand.sizes.pagedBytes)));
   const paged = Math.min(Math.max(...wanted), fitting, devices[0].demand.parallel - 1);
   return paged > 0 ? devices.map((device) => ({ ...device, demand: device.demand.withPaged(paged) })) : devices;
-}
-
-function elasticSlabsFor(slots: number, slotBytes: number): ElasticSlabs {
-  const slotsEach = Math.max(1, Math.floor(Math.min(slots / ELASTIC.leastSlabs, ELASTIC.slabBytes / slotBytes)));
-  return { count: Math.floor(slots / slotsEach), slotsEach };
-}
-
-/** Gives the caches what is left. `--cache-gb` is shared among the devices by their numbers of routed layers. */
-function takeCaches(input: PlanInput, ram: Budget, loaded: readonly LoadedDevice[], stillNeeded: number) {
-  const { config, device, slotBytes, slabExtraBytes, options } = input;
-  const geometry = expertGeometry(config);
-  const cacheBytes = (options.cacheGb ?? Infinity) * GB;
-  // Full-size slots are added only beside slots of packed size, and the VRAM cache then keeps experts packed too.
-  const packedSlotBytes = slabExtraBytes ? slotBytes : undefined;
-  const vramSlotBytes = deviceSlotBytes(geometry, packedSlotBytes);
-  const mostSlots = loaded.map(({ layers }) => {
-    const routed = layers.filter(({ layer }) => layer >= config.denseLayers).length;
-    if (device.sharesHostMemory || routed === 0) return 0;
-    return Math.min(
-      routed * geometry.expertsPerLayer,
-      vramSlotsIn(cacheBytes * (routed / geometry.layers), vramSlotBytes),
-    );
-  });
-  const idleSlots = loaded.map(({ budget }, at) => Math.min(mostSlots[at], vramSlotsIn(budget.left, vramSlotBytes)));
-  const vramSlots = sum(idleSlots);
-  const forRamCache = Math.min(cacheBytes - vramSlots * (packedSlotBytes ?? geometry.expertBytes), ram.left);
-  const uncached = device.integrated ? 0 : geometry.layers * geometry.expertsPerLayer - vramSlots;
-  const slotsIn = (bytes: number): number => clamp(Math.min(forRamCache, bytes) / slotBytes, 0, uncached);
-  // Paged sequences take their RAM from elastic slabs. Where the device computes in RAM the cache cannot shrink.
-  const pagedBytes = sum(loaded.map(({ demand }) => demand.inRam(demand.parallel)));
-  const keptFree = Math.max(stillNeeded, pagedBytes, device.sharesHostMemory ? SHARE.demand * ram.left : 0);
-  const ramCacheSlots = slotsIn(ram.left - keptFree);
-  const elasticSlabs = elasticSlabsFor(pagedBytes > 0 ? slotsIn(ram.left) - ramCacheSlots : 0, slotBytes);
-  ram.take('expert_cache', ramCacheSlots * slotBytes);
-
-  const ramLeft = ram.left;
-  ram.take('sequences', Math.min(pagedBytes, ramLeft));
-  const devices = loaded.map((each, at): DeviceRoom => {
-    const bytes = roomOf(each);
-    each.budget.take('expert_cache', idleSlots[at] * vramSlotBytes);
-    return { ...each, bytes, reclaimableBytes: bytes - each.leastCost, mostVramSlots: mostSlots[at] };
-  });
-  return { devices, vramSlotBytes, ramSlotBytes: slotBytes, ramCacheSlots, elasticSlabs, ramLeft };
 }
 
 export function takeClaims(input: PlanInput, spine: Spine): Claims {
@@ -143,16 +92,10 @@ export function takeClaims(input: PlanInput, spine: Spine): Claims {
   const onDevices = sum(compute.map(({ left }) => left));
   const roomsForLayers = [onDevices, onDevices + (hasVram ? ram.left : 0)];
   const paging = hasVram ? withPaging(division.devices, ram) : division.devices;
-  const { spilled, ramCosts, stillNeeded, devices } = takeSpine(input, ram, { ...division, devices: paging });
-  growing.growWithin(ram.left - stillNeeded, RING_SLOTS.most, MAX_SAVED_STATES, mostContext);
+  const spineClaims = takeSpine(input, ram, { ...division, devices: paging });
+  growing.growWithin(ram.left - spineClaims.stillNeeded, RING_SLOTS.most, MAX_SAVED_STATES, mostContext);
 
-  const { ramLeft, ...caches } = takeCaches(input, ram, devices, stillNeeded);
-  const ramBytes = ramCosts[ramCosts.length - 1] + ramLeft;
-  const uploads = !input.device.sharesHostMemory;
-  return {
-    ...{ ram, deviceOf: division.deviceOf, roomsForLayers },
-    ringSlots: growing.ringSlots,
-    savedStateBytes: growing.savedStateBytes,
-    room: { ...caches, uploads, spilled, ramBytes, ramCosts },
-  };
+  const room = takeCaches(input, ram, spineClaims);
+  const { ringSlots, savedStateBytes } = growing;
+  return { ram, deviceOf: division.deviceOf, ringSlots, savedStateBytes, room, roomsForLayers };
 }

@@ -28,6 +28,10 @@ export function largestFitting(least: number, most: number, fits: (count: number
   return fits(middle) ? largestFitting(middle, most, fits) : largestFitting(least, middle - 1, fits);
 }
 
+/** The longest context that is given by default, with a budget of `total`. */
+export const affordableContext = (total: number, positionBytes: number): number =>
+  (SHARE.context * total) / positionBytes;
+
 export class Demand {
   readonly parallel: number;
   /** Drafts have journals while at most this many sequences are open. */
@@ -75,7 +79,7 @@ export class Demand {
   /** How many sequences must be paged to leave the pool a useful size in `room`, of a whole budget of `total`. */
   wantsPaged(room: number, total: number): number {
     const { parallel, mostContext, sizes } = this;
-    const context = Math.min(mostContext, WANTED_CONTEXT, this.affordableContext(total));
+    const context = Math.min(mostContext, WANTED_CONTEXT, affordableContext(total, sizes.positionBytes));
     const pool = Math.max(this.leastPool, context, parallel * Math.min(mostContext, POSITIONS_EACH.wanted));
     if (this.ofStates(1) <= sizes.recordBytes) return 0;
     const forStates = room - this.passReserve(total) - (this.ofPool(pool, mostContext) - this.ofStates(parallel));
@@ -84,11 +88,6 @@ export class Demand {
 
   withPaged(sequences: number): Demand {
     return new Demand(this.input, this.part, this.parallel - sequences);
-  }
-
-  /** The longest context that is given by default, of a budget of `total`. */
-  affordableContext(total: number): number {
-    return (SHARE.context * total) / this.sizes.positionBytes;
   }
 
   /** What a full pool must leave for a pass, of a budget of `total`. It has room for the drafts that run again. */

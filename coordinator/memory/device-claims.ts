@@ -70,6 +70,7 @@ export function divideAmong(budgets: readonly Budget[], input: PlanInput, spine:
       fixedBytes: layouts.map((_, layer) => essentials({ isFirst: false, layers: [layer] }).bytes - bare),
       lookAheadBytes: Math.max(...layouts.map(routingBytes)),
       rooms: budgets.map(({ left }, device) => left - essentials({ isFirst: device === 0, layers: [] }).bytes),
+      kinds: input.config.attention,
       favoursStates: input.options.throughput ?? false,
     });
   }

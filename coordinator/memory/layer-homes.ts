@@ -13,6 +13,8 @@ export interface HomesInput {
   readonly lookAheadBytes: number;
   /** By device, the memory that there is for layers and for the expert cache. */
   readonly rooms: readonly number[];
+  /** By layer, its kind of attention. */
+  readonly kinds: readonly string[];
   /** Whether the sequences' states matter more than the links, as in a plan for throughput. */
   readonly favoursStates: boolean;
 }
@@ -22,14 +24,15 @@ const FULL_TURNS_FROM = 0.5;
 
 const inLayerOrder = (layers: readonly LayerSize[]): LayerSize[] => layers.toSorted((a, b) => a.layer - b.layer);
 
-/** By device, its part of the `streamed` layers. */
-function dealOut(streamed: readonly LayerSize[], { rooms, favoursStates }: HomesInput): LayerSize[][] {
+/** By device, its part of the `streamed` layers. To balance states, each kind of layer goes round by itself. */
+function dealOut(streamed: readonly LayerSize[], { rooms, kinds, favoursStates }: HomesInput): LayerSize[][] {
   const enough = favoursStates ? Infinity : FULL_TURNS_FROM * Math.max(...rooms);
   const weights = rooms.map((room) => Math.max(1, Math.min(room, enough)));
   const dealt = rooms.map((): LayerSize[] => []);
   for (const layer of inLayerOrder(streamed)) {
-    const loads = dealt.map(({ length }, device) => length / weights[device]);
-    dealt[loads.indexOf(Math.min(...loads))].push(layer);
+    const counts = (other: LayerSize): boolean => !favoursStates || kinds[other.layer] === kinds[layer.layer];
+    const loads = dealt.map((own, device) => ({ own, load: own.filter(counts).length / weights[device] }));
+    loads.sort((a, b) => a.load - b.load || a.own.length - b.own.length)[0].own.push(layer);
   }
   return dealt;
 }

@@ -1,6 +1,7 @@
 // The limits on contexts and passes that the devices' rooms allow. Every device has every row and position, so the
 // tightest one decides.
-import { largestFitting, type Demand } from './demand.js';
+import { sum } from '../../support/units.js';
+import { affordableContext, largestFitting, type Demand } from './demand.js';
 
 /** A context that memory limits is a multiple of this. */
 const CONTEXT_STEP = 1024;
@@ -38,7 +39,10 @@ export function limitsWithin(devices: readonly Capacity[]): Limits {
       ({ demand, reclaimableBytes, budget }) =>
         demand.ofPool(Math.max(pool, leastPool), context) <= reclaimableBytes - demand.passReserve(budget.total),
     );
-  const affordable = Math.min(...devices.map(({ demand, budget }) => demand.affordableContext(budget.total)));
+  const affordable = affordableContext(
+    sum(devices.map(({ budget }) => budget.total)),
+    sum(devices.map(({ demand }) => demand.sizes.positionBytes)),
+  );
   const longest = largestFitting(
     leastContext,
     mostContext,

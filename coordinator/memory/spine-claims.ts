@@ -19,6 +19,8 @@ export interface SpineClaims {
   readonly spilled: readonly LayerSize[];
   /** As a device's `costs`, for those layers in the RAM beside discrete GPUs. */
   readonly ramCosts: readonly number[];
+  /** The RAM that paged sequences take when all are open. */
+  readonly pagedBytes: number;
   /** The RAM that sequences may need beyond what evicting layers can free. */
   readonly stillNeeded: number;
 }
@@ -60,7 +62,7 @@ export function takeSpine(input: PlanInput, ram: Budget, division: Division): Sp
   if (devices[0].budget === ram) {
     const { demand, costs, leastCost } = devices[0];
     const stillNeeded = Math.max(0, demand.least(ram.total) - (costs[costs.length - 1] - leastCost));
-    return { devices, spilled, ramCosts: [0], stillNeeded };
+    return { devices, spilled, ramCosts: [0], pagedBytes: 0, stillNeeded };
   }
 
   // Each device has streaming buffers in RAM, which must also fit any layer that it may have to evict.
@@ -74,5 +76,5 @@ export function takeSpine(input: PlanInput, ram: Budget, division: Division): Sp
   const pagedBytes = sum(devices.map(({ demand }) => demand.inRam(demand.parallel)));
   const ramCosts = takeLayers(ram, keepingCosts(spilled, bufferBytes), pagedBytes);
   const evictableInRam = ramCosts[ramCosts.length - 1] - Math.min(...ramCosts);
-  return { devices, spilled, ramCosts, stillNeeded: Math.max(0, pagedBytes - evictableInRam) };
+  return { devices, spilled, ramCosts, pagedBytes, stillNeeded: Math.max(0, pagedBytes - evictableInRam) };
 }

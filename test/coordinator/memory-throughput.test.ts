@@ -1,9 +1,12 @@
 // A plan for throughput at work: drafts with no journals, closing without copies, and a RAM cache that comes and goes.
 import { beforeAll, describe, expect, test } from '@jest/globals';
+import { realConfigJson } from '../../bench/synth/config.js';
+import { K3Model } from '../../gpu-worker/models/k3/model.js';
+import { parseConfig } from '../../model/config.js';
 import { inProduct, randomIds } from '../helpers/engine.js';
 import { DSPARK_MINI } from '../helpers/model.js';
 import { K3_MINI } from '../helpers/product.js';
-import { onStandIn } from '../helpers/stand-in.js';
+import { onStandIn, openStandIn } from '../helpers/stand-in.js';
 import { KINDS } from './devices/arms.js';
 
 const [PARALLEL, DRAFTS] = [6, 3];
@@ -74,6 +77,22 @@ async function answerWithEach({ input: { common, arms, rounds, maxWidth }, load,
   }
   return results;
 }
+
+test('a paged state is copied to the device only for a place that is still free at the next pass', () => {
+  const backend = openStandIn();
+  const weights = { share: { layers: [0] }, core() {} };
+  const limits = { context: 64, residentSequences: 2, journalRows: 0, workspaceBytes: 1024 };
+  const model = new K3Model(backend, parseConfig(realConfigJson({ layers: 4, experts: 16 })), weights, limits);
+  const pagedOf = (ids) => ids.filter((id) => model.sequence(id).paged);
+  for (const id of [0, 1, 2, 3, 4]) model.openSequence(id);
+  for (const id of [0, 1]) model.closeSequence(id);
+  model.openSequence(5);
+  expect(pagedOf([2, 3, 4, 5])).toEqual([2, 3, 4]);
+  model.closeSequence(4);
+  model.fillResidentPlaces();
+  expect(pagedOf([2, 3, 5])).toEqual([2]);
+  backend.close();
+});
 
 describe.each(KINDS)('on %s', (kind) => {
   const device = kind === 'CUDA' ? 'cuda:0' : 'cpu';

@@ -308,9 +308,11 @@ test('emulated drives that move no bytes still land valid experts, and really ch
   const rig = { geometry, layout: layoutFrom(1000, () => [ALL_BLOCKS, ALL_BLOCKS]), rates: [2e9, 1e9] };
   const { supply } = await startSupply(
     timedSources(rig, await writeExpertFile(join(scratchFolder(), 'experts'), experts)),
-    { slots: 1 },
+    { slots: 1, elasticSlabs: { count: 1, slotsEach: 1 } },
   );
-  expect((await readExpert(supply, 1, 3, REAL_BLOCK_BYTES)).equals(experts[0])).toBe(true);
+  await supply.useElasticSlabs(1);
+  const landed = await Promise.all([3, 4].map((id) => readExpert(supply, 1, id, REAL_BLOCK_BYTES)));
+  expect(landed.map((bytes) => bytes.equals(experts[0]))).toEqual([true, true]);
   for (const slab of supply.slabs) slab.fill(0);
   await expect(supply.read(1, 3, 'demand').landed).rejects.toThrow('do not match their checksum');
 });
