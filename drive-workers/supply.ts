@@ -60,7 +60,10 @@ async function startSupply(
   });
   return {
     slabs: slots.slabsInUse,
-    useElasticSlabs: (count) => Promise.resolve(slots.useElasticSlabs(count)),
+    useElasticSlabs(count) {
+      slots.useElasticSlabs(count);
+      return Promise.resolve();
+    },
     packedSlotBytes: slots.extra && sizes.slotBytes,
     borrowSlot: () => experts.borrowSlot(),
     read: (layer, expert, priority) => experts.read(layer, expert, priority),
