@@ -1,7 +1,7 @@
 // Takes one pass through the layers. Steps are queued ahead, so the GPU worker never waits for the coordinator
 // except to learn which experts are coming.
 import type { Remote } from '../gpu-worker/channel.js';
-import type { StagedExpert } from '../gpu-worker/experts/device-experts.js';
+import type { StagedExpert } from '../gpu-worker/experts/offer-board.js';
 import type { Routes } from '../gpu-worker/models/k3/pass.js';
 import type { SegmentOrder } from '../gpu-worker/models/k3/rows.js';
 import type { LandingBoard } from '../gpu-worker/experts/landing-board.js';

@@ -1,8 +1,9 @@
 // The steps that the coordinator can ask of a GPU worker once its share of K3 is loaded.
 import { expertGeometry } from '../model/expert-geometry.js';
+import { messageOf } from '../support/errors.js';
 import { stayAwake } from '../drive-workers/stay-awake.js';
 import { drain } from './backend/device.js';
-import type { StagedExpert } from './experts/device-experts.js';
+import type { StagedExpert } from './experts/offer-board.js';
 import { ExpertRunner, type ExpertOrder } from './experts/expert-runner.js';
 import { HandOverBuffer, type Parcel } from './hand-over.js';
 import { MAX_SPECULATIVE_ROWS } from './models/k3/footprint.js';
@@ -23,7 +24,7 @@ export class K3Session {
   private handOvers: HandOverBuffer | undefined;
   private current: Pass | undefined;
   /** What ended the current pass, if a step failed. */
-  private failure: unknown;
+  private failure: Error | undefined;
   /** The scores that the last pass gave, by sequence. */
   private scores = new Map<number, TokenLogprobs[]>();
   private readonly samplers = new Samplers();
@@ -128,6 +129,7 @@ export class K3Session {
   prepareExperts(layer: number): Promise<void> {
     return this.step(async (pass) => {
       await pass.prepareExperts(layer);
+      this.runner?.stageNeeded();
       if (this.runner?.device) stayAwake(); // The coordinator is about to say which experts this layer needs.
     });
   }
@@ -223,7 +225,7 @@ export class K3Session {
       return await work(this.pass());
     } catch (error) {
       this.current = undefined;
-      this.failure = error;
+      this.failure = error instanceof Error ? error : new Error(messageOf(error));
       throw error;
     }
   }

@@ -1,8 +1,8 @@
 // Turns a layer's routes into the fewest reads: takes what it can from the cache and from prefetches, and asks the
 // drives for the rest.
 import type { DriveRead, ExpertRead, ExpertSupply } from '../../drive-workers/expert-supply.js';
-import type { StagedExpert } from '../../gpu-worker/experts/device-experts.js';
 import type { LandingBoard } from '../../gpu-worker/experts/landing-board.js';
+import { OfferBoard, type StagedExpert } from '../../gpu-worker/experts/offer-board.js';
 import { expertGeometry } from '../../model/expert-geometry.js';
 import type { K3Config } from '../../model/types.js';
 import type { EngineCounters } from '../status.js';
@@ -46,7 +46,7 @@ export class ExpertFeed {
     const { config, supply, board, deviceOf, ramCacheSlots, prefetchSlots } = setting;
     const { attention, denseLayers } = config;
     this.cache = new ExpertCache(attention.length - denseLayers, ramCacheSlots, deviceOf?.slice(denseLayers));
-    this.stager = new Stager(board.ofOffers());
+    this.stager = new Stager(new OfferBoard(board));
     this.expertBytes = expertGeometry(config).expertBytes;
     board.packedSlotBytes = supply.packedSlotBytes;
     this.prefetcher = new Prefetcher(config, supply, prefetchSlots);
@@ -58,11 +58,11 @@ export class ExpertFeed {
     const { config, heat, board, uploads } = this.setting;
     const needed = groupByExpert(ids, live, config.moe);
     const cache = this.layerCache(layer);
+    const offers = this.stager.settle(cache, this.prefetcher.reads, needed);
     const reads = this.startReads(layer, needed, cache);
     const landingLast = uploads ? chooseForParts(reads.keys()) : [];
 
     const estimates = (this.estimates[layer] = heat.observe(layer, ids, live));
-    const offers = this.stager.take(needed);
     const hottestFirst = [...needed].sort(([a], [b]) => estimates[b] - estimates[a]);
     const fetches = hottestFirst.map(([expert, outputs]): Fetch => {
       const [missed, inVram, offer] = [reads.get(expert), cache.vram.get(expert), offers.get(expert)];
@@ -110,8 +110,7 @@ export class ExpertFeed {
   /** The experts that may be uploaded before `layer`'s routes are known. `guess` is as for `hint`. */
   stage(layer: number, guess: Int32Array | undefined): StagedExpert[] {
     const guessed = guess ? this.prefetcher.trusted(layer, guess) : [];
-    const prefetches = this.prefetcher.reads;
-    return this.stager.offer(this.layerCache(layer), { guessed, prefetches, heat: this.estimates[layer] });
+    return this.stager.offer(this.layerCache(layer), this.prefetcher.reads, { guessed, heat: this.estimates[layer] });
   }
 
   /** Whether reads may come to wait for slots, which the layer must then give back expert by expert. */

@@ -1,20 +1,21 @@
-// Latency trick: staging, which uploads the next layer's likeliest experts before its routes are known.
+// Latency trick: staging, which uploads a layer's experts before the layer has been planned.
 //
-// The PCIe link is idle for about a millisecond, from a layer's last upload until the next layer has been planned. That is
-// time for three uploads at 55 GB/s, and each one that turns out to be needed saves 0.3 ms in a layer that is bound by
-// uploads. This file offers more experts than that, from the RAM cache and from prefetches that may yet land. The GPU
-// worker takes the best of those that are there when the link falls idle.
+// The PCIe link would be idle for over a millisecond, from a layer's last upload until the next layer's orders arrive, and
+// each upload that is made meanwhile saves 0.3 ms in a layer that is bound by uploads. So the likeliest experts are
+// offered before the routes are known, from the RAM cache and from prefetches that may yet land, and the GPU worker takes
+// the best that are there when the link falls idle. Once the routes are known, some that they ask for follow at once.
 import type { ExpertRead, LandedPiece } from '../../drive-workers/expert-supply.js';
-import type { StagedExpert } from '../../gpu-worker/experts/device-experts.js';
 import { STAGING_SLOTS, stagingSlot } from '../../gpu-worker/experts/device-slots.js';
-import { MOST_OFFERS, type LandingBoard } from '../../gpu-worker/experts/landing-board.js';
+import { MOST_OFFERS, type OfferBoard, type StagedExpert } from '../../gpu-worker/experts/offer-board.js';
 import type { LayerCache } from './cache.js';
+
+/** Planning a layer takes about as long as computing its routes, so there is time for this many times the room. */
+const ROOMS_UNTIL_PLANNED = 2.5;
 
 /** A layer's likely experts. */
 export interface Candidates {
   /** The look-ahead's trusted guesses, best first. */
   readonly guessed: readonly number[];
-  readonly prefetches: ReadonlyMap<number, ExpertRead>;
   /** How likely each expert is to be chosen, whatever the guesses. */
   readonly heat: Float32Array | undefined;
 }
@@ -25,34 +26,60 @@ export interface Offer {
   pieces: readonly LandedPiece[] | undefined;
 }
 
+type Prefetches = ReadonlyMap<number, ExpertRead>;
+
+/** The read that an expert would be uploaded from, unless VRAM has it. */
+const sourceOf = (expert: number, { vram, ram }: LayerCache, prefetches: Prefetches): ExpertRead | undefined =>
+  vram.has(expert) ? undefined : (ram.get(expert) ?? prefetches.get(expert));
+
+/** An expert that the cache cannot keep may be too large for one of its slots. */
+const piecesOf = (read: ExpertRead | undefined): Offer['pieces'] =>
+  read?.isCacheable() ? read.piecesNow() : undefined;
+
 export class Stager {
-  /** How many uploads fit between two layers. */
+  /** How many uploads fit before a layer's routes are known. */
   room = 0;
   private readonly offers = new Map<number, Offer>();
   /** Those of the device that the offered experts go to. */
   private freeVramSlots: number[] = [];
+  private stagingSlotsTaken = 0;
 
-  /** `board` tells the GPU worker of offers that land after they were made. */
-  constructor(private readonly board: LandingBoard) {}
+  constructor(private readonly board: OfferBoard) {}
 
-  /** A free slot of the VRAM cache is used if there is one, so that the expert can stay there should it deserve to. */
-  offer(cache: LayerCache, candidates: Candidates): StagedExpert[] {
+  /** Offers the guesses. RAM's hottest are seldom right, so they only fill room that would stay empty. */
+  offer(cache: LayerCache, prefetches: Prefetches, { guessed, heat }: Candidates): StagedExpert[] {
     this.cancel();
-    this.board.clear();
-    this.freeVramSlots = cache.freeVramSlots;
-    let stagingSlots = 0;
-    for (const [expert, read] of this.likeliest(cache, candidates)) {
-      if (this.freeVramSlots.length === 0 && stagingSlots === STAGING_SLOTS) break;
-      const cacheSlot = this.freeVramSlots.pop() ?? stagingSlot(stagingSlots++);
-      const offer: Offer = { cacheSlot, pieces: read.isCacheable() ? read.piecesNow() : undefined };
-      if (!offer.pieces) this.postOnLanding(this.offers.size, expert, read, offer);
-      this.offers.set(expert, offer);
+    this.board.forgetLanded();
+    const offerUpTo = (most: number, experts: readonly number[]): void => {
+      for (const expert of experts) {
+        if (this.offers.size >= most) return;
+        const read = this.offers.has(expert) ? undefined : sourceOf(expert, cache, prefetches);
+        const offer = read && this.add(cache, expert, piecesOf(read));
+        if (offer && !offer.pieces) this.postOnLanding(this.offers.size - 1, expert, read, offer);
+      }
+    };
+    offerUpTo(this.most(), guessed);
+    if (heat && this.offers.size < this.room) {
+      const hottestFirst = [...cache.ram.keys()].sort((a, b) => heat[b] - heat[a]);
+      offerUpTo(this.room, hottestFirst);
     }
     return [...this.offers.values()].map((offer) => ({ ...offer }));
   }
 
-  /** Hands over the offers of the experts that are `needed`. Slots that no expert stays in must be freed. */
-  take(needed: ReadonlyMap<number, unknown>): Map<number, Offer> {
+  /**
+   * Tells the GPU worker of `needed` experts that have landed, those on offer first, and hands over all their offers.
+   * Slots that no expert stays in must be freed.
+   */
+  settle(cache: LayerCache, prefetches: Prefetches, needed: ReadonlyMap<number, unknown>): Map<number, Offer> {
+    const listed: Offer[] = [];
+    // The slots of wrong offers are not used again here, since the worker takes a staged slot to hold what was asked for.
+    for (const expert of new Set([...this.offers.keys(), ...needed.keys()])) {
+      if (listed.length >= this.most()) break;
+      const pieces = needed.has(expert) ? piecesOf(sourceOf(expert, cache, prefetches)) : undefined;
+      const offer = pieces && (this.offers.get(expert) ?? this.add(cache, expert, pieces));
+      if (offer && (offer.pieces ??= pieces) === pieces) listed.push(offer);
+    }
+    this.board.postNeeded(listed);
     const taken = new Map([...this.offers].filter(([expert]) => needed.has(expert)));
     for (const expert of taken.keys()) this.offers.delete(expert);
     this.cancel();
@@ -62,29 +89,27 @@ export class Stager {
   cancel(): void {
     for (const { cacheSlot } of this.offers.values()) if (cacheSlot >= 0) this.freeVramSlots.push(cacheSlot);
     this.offers.clear();
+    this.stagingSlotsTaken = 0;
   }
 
-  /** The guesses that VRAM lacks. RAM's hottest are seldom right, so they only fill room that would stay empty. */
-  private likeliest({ ram, vram }: LayerCache, { guessed, prefetches, heat }: Candidates): Map<number, ExpertRead> {
-    const chosen = new Map<number, ExpertRead>();
-    const chooseUpTo = (most: number, experts: readonly number[]): void => {
-      for (const expert of experts) {
-        const read = vram.has(expert) ? undefined : (ram.get(expert) ?? prefetches.get(expert));
-        if (read && chosen.size < most) chosen.set(expert, read);
-      }
-    };
-    chooseUpTo(Math.min(MOST_OFFERS, 2 * this.room), guessed);
-    if (!heat || chosen.size >= this.room) return chosen;
-    const hottestFirst = [...ram.keys()].sort((a, b) => heat[b] - heat[a]);
-    chooseUpTo(this.room, hottestFirst);
-    return chosen;
+  private most(): number {
+    return Math.min(MOST_OFFERS, Math.round(ROOMS_UNTIL_PLANNED * this.room));
   }
 
-  private postOnLanding(job: number, expert: number, read: ExpertRead, offer: Offer): void {
-    const post = (pieces: readonly LandedPiece[]): void => {
-      // An expert that the cache cannot keep may be too large for one of its slots.
-      if (this.offers.get(expert) === offer && read.isCacheable())
-        this.board.post({ job, pieces: (offer.pieces = pieces) });
+  /** A free slot of the VRAM cache is used if there is one, so that the expert can stay there should it deserve to. */
+  private add({ freeVramSlots }: LayerCache, expert: number, pieces: Offer['pieces']): Offer | undefined {
+    if (freeVramSlots.length === 0 && this.stagingSlotsTaken === STAGING_SLOTS) return undefined;
+    this.freeVramSlots = freeVramSlots;
+    const offer = { cacheSlot: freeVramSlots.pop() ?? stagingSlot(this.stagingSlotsTaken++), pieces };
+    this.offers.set(expert, offer);
+    return offer;
+  }
+
+  private postOnLanding(index: number, expert: number, read: ExpertRead, offer: Offer): void {
+    const post = (): void => {
+      if (this.offers.get(expert) !== offer) return;
+      offer.pieces = piecesOf(read);
+      if (offer.pieces) this.board.postLanded(index, offer.pieces);
     };
     read.landed.then(post, () => undefined);
   }

@@ -1,5 +1,5 @@
 // One layer's write-backs: copies of the VRAM cache's victims to slab slots, from which the RAM cache then serves them.
-import type { BorrowedSlot, ExpertRead, ExpertSupply, LandedPiece } from '../../drive-workers/expert-supply.js';
+import type { ExpertRead, ExpertSupply, LandedPiece } from '../../drive-workers/expert-supply.js';
 import type { WriteBack } from '../../gpu-worker/experts/device-experts.js';
 import { BLOCKS_PER_EXPERT } from '../../model/expert-geometry.js';
 import { sum } from '../../support/units.js';

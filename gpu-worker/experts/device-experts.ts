@@ -20,13 +20,6 @@ import { joinCopies, type SlabCopy } from './slab-copies.js';
 
 export { deviceSlotBytes, SLOTS_PER_BUFFER, uploadRoomBytes } from './device-slots.js';
 
-/** An expert that may be uploaded before its layer's routes are known. */
-export interface StagedExpert {
-  readonly cacheSlot: number;
-  /** Absent while it is still being read. */
-  readonly pieces: readonly LandedPiece[] | undefined;
-}
-
 /** Copies the start of a VRAM cache slot to a slab slot. */
 export interface WriteBack {
   readonly cacheSlot: number;
@@ -53,7 +46,6 @@ export class DeviceExperts {
   private readonly packed = new Map<number, PackedBlocks>();
   /** Jobs that were meant for a packed cache, but came in a full-size slab slot and so may not fit. */
   private readonly uncached = new Set<number>();
-  private readonly staged = new Set<number>();
   private ringTurns = 0;
   private inboxTurns = 0;
 
@@ -83,13 +75,7 @@ export class DeviceExperts {
   }
 
   stage(cacheSlot: number, pieces: readonly LandedPiece[]): void {
-    this.staged.add(cacheSlot);
     this.copyPieces(slotOfCache(cacheSlot), pieces, 0);
-  }
-
-  /** Whether the slot has been staged since the last layer started. */
-  isStaged(cacheSlot: number | undefined): boolean {
-    return cacheSlot !== undefined && this.staged.has(cacheSlot);
   }
 
   /** Gives up on the staged experts that are not in `needed` slots, and on those that a cancelled pass left half uploaded. */
@@ -97,7 +83,6 @@ export class DeviceExperts {
     this.filling.clear();
     this.uncached.clear();
     for (const slot of this.inboxes.keys()) if (!needed.includes(slot - SLOTS_PER_BUFFER)) this.inboxes.delete(slot);
-    this.staged.clear();
   }
 
   /** Copies a job's pieces, which follow each other from `firstBlock` on, to the device on the transfer stream. */

@@ -2,9 +2,10 @@
 import type { ExpertGeometry } from '../../model/expert-geometry.js';
 import { Stream, type Backend, type BufferHandle, type ExpertJob } from '../backend/backend.js';
 import { drain } from '../backend/device.js';
-import { DeviceExperts, type StagedExpert, type WriteBack } from './device-experts.js';
+import { DeviceExperts, type WriteBack } from './device-experts.js';
 import { UPLOAD_RING_SLOTS } from './device-slots.js';
 import type { Landing, LandingBoard } from './landing-board.js';
+import { OfferBoard, type StagedExpert } from './offer-board.js';
 import { Staging } from './staging.js';
 
 /** One expert that a layer needs. Its index among the layer's orders is called its job. */
@@ -39,10 +40,12 @@ interface Batch {
 const BATCH_LIMIT = UPLOAD_RING_SLOTS / 2;
 /** These keep the link busy while the experts that are on the device already are queued. */
 const FIRST_UPLOADS = 3;
+/** Staged experts may still be on their way, so the first few do not wait for the rest. */
+const STAGED_BATCH = 3;
 
-function inBatches(jobs: readonly number[]): Landing[][] {
-  return Array.from({ length: Math.ceil(jobs.length / BATCH_LIMIT) }, (_, batch) =>
-    jobs.slice(batch * BATCH_LIMIT, (batch + 1) * BATCH_LIMIT).map((job) => ({ job, pieces: [] })),
+function inBatches(jobs: readonly number[], size: number): Landing[][] {
+  return Array.from({ length: Math.ceil(jobs.length / size) }, (_, batch) =>
+    jobs.slice(batch * size, (batch + 1) * size).map((job) => ({ job, pieces: [] })),
   );
 }
 
@@ -63,7 +66,7 @@ export class ExpertRunner {
     this.useSlabs(slabs);
     if (backend.info().sharesHostMemory) return;
     this.device = new DeviceExperts(backend, geometry, this.slabs, board.packedSlotBytes);
-    this.staging = new Staging(backend, this.device, board.ofOffers());
+    this.staging = new Staging(backend, this.device, new OfferBoard(board));
   }
 
   /** Call between passes, when no copy touches a slab. Slabs are added and taken away only at the end of the list. */
@@ -87,7 +90,7 @@ export class ExpertRunner {
         const landing = board.take(seen, 1).at(0);
         if (!landing) break;
         seen++;
-        if (!staged.includes(landing.job)) landings.push(landing);
+        if (!staged.has(landing.job)) landings.push(landing);
       }
       return this.upload(landings, orders);
     };
@@ -97,11 +100,11 @@ export class ExpertRunner {
       if (onConsumed) unreported.push(batch);
     };
 
-    const stagedBy = this.lastUpload;
     let whole = takeAndUpload(FIRST_UPLOADS);
     device?.writeBack(orders.flatMap(({ victim }) => victim ?? []));
-    for (const jobs of inBatches(cached)) queue(jobs, 0);
-    for (const jobs of inBatches(staged)) queue(jobs, stagedBy);
+    for (const jobs of inBatches(cached, BATCH_LIMIT)) queue(jobs, 0);
+    for (const jobs of inBatches([...staged.keys()], STAGED_BATCH))
+      queue(jobs, Math.max(...jobs.map(({ job }) => staged.get(job) ?? 0)));
     for (; left > 0; whole = takeAndUpload(BATCH_LIMIT)) {
       while (unreported.length > 0 && backend.reached(unreported[0].stream, unreported[0].mark)) {
         onConsumed?.(unreported.splice(0, 1)[0].jobs);
@@ -122,8 +125,12 @@ export class ExpertRunner {
 
   /** Uploads some of the experts that the next layer is likely to need, while its routes are being computed. */
   stage(offers: readonly StagedExpert[]): void {
-    this.staging?.upload(offers, this.lastUpload);
-    if (offers.length > 0) this.lastUpload = this.backend.mark(Stream.transfer);
+    this.staging?.uploadLikely(offers, this.lastUpload);
+  }
+
+  /** Uploads some of those that it does need, while the coordinator plans it. */
+  stageNeeded(): void {
+    this.staging?.uploadNeeded();
   }
 
   /** Waits until no copy touches a slab. */
@@ -139,14 +146,16 @@ export class ExpertRunner {
     return this.device.takeDamage();
   }
 
-  /** Returns the jobs that need no upload. */
-  private startLayer(orders: readonly ExpertOrder[]): Record<'cached' | 'staged', number[]> {
-    const jobs = [...orders.keys()];
-    const cached = jobs.filter((job) => orders[job].whereabouts === 'cached');
-    const staged = jobs.filter(
-      (job) => orders[job].whereabouts === 'offered' && this.device?.isStaged(orders[job].cacheSlot),
-    );
-    this.device?.startLayer(staged.map((job) => orders[job].cacheSlot));
+  /** Returns the jobs that need no upload. The staged ones come in the order of their marks, and with them. */
+  private startLayer(orders: readonly ExpertOrder[]): { cached: number[]; staged: Map<number, number> } {
+    const cached = [...orders.keys()].filter((job) => orders[job].whereabouts === 'cached');
+    const staged = new Map<number, number>();
+    for (const [slot, mark] of this.staging?.marks ?? []) {
+      const job = orders.findIndex(({ whereabouts, cacheSlot }) => whereabouts === 'offered' && cacheSlot === slot);
+      if (job >= 0) staged.set(job, mark);
+      this.lastUpload = mark;
+    }
+    this.device?.startLayer([...staged.keys()].map((job) => orders[job].cacheSlot));
     return { cached, staged };
   }
 

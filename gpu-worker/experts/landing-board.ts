@@ -15,8 +15,7 @@ export interface Landing {
 /** How many of a layer's experts may be posted in parts. */
 export const EXPERTS_IN_PARTS = 2;
 
-/** How many experts may be offered for staging at once. */
-export const MOST_OFFERS = 8;
+export const SIDE_BOARD_RECORDS = 8;
 
 const CANCELLED = -1;
 const NONE = 0xffffffff;
@@ -41,12 +40,14 @@ export class LandingBoard {
 
   static create(expertsPerLayer: number): LandingBoard {
     const records = expertsPerLayer + EXPERTS_IN_PARTS * BLOCKS_PER_EXPERT;
-    return new LandingBoard(new Uint8Array(new SharedArrayBuffer(boardBytes(records) + boardBytes(MOST_OFFERS))));
+    return new LandingBoard(
+      new Uint8Array(new SharedArrayBuffer(boardBytes(records) + 2 * boardBytes(SIDE_BOARD_RECORDS))),
+    );
   }
 
-  /** A second board in the same memory, for the next layer's prefetches. Its jobs are indexes of staging's offers. */
-  ofOffers(): LandingBoard {
-    return new LandingBoard(this.memory.subarray(-boardBytes(MOST_OFFERS)));
+  /** Two small boards at the end of the same memory, for offer-board.ts. */
+  sideBoards(): LandingBoard[] {
+    return [1, 2].map((fromEnd) => new LandingBoard(this.memory.subarray(-fromEnd * boardBytes(SIDE_BOARD_RECORDS))));
   }
 
   /** As `ExpertSupply.packedSlotBytes`. Set it before the GPU worker is given the board. */

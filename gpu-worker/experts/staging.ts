@@ -1,52 +1,66 @@
-// The GPU worker's half of staging (coordinator/experts/stager.ts): it uploads offered experts while the link is idle.
+// The GPU worker's half of staging (coordinator/experts/stager.ts): it uploads experts while the link would be idle,
+// first on a guess while a layer's routes are computed, and then for certain while the coordinator plans the layer.
 import type { LandedPiece } from '../../drive-workers/expert-supply.js';
 import { spinWhile } from '../../drive-workers/stay-awake.js';
 import { Stream, type Backend } from '../backend/backend.js';
-import type { DeviceExperts, StagedExpert } from './device-experts.js';
+import type { DeviceExperts } from './device-experts.js';
 import { STAGING_SLOTS } from './device-slots.js';
-import type { LandingBoard } from './landing-board.js';
+import type { OfferBoard, StagedExpert } from './offer-board.js';
 
-/** About how long the PCIe link is idle between two layers. */
-const GAP_MS = 1;
+/** About how long it takes from a layer's last upload until the coordinator says what the next one needs. */
+const GUESSING_MS = 0.7;
 
 export class Staging {
-  /** How many uploads fit between two layers. */
-  private room = STAGING_SLOTS;
+  /** By cache slot, the mark of the transfer stream at which what has been staged there has arrived. */
+  readonly marks = new Map<number, number>();
+  /** How many uploads fit in GUESSING_MS. Staging is off until that has been measured. */
+  private room = 0;
 
-  /** `board` says when an offer lands that had not when it was made. */
   constructor(
     private readonly backend: Backend,
     private readonly device: DeviceExperts,
-    private readonly board: LandingBoard,
+    private readonly board: OfferBoard,
   ) {}
 
   measureRoom(): number {
     const times = Array.from({ length: STAGING_SLOTS }, () => this.device.timeUpload());
-    return (this.room = Math.min(STAGING_SLOTS, Math.round(GAP_MS / Math.min(...times))));
+    return (this.room = Math.min(STAGING_SLOTS, Math.round(GUESSING_MS / Math.min(...times))));
   }
 
   /**
-   * Call it with the next layer's routing queued. When the transfer stream reaches `lastUpload`, it uploads the first of
-   * the `offers` that have landed, and goes on with those that land later until the room is used or the routes are ready.
+   * Call it with a layer's routing queued. It uploads the first of the `offers` that have landed, until the room is used
+   * or the routes are ready. It settles for less than the very first only once the link is past `lastUpload`.
    */
-  upload(offers: readonly StagedExpert[], lastUpload: number): void {
-    const { backend, board } = this;
-    const waiting: (readonly LandedPiece[] | undefined)[] = offers.map(({ pieces }) => pieces);
-    let [left, seen] = [Math.min(this.room, offers.length), 0];
-    if (left === 0) return;
+  uploadLikely(offers: readonly StagedExpert[], lastUpload: number): void {
+    const { backend, board, marks } = this;
+    marks.clear();
+    board.forgetNeeded();
+    const room = Math.min(this.room, offers.length);
+    if (room === 0) return;
+    const uploadLanded = (most: number): void => {
+      const landed = board.landed();
+      for (const [index, { cacheSlot, pieces = landed.get(index) }] of offers.slice(0, most).entries())
+        if (marks.size < room) this.upload(cacheSlot, pieces);
+    };
     const routed = backend.mark(Stream.compute);
+    uploadLanded(1);
     backend.waitFor(Stream.transfer, lastUpload); // Paces only: the later the choice, the more offers have landed.
     spinWhile(() => {
-      const landings = board.take(seen, offers.length);
-      seen += landings.length;
-      for (const { job, pieces } of landings) waiting[job] = pieces;
-      for (const [at, pieces] of waiting.entries()) {
-        if (!pieces || left === 0) continue;
-        this.device.stage(offers[at].cacheSlot, pieces);
-        waiting[at] = undefined;
-        left--;
-      }
-      return left > 0 && !backend.reached(Stream.compute, routed); // Paces only.
+      uploadLanded(offers.length);
+      return marks.size < room && !backend.reached(Stream.compute, routed); // Paces only.
     });
+  }
+
+  /** Call it soon after the routes have been sent. It waits a moment for the coordinator's first answer to them. */
+  uploadNeeded(): void {
+    if (this.room === 0) return;
+    spinWhile(() => !this.board.hasNeeded());
+    for (const { cacheSlot, pieces } of this.board.needed()) this.upload(cacheSlot, pieces);
+  }
+
+  private upload(cacheSlot: number, pieces: readonly LandedPiece[] | undefined): void {
+    if (!pieces || this.marks.has(cacheSlot)) return;
+    this.device.stage(cacheSlot, pieces);
+    this.marks.set(cacheSlot, this.backend.mark(Stream.transfer));
   }
 }

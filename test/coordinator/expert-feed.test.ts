@@ -133,7 +133,9 @@ test('the gap before a layer is offered its trusted guesses that only RAM holds,
   expect(stage(row(14))).toEqual([14, 15, 115]);
   const { orders } = feed.acquire(1, Int32Array.from(row(0)), [{ firstRow: 0, rows: 1 }]);
   const staged = orders.filter(({ cacheSlot }) => cacheSlot !== undefined);
+  // The staging slot that is left goes to an expert that the routes ask for.
   expect(staged.map(({ outputs, cacheSlot }) => [outputs[0], cacheSlot])).toEqual([
+    [0, stagingSlot(3)],
     [14, stagingSlot(0)],
     [15, stagingSlot(1)],
   ]);

@@ -133,6 +133,7 @@ const writeBack = (isSlotReused) => (backend) => {
   board.clear();
   board.post({ job: 0, pieces: inSlab(0) });
   runner.device.resizeCache(16);
+  runner.staging.room = 1;
   runner.stage([{ cacheSlot: 0, pieces: inSlab(1) }]);
   run({ cacheSlot: 0, whereabouts: 'offered' });
   expect(items()).toEqual([1]);

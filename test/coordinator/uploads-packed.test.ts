@@ -29,7 +29,15 @@ async function machine(drives, { order = 'shuffled', ram = 0, vram = 0, keepsPac
   const options = { slots: EXPERTS + ram, keepsPacked, leavesChecks: true };
   const { supply } = await startSupply(driveSources(geometry, drives), options);
   const [board, heat] = [LandingBoard.create(EXPERTS), new Heat(geometry, undefined)];
-  const counters = { expertReads: 0, vramHits: 0, ramHits: 0, cacheMisses: 0, writeBacks: 0, earlyUploads: 0 };
+  const counters = {
+    expertReads: 0,
+    vramHits: 0,
+    ramHits: 0,
+    cacheMisses: 0,
+    writeBacks: 0,
+    earlyUploads: 0,
+    neededUploads: 0,
+  };
   const feed = new ExpertFeed({
     config,
     supply,
@@ -45,7 +53,7 @@ async function machine(drives, { order = 'shuffled', ram = 0, vram = 0, keepsPac
   const seen = backend.allocate(EXPERTS * geometry.expertBytes);
   runner.device.resizeCache(vram);
   feed.cache.resizeVram(vram);
-  feed.stager.room = 4;
+  feed.stager.room = runner.staging.room = 2;
 
   /** Returns the experts whose values were wrong when the kernel would have read them. */
   async function runLayer(experts, guess) {
@@ -54,9 +62,12 @@ async function machine(drives, { order = 'shuffled', ram = 0, vram = 0, keepsPac
     await Promise.all([...feed.prefetcher.reads.values()].map(({ landed }) => landed));
     runner.stage(offers);
     counters.earlyUploads += offers.filter(
-      ({ cacheSlot, pieces }) => !pieces && runner.device.isStaged(cacheSlot),
+      ({ cacheSlot, pieces }) => !pieces && runner.staging.marks.has(cacheSlot),
     ).length;
     const reads = feed.acquire(1, Int32Array.from(experts), [{ firstRow: 0, rows: experts.length / 16 }]);
+    const guessed = runner.staging.marks.size;
+    runner.stageNeeded();
+    counters.neededUploads += runner.staging.marks.size - guessed;
     const landings = reads.orders.filter(({ whereabouts }) => whereabouts !== 'cached').length;
     await until(() => board.take(0, Infinity).filter(({ partFrom }) => partFrom === undefined).length === landings);
     runner.run(reads.orders, (jobs) => {
@@ -76,7 +87,7 @@ async function machine(drives, { order = 'shuffled', ram = 0, vram = 0, keepsPac
     reads.finish(1);
     return { wrong, isDamaged: runner.endPass() };
   }
-  return { runLayer, counters, feed, supply, backend };
+  return { runLayer, counters, feed, supply, backend, runner };
 }
 
 const SOUND = { wrong: [], isDamaged: false };
@@ -113,8 +124,17 @@ describe.each([
       const guess = upTo(16, from).map((expert, rank) => (rank === 1 && from > 0 ? (expert + 20) % EXPERTS : expert));
       expect(await runLayer(upTo(16, from), guess)).toEqual(SOUND);
     }
-    expect(counters.earlyUploads).toBeGreaterThanOrEqual(8);
+    expect(Math.min(counters.earlyUploads, counters.neededUploads)).toBeGreaterThanOrEqual(6);
   });
+});
+
+test('what an abandoned pass staged is not taken for the next expert in that slot', async () => {
+  const { runLayer, feed, runner } = await machine([model.drive()], { ram: 32 });
+  await runLayer(upTo(32));
+  runner.stage(feed.stage(1, undefined));
+  feed.cancelPrefetches();
+  await runLayer(upTo(16, 16));
+  expect(await runLayer(upTo(16, 8))).toEqual(SOUND);
 });
 
 test('a packed expert that has landed is uploaded in one copy', async () => {
