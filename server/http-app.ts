@@ -31,6 +31,11 @@ function refusalOf(error: unknown): Refusal {
   return { status, message: messageOf(error) };
 }
 
+/** The routes check bodies with zod. Given this, fastify starts sooner, since it loads no schema compiler. */
+function noSchemas(): never {
+  throw new Error('a route may not have a JSON schema');
+}
+
 export function createApp({ policy, metrics, isDraining, onWarning }: AppParts): FastifyInstance {
   function refuse(error: unknown, request: FastifyRequest, reply: FastifyReply): void {
     const refusal = refusalOf(error);
@@ -54,6 +59,7 @@ export function createApp({ policy, metrics, isDraining, onWarning }: AppParts):
     requestTimeout: REQUEST_TIMEOUT_MS,
     forceCloseConnections: true,
     frameworkErrors: refuse,
+    schemaController: { compilersFactory: { buildValidator: noSchemas, buildSerializer: noSchemas } },
     routerOptions: { ignoreTrailingSlash: true, ignoreDuplicateSlashes: true },
   });
   // The routes read bodies themselves, as JSON whatever their type is said to be.
