@@ -30,7 +30,13 @@ export default defineConfig(
     files: ['**/*.ts'],
     ignores: ['test/**'],
     extends: [tseslint.configs.strictTypeChecked],
-    languageOptions: { parserOptions: { projectService: true } },
+    // Given its projects, a single run builds each program once. The project service would revisit it for every file.
+    languageOptions: {
+      parserOptions: {
+        project: ['tsconfig.json', 'observability/page/tsconfig.json'],
+        tsconfigRootDir: import.meta.dirname,
+      },
+    },
     plugins: { 'import-x': importX },
     settings: {
       'import-x/extensions': ['.ts'],

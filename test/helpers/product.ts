@@ -5,6 +5,7 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterAll, test } from '@jest/globals';
 import { packageRoot } from '../../support/package-root.js';
+import { PATIENT_OPTIMISER } from './v8-flags.js';
 
 export const K3_MINI = join(packageRoot, 'model/k3-mini');
 export const K3_ODD = join(packageRoot, 'test/models/k3-odd');
@@ -30,13 +31,10 @@ export const readVectors = (name) =>
 /** The developer's own settings, and extra certificates, which no test needs and which triple Node's start-up time. */
 const NOT_INHERITED = /^(DELTAFIN_(ROOT|HOME)$|K3_|HF_|NODE_EXTRA_CA_CERTS$)/;
 
-/** V8 spends a quarter of a short process's time optimising code that is about to exit, unless it is told to wait. */
-const SHORT_LIFE_FLAGS = ['--interrupt-budget=700000', '--wasm-tiering-budget=100000000'];
-
 /** Starts Node with a home of its own, so that nothing reads or writes the developer's settings. */
 export function startNode(args, { input = '', env = {}, cwd = scratch } = {}) {
   const inherited = Object.entries(process.env).filter(([name]) => !NOT_INHERITED.test(name));
-  const child = spawn(process.execPath, [...SHORT_LIFE_FLAGS, ...args], {
+  const child = spawn(process.execPath, [...PATIENT_OPTIMISER, ...args], {
     cwd,
     env: { ...Object.fromEntries(inherited), DELTAFIN_HOME: scratchFolder(), HF_HOME: join(scratch, 'hf'), ...env },
   });

@@ -51,7 +51,7 @@ answers "$(npx --no deltafin run --chat --prompt "$question")"
 for project in packed cloned; do
   step "the typed library ($project)"
   cd "$scratch/$project" && cp "$checkout/test/package/consumer.ts" .
-  node "$scratch/clone/node_modules/typescript/bin/tsc" --strict --module nodenext --target es2022 consumer.ts
+  node "$scratch/clone/node_modules/typescript/bin/tsc" --strict --module nodenext --target es2022 --skipDefaultLibCheck consumer.ts
   answers "$(node consumer.js "$question")"
 done
 step 'passed'
