@@ -7,6 +7,7 @@ import { measureDrives } from '../../placement/planner/measure.js';
 import { examineRuntime, reportOf, type DoctorReport } from '../../setup/doctor/doctor.js';
 import { messageOf, UserError } from '../../support/errors.js';
 import type { OutputKind } from '../../support/output-file.js';
+import { formatDuration } from '../../support/units.js';
 import { faultsOf, measureDevice, type DeviceMeasurements } from './device.js';
 import { measureGpus, type GpuMeasurements } from './gpus.js';
 import { withoutPaths } from './redact.js';
@@ -71,8 +72,9 @@ export async function makeMachineReport(options: MachineReportOptions): Promise<
   if (chosen) {
     onStep('measuring the drives');
     drives = await rateDrives(folders);
-    onStep(`measuring ${chosen.device.description}`);
-    device = await measureDevice(chosen.target, chosen.device.description, Math.max(0, totalSeconds - elapsed()));
+    const secondsLeft = Math.max(0, totalSeconds - elapsed());
+    onStep(`measuring ${chosen.device.description}, for at most ${formatDuration(secondsLeft)}`);
+    device = await measureDevice(chosen.target, chosen.device.description, secondsLeft);
   }
   const doctor = reportOf(findings);
   const ok =

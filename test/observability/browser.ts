@@ -98,6 +98,18 @@ export async function openTab(profile, url) {
       const [file] = await Promise.all([page.waitForEvent('download'), press(name)]);
       return readFileSync(await file.path(), 'utf8');
     },
+    /** Goes once round the page with the Tab key, and gives the controls that never had the focus. */
+    async unreachableByTab() {
+      const count = await page.evaluate(`{
+        const all = [...document.querySelectorAll(':is(button, a, select, textarea, input, summary, [tabindex]):not(:disabled)')];
+        window.unreached = new Set(all.filter((control) => control.checkVisibility()));
+        addEventListener('focusin', ({ target }) => unreached.delete(target));
+        unreached.size;
+      }`);
+      expect(count).toBeGreaterThan(10);
+      for (let presses = 0; presses <= count; presses++) await page.keyboard.press('Tab');
+      return page.evaluate('[...unreached].map((control) => control.outerHTML)');
+    },
     expectReadable: async (selector) => expect(await page.evaluate(smallTexts(selector))).toEqual([]),
     /** Runs axe-core's default rules in light and dark, and checks that the page does not scroll sideways. */
     async expectAccessible() {

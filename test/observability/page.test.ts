@@ -178,7 +178,7 @@ describe.each(WIDTHS)('%s', (_, viewport) => {
 });
 
 testInChromium('edits and retries keep every version, and settings and images reach the model', async () => {
-  const { page, say, set, shows, press, download, expectAccessible } = await visit(fast, DESKTOP);
+  const { page, say, set, shows, press, download, unreachableByTab, expectAccessible } = await visit(fast, DESKTOP);
   await page.setInputFiles('#files', { name: 'broken.png', mimeType: 'image/png', buffer: Buffer.from('no') });
   await shows('#notices', /broken\.png could not be read as an image/);
   await press('Dismiss');
@@ -214,6 +214,7 @@ testInChromium('edits and retries keep every version, and settings and images re
   await press('Earlier version');
   await shows('.content', /85/);
   expect(JSON.parse(await download('Export all')).turns).toHaveLength(4);
+  expect(await unreachableByTab()).toEqual([]);
   await press('Settings');
   await expectAccessible();
 
