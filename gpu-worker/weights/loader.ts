@@ -114,7 +114,7 @@ export class WeightLoader {
 
   /**
    * Uploads in parts, so that a matrix of gigabytes needs no host copy of that size. One staging buffer is read into
-   * while the other is checked and uploaded. Resolves to the indexes of the matrices that must be packed again.
+   * while the other is uploaded. Resolves to the indexes of the matrices that must be packed again.
    */
   private async uploadInParts(
     group: readonly TensorLocation[],

@@ -45,11 +45,12 @@ export class MatrixReader {
     const { packed } = location;
     if (!packed) return this.reader.read(location.file, location.offset + from, bytes, span);
     if (packed.file === undefined) return undefined;
-    const lead = await this.reader.read(packed.file, packed.offset + from, bytes, span).catch((error: unknown) => {
+    const { file, offset, blockBytes, checksums } = packed;
+    const checks = { blockBytes, checksums: checksums.subarray(from / blockBytes) };
+    return this.reader.read(file, offset + from, bytes, span, checks).catch((error: unknown) => {
       if (error instanceof BufferLost) throw error;
+      return undefined;
     });
-    if (lead === undefined) return undefined;
-    return matchesChecksums(packed, span.subarray(lead, lead + bytes), from / packed.blockBytes) ? lead : undefined;
   }
 
   /** Makes a packed matrix's bytes again at the start of `into`. Resolves to whether its packed copy has them now. */
