@@ -264,8 +264,6 @@ testInChromium('an answer outlives a reload, a new chat and its tab, and opens o
   await first.page.close();
 
   const [again, phone] = [await openTab(profile, slow.url), await openTab(await newProfile(PHONE), link)];
-  await phone.shows('.user p', /Saturn/);
-  await phone.page.reload();
   for (const { shows, texts } of [again, phone]) {
     await shows('.content', MOONS_ANSWER);
     await shows('head title', /^✓ Done · What are the three largest moons of Saturn\? · deltafin$/);
@@ -287,6 +285,12 @@ testInChromium(
     await desktop.shows('.note', /first token in about \d/);
     await phone.say('Hello');
     await phone.shows('.note', /^Waiting in the queue/);
+    // On a phone too, an answer that is under way outlives a reload and a new chat.
+    await phone.page.reload();
+    await phone.press('New chat');
+    await phone.view('History');
+    await phone.shows('#chat-list small', /Answering/);
+    await phone.page.click('#chat-list .title');
     await phone.press('Stop');
     await phone.shows('.note', /^Stopped/);
     const box = await phone.page.locator('#composer').boundingBox();
@@ -302,7 +306,7 @@ testInChromium(
     await both('#connection', /^stale$/);
     await both('#activity', /^Unknown$/);
     await desktop.shows('.note', /^The server is not answering/);
-    await phone.expectAccessible();
+    await Promise.all([desktop, phone].map(({ expectAccessible }) => expectAccessible()));
     slow.child.kill('SIGCONT');
     await both('#connection', /^live$/);
 

@@ -202,6 +202,14 @@ describe('a list of devices', () => {
     ]);
     // Card 2 could not have helped, so it was never opened.
     expect(passesIn(copy.home).map(({ device }) => device)).toEqual(['Big', 'Big', 'Other']);
+
+    // The engine asks its memory plan. With 62 MB, one card cannot hold the miniature's spine.
+    const CARDS = JSON.stringify(['Big', 'Other', 'Other', 'Other', 'Big'].map((name) => ({ name })));
+    const ask = ['--prompt', 'The capital of France is', '--max-new', '2', '--context', '64', '--pack-spine', 'off'];
+    expect(await copy.deltafin(['run', ...ask, '--vram-gb', '0.062'], { CARDS })).toMatchObject({
+      stdout: expect.stringContaining('Paris'),
+      stderr: expect.stringMatching(/\(cuda:0\), Big[^]*\(cuda:4\), Big/),
+    });
   });
 });
 
