@@ -14,6 +14,17 @@ export interface InputSize {
   readonly longest: number;
 }
 
+function parseLine(line: string): unknown {
+  const [first] = line.trimStart();
+  if (first === '[') throw new UserError('it begins a list; give one JSON object on each line');
+  try {
+    return JSON.parse(line);
+  } catch (error) {
+    const hint = first === '{' ? messageOf(error) : 'if the file is plain text, name it .txt';
+    throw new UserError(`it is not JSON: ${hint}`);
+  }
+}
+
 export class InputFile {
   /** Undefined until the first line has decided it, if the file's name does not. */
   private isJson: boolean | undefined;
@@ -38,10 +49,8 @@ export class InputFile {
         checkPrompt(ids, this.vocabulary, context);
         yield ids;
       } catch (error) {
-        if (!(error instanceof UserError || error instanceof SyntaxError)) throw error;
-        const reason =
-          error instanceof SyntaxError ? 'it is not JSON; name a file of plain text .txt' : messageOf(error);
-        throw new UserError(`${this.path}, line ${number}: ${reason}`);
+        if (!(error instanceof UserError)) throw error;
+        throw new UserError(`${this.path}, line ${number}: ${error.message}`);
       }
     }
   }
@@ -58,6 +67,6 @@ export class InputFile {
   private idsOf(line: string | undefined): number[] {
     if (line === undefined) throw new UserError(`it is longer than ${MAX_LINE_BYTES >> 20} MiB`);
     this.isJson ??= line.trimStart().startsWith('{');
-    return this.isJson ? documentIds(this.tokenizer, JSON.parse(line), line) : documentIds(this.tokenizer, line);
+    return this.isJson ? documentIds(this.tokenizer, parseLine(line), line) : documentIds(this.tokenizer, line);
   }
 }

@@ -1,6 +1,6 @@
 // Runs a batch. It checks every line before the model is loaded, then keeps the engine full until each line has a result.
 import { setMaxListeners } from 'node:events';
-import { statSync } from 'node:fs';
+import { existsSync, statSync } from 'node:fs';
 import { rmdir } from 'node:fs/promises';
 import type { Engine } from '../../coordinator/types.js';
 import { UserError } from '../../support/errors.js';
@@ -78,7 +78,8 @@ async function withPool(
 
 function requireFile(path: string): void {
   try {
-    if (!statSync(path).isFile()) throw new UserError(`${path} is not a regular file; a batch is read more than once`);
+    if (!statSync(path).isFile())
+      throw new UserError(`${path} is not a regular file; a batch reads its files more than once`);
   } catch (error) {
     throw unreadable(path, error);
   }
@@ -197,6 +198,7 @@ async function resume(settings: BatchSettings, parts: BatchParts, folder: string
 /** The folder `OUT.progress` holds the lock and the checkpoint, and is gone once the batch is whole. */
 export async function runBatch(settings: BatchSettings, parts: BatchParts): Promise<BatchCount> {
   requireFile(settings.input);
+  if (existsSync(settings.out)) requireFile(settings.out);
   const folder = `${settings.out}.progress`;
   makeFolder(folder);
   try {

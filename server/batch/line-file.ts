@@ -1,5 +1,5 @@
 // Reads and writes a file that grows by whole lines, and whose last line a crash may have torn.
-import { appendFileSync, closeSync, createReadStream, ftruncateSync, openSync } from 'node:fs';
+import { appendFileSync, closeSync, createReadStream, ftruncateSync, openSync, statSync } from 'node:fs';
 import { syncDurably } from '../../support/durable.js';
 import { codeOf, messageOf, UserError } from '../../support/errors.js';
 import { unreadable } from '../../support/files.js';
@@ -16,6 +16,8 @@ export async function readWholeLines(
   let pieces: Buffer[] = [];
   let [bytes, wholeBytes] = [0, 0];
   try {
+    // Reading a pipe or a terminal would wait for ever.
+    if (!statSync(path).isFile()) throw new UserError(`${path} is not a regular file; give another name`);
     for await (const chunk of createReadStream(path) as AsyncIterable<Buffer>) {
       let start = 0;
       for (let end = chunk.indexOf(NEWLINE); end >= 0; end = chunk.indexOf(NEWLINE, start)) {
@@ -35,6 +37,10 @@ export async function readWholeLines(
   }
   return { wholeBytes, tail: Buffer.concat(pieces).toString() };
 }
+
+/** Whether `tail` is what a crash may leave of a line that begins with `lineStart`. A power cut may leave zeros. */
+export const isTorn = (tail: string, lineStart: string): boolean =>
+  lineStart.startsWith(tail.slice(0, lineStart.length).replace(/\0+$/, ''));
 
 /** Writes at once, so that a line survives the process as soon as `append` returns. */
 export class LineFile {

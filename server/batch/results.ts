@@ -4,7 +4,7 @@ import { z } from 'zod';
 import { UserError } from '../../support/errors.js';
 import { readLines } from '../../support/text-lines.js';
 import type { Refusal } from '../api-error.js';
-import { LineFile, readWholeLines } from './line-file.js';
+import { isTorn, LineFile, readWholeLines } from './line-file.js';
 import { ID_PREFIX, idOfLine, MAX_LINE_BYTES, type BatchRequest } from './requests.js';
 
 const LINE_START = `{"id":"${ID_PREFIX}`;
@@ -16,12 +16,6 @@ function resultOf(text: string): z.infer<typeof resultFields> | undefined {
   } catch {
     return undefined;
   }
-}
-
-/** A crash leaves the start of a line, and a power cut may leave zeros. */
-function isTornResult(tail: string): boolean {
-  const start = tail.slice(0, LINE_START.length).replace(/\0+$/, '');
-  return LINE_START.startsWith(start);
 }
 
 export class Results {
@@ -42,7 +36,7 @@ export class Results {
       if (!result) throw foreign;
       unmatched.set(result.line, result.id);
     });
-    if (!isTornResult(tail)) throw foreign;
+    if (!isTorn(tail, LINE_START)) throw foreign;
     const answeredLines = new Set(unmatched.keys());
     if (unmatched.size > 0) {
       for await (const line of readLines(inputPath, MAX_LINE_BYTES)) {

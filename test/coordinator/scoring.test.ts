@@ -1,5 +1,5 @@
 // Scores are generation's log-probabilities, however the documents share passes.
-import { existsSync, readFileSync, writeFileSync } from 'node:fs';
+import { existsSync, readFileSync, truncateSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, test } from '@jest/globals';
 import { hasCuda, inSharedProduct, randomIds, sharedDeltafin } from '../helpers/engine.js';
@@ -185,8 +185,34 @@ test('`score` reads text and JSON Lines as people save them, and prints the tota
   expect([code, stderr]).toEqual([1, expect.stringMatching(/^deltafin: .* is not an output of deltafin score/)]);
 });
 
+test('`score` goes on from its .part file, unless that has other texts or other settings', async () => {
+  const whole = await scoreFile('a.txt', 'a\nOnce upon a time\nthere was\na whale.');
+  const [scores, part] = [readFileSync(whole.out, 'utf8'), `${whole.out}.part`];
+  const [first, second, third] = scores.split(/(?<=\n)/);
+  const resume = (content, flags = []) => {
+    writeFileSync(part, content);
+    return sharedDeltafin(['score', whole.file, '--out', whole.out, ...flags]);
+  };
+  for (const [content, flags, cause] of [
+    [first + second, ['--logprobs', '1'], /another model, device or --logprobs/],
+    [first + third, [], /other texts/],
+    [scores + first, [], /other texts/],
+    ['{"ids":[1,2]}', [], /is not an output/],
+  ]) {
+    expect(await resume(content, flags)).toMatchObject({ code: 1, stderr: expect.stringMatching(cause) });
+    expect(readFileSync(part, 'utf8')).toBe(content);
+  }
+  // An earlier output may be of any size.
+  truncateSync(whole.out, 300 << 20);
+  const stderr = expect.stringContaining('going on after the 2 scores');
+  expect(await resume(first + second + third.slice(0, 30))).toEqual({ code: 0, stdout: whole.stdout, stderr });
+  expect([readFileSync(whole.out, 'utf8'), existsSync(part)]).toEqual([scores, false]);
+});
+
 test.each([
-  ['{"text":"a"}\n\n{"text":', [], /line 3: it is not JSON/],
+  ['{"text":"a"}\n\n{"text":', [], /line 3: it is not JSON: Unexpected end/],
+  ['[\n{"text":"a"}\n]', [], /line 1: .*one JSON object on each line/],
+  ['Hello', [], /line 1: .*name it \.txt/],
   ['{"text":"a"}\n{"prompt":"a"}', [], /line 2: .*one of text, ids and messages/],
   ['{"ids":[1,2048]}', [], /line 1: .*2048 is out of range/],
   ['{"messages":[{"role":"cat"}]}', [], /line 1: .*role/],

@@ -1,4 +1,5 @@
 // `deltafin batch`: the built command against k3-mini, and the batch's files against a scripted engine.
+import { execFileSync } from 'node:child_process';
 import { appendFileSync, cpSync, existsSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, test } from '@jest/globals';
@@ -175,6 +176,8 @@ describe('with a scripted engine', () => {
     const paths = files([chatLine('a')]);
     await expect(start({ ...paths, out: paths.input }).done).rejects.toThrow(/is not the output of a batch/);
     expect([textIn(paths.input), existsSync(`${paths.input}.progress`)]).toEqual([chatLine('a'), false]);
+    execFileSync('mkfifo', [`${paths.out}.pipe`]);
+    await expect(start({ ...paths, out: `${paths.out}.pipe` }).done).rejects.toThrow(/is not a regular file/);
     await start(paths).done;
     const before = textIn(paths.out);
     writeFileSync(paths.input, chatLine('a', { max_tokens: 1 }));
