@@ -1,14 +1,13 @@
 // Opens the page or a report in one shared Chromium, and uses it as a person does.
 import { readFileSync } from 'node:fs';
 import { createRequire } from 'node:module';
-import { afterAll, afterEach, expect } from '@jest/globals';
+import { afterAll, expect, test } from '@jest/globals';
 import { chromium } from 'playwright-core';
 import { testIf } from '../helpers/product.js';
 import { onPath } from '../helpers/server.js';
 
 /** The headless shell is the same browser without its windows, which take most of a test's time. */
 export const executablePath = onPath('chromium-headless-shell') || onPath('chromium');
-export const testInChromium = testIf(executablePath, 'Chromium is not installed');
 export const DESKTOP = { width: 1366, height: 800 };
 export const PHONE = { width: 390, height: 760 };
 export const WIDTHS = [
@@ -25,13 +24,29 @@ const QUIET = [
   '--disable-sync',
 ];
 const AXE = readFileSync(createRequire(import.meta.url).resolve('axe-core/axe.min.js'), 'utf8');
-let browser;
-afterEach(() => Promise.all(browser?.contexts().map((context) => context.close()) ?? []));
-afterAll(() => browser?.close());
+let launching;
+let running = 0;
+afterAll(async () => (await launching)?.close());
+
+/** Closes every profile once no test is running. */
+const tidily = (body) => async () => {
+  running++;
+  try {
+    await body();
+  } finally {
+    const profiles = --running === 0 ? ((await launching)?.contexts() ?? []) : [];
+    await Promise.all(profiles.map((profile) => profile.close()));
+  }
+};
+
+const ifInstalled = testIf(executablePath, 'Chromium is not installed');
+export const testInChromium = (name, body) => ifInstalled(name, tidily(body));
+/** For tests that mostly wait, and so run side by side. They share one clipboard. */
+export const slowTestInChromium = (name, body) => (executablePath ? test.concurrent : ifInstalled)(name, tidily(body));
 
 /** A browser profile with nothing stored. */
 export async function newProfile(viewport) {
-  browser ??= await chromium.launch({ executablePath, args: QUIET });
+  const browser = await (launching ??= chromium.launch({ executablePath, args: QUIET }));
   return browser.newContext({ viewport, permissions: ['clipboard-read', 'clipboard-write'] });
 }
 

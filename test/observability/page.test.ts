@@ -5,7 +5,16 @@ import { beforeAll, describe, expect } from '@jest/globals';
 import { packageRoot } from '../../support/package-root.js';
 import { K3_MINI, scratchFolder } from '../helpers/product.js';
 import { NO_MEMO, PLAIN_READS, startServer } from '../helpers/server.js';
-import { DESKTOP, executablePath, newProfile, openTab, PHONE, testInChromium, WIDTHS } from './browser.js';
+import {
+  DESKTOP,
+  executablePath,
+  newProfile,
+  openTab,
+  PHONE,
+  slowTestInChromium,
+  testInChromium,
+  WIDTHS,
+} from './browser.js';
 import { madeUpRig } from './made-up-rig.js';
 
 const MARKUP = '<img src=x onerror="document.title=1">';
@@ -54,17 +63,17 @@ function answerWith(profile, text) {
   );
 }
 
-let fast, slow, drives, stateFlags;
-beforeAll(async () => {
-  if (!executablePath) return;
-  drives = ['a-drive-with-a-rather-long-name', MARKUP].map((name) => join(scratchFolder(), name));
+/** A server that runs one request at a time, from two slow drives of its own. */
+async function startSlowServer(flags = []) {
+  const drives = ['a-drive-with-a-rather-long-name', MARKUP].map((name) => join(scratchFolder(), name));
   for (const drive of drives) cpSync(K3_MINI, drive, { recursive: true });
   const limited = drives.flatMap((drive) => ['--drive', `${drive},limit=3MB/s`]);
-  stateFlags = ['--state-dir', scratchFolder()];
-  [fast, slow] = await Promise.all([
-    startServer(),
-    startServer([...limited, ...PLAIN_READS, ...NO_MEMO, ...stateFlags, '--parallel', '1']),
-  ]);
+  return { drives, slow: await startServer([...limited, ...PLAIN_READS, ...NO_MEMO, ...flags, '--parallel', '1']) };
+}
+
+let fast;
+beforeAll(async () => {
+  if (executablePath) fast = await startServer();
 });
 
 describe.each(WIDTHS)('%s', (_, viewport) => {
@@ -249,84 +258,89 @@ testInChromium(
   },
 );
 
-testInChromium('an answer outlives a reload, a new chat and its tab, and opens on another device', async () => {
-  const profile = await newProfile(DESKTOP);
-  const first = await openTab(profile, slow.url);
-  await first.say(MOONS);
-  await first.shows('.note', /^Reading the prompt: \d+% of \d+ tokens/);
-  await first.page.reload();
-  await first.press('Copy link');
-  await first.shows('#announcer', /Copied/);
-  const link = await first.page.evaluate('navigator.clipboard.readText()');
-  await first.shows('.reasoning', /^The user/);
-  await first.press('New chat');
-  await first.shows('#chat-list small', /Answering/);
-  await first.page.close();
+describe('behind slow drives', () => {
+  slowTestInChromium('an answer outlives a reload, a new chat and its tab, and opens on another device', async () => {
+    const { slow } = await startSlowServer();
+    const profile = await newProfile(DESKTOP);
+    const first = await openTab(profile, slow.url);
+    await first.say(MOONS);
+    await first.shows('.note', /^Reading the prompt: \d+% of \d+ tokens/);
+    await first.page.reload();
+    await first.press('Copy link');
+    await first.shows('#announcer', /Copied/);
+    const link = await first.page.evaluate('navigator.clipboard.readText()');
+    await first.shows('.reasoning', /^The user/);
+    await first.press('New chat');
+    await first.shows('#chat-list small', /Answering/);
+    await first.page.close();
 
-  const [again, phone] = [await openTab(profile, slow.url), await openTab(await newProfile(PHONE), link)];
-  for (const { shows, texts } of [again, phone]) {
-    await shows('.content', MOONS_ANSWER);
-    await shows('head title', /^✓ Done · What are the three largest moons of Saturn\? · deltafin$/);
-    expect(await texts('.user, .reasoning')).toEqual([MOONS, 'The user asks for the three largest moons of Saturn.']);
-    await shows('#verdict', /^Balanced/);
-  }
-  expect([await counted(slow, 'completed'), await counted(slow, 'cancelled')]).toEqual([1, 0]);
-  await again.shows('#memory', /RAM.*spine \d/);
-  await again.page.keyboard.press('Shift');
-  await again.shows('head title', /^What are the three largest moons of Saturn\? · deltafin$/);
+    const [again, phone] = [await openTab(profile, slow.url), await openTab(await newProfile(PHONE), link)];
+    for (const { shows, texts } of [again, phone]) {
+      await shows('.content', MOONS_ANSWER);
+      await shows('head title', /^✓ Done · What are the three largest moons of Saturn\? · deltafin$/);
+      expect(await texts('.user, .reasoning')).toEqual([MOONS, 'The user asks for the three largest moons of Saturn.']);
+      await shows('#verdict', /^Balanced/);
+    }
+    expect([await counted(slow, 'completed'), await counted(slow, 'cancelled')]).toEqual([1, 0]);
+    await again.shows('#memory', /RAM.*spine \d/);
+    await again.page.keyboard.press('Shift');
+    await again.shows('head title', /^What are the three largest moons of Saturn\? · deltafin$/);
+  });
+
+  slowTestInChromium(
+    'the wait has an ETA or a place in the queue, a failed drive is named, and a dead server is stale until it is back with a key',
+    async () => {
+      const stateFlags = ['--state-dir', scratchFolder()];
+      const { slow, drives } = await startSlowServer(stateFlags);
+      const [desktop, phone] = [await visit(slow, DESKTOP), await visit(slow, PHONE)];
+      const both = (selector, pattern) => Promise.all([desktop, phone].map(({ shows }) => shows(selector, pattern)));
+      await desktop.say('Tell me a story about a whale. '.repeat(600).trim());
+      await desktop.shows('.note', /first token in about \d/);
+      await phone.say('Hello');
+      await phone.shows('.note', /^Waiting in the queue/);
+      // On a phone too, an answer that is under way outlives a reload and a new chat.
+      await phone.page.reload();
+      await phone.press('New chat');
+      await phone.view('History');
+      await phone.shows('#chat-list small', /Answering/);
+      await phone.page.click('#chat-list .title');
+      await phone.press('Stop');
+      await phone.shows('.note', /^Stopped/);
+      const box = await phone.page.locator('#composer').boundingBox();
+      expect(box.y + box.height).toBeLessThanOrEqual(PHONE.height);
+
+      for (const name of readdirSync(drives[1])) if (name.endsWith('.safetensors')) truncateSync(join(drives[1], name));
+      await phone.view('Dashboard');
+      await both('.verdict', /onerror.* is out of service\.\s+\d+ of its reads failed[^]*Check its cable/);
+      expect(await phone.texts('#drives .name')).toEqual([...drives, K3_MINI]);
+      expect(await (await fetch(`${slow.url}/metrics`)).text()).toMatch(/^deltafin_drive_at_fault\{.*onerror.*\} 1$/m);
+
+      slow.child.kill('SIGSTOP');
+      await both('#connection', /^stale$/);
+      await both('#activity', /^Unknown$/);
+      await desktop.shows('.note', /^The server is not answering/);
+      await Promise.all([desktop, phone].map(({ expectAccessible }) => expectAccessible()));
+      slow.child.kill('SIGCONT');
+      await both('#connection', /^live$/);
+
+      await desktop.press('Stop');
+      await desktop.press('New chat');
+      await desktop.say(MOONS);
+      await desktop.shows('.reasoning', /^The/);
+      slow.child.kill('SIGKILL');
+      await both('#connection', /^stale$/);
+
+      // It comes back with a key, which an open page and a new one both ask for until the server takes it.
+      const command = ['coordinate', '--port', new URL(slow.url).port];
+      await startServer([...stateFlags, '--api-key', 'open-sesame'], { command });
+      await phone.page.reload();
+      await phone.enterKey('wrong');
+      await phone.shows('#key-problem', /refused/);
+      await phone.expectAccessible();
+      await Promise.all([desktop, phone].map(({ enterKey }) => enterKey('open-sesame')));
+      await desktop.shows('.content', MOONS_ANSWER);
+      await phone.say('What is 47 + 38?');
+      await phone.shows('.content', /85/);
+    },
+  );
 });
-
-testInChromium(
-  'the wait has an ETA or a place in the queue, a failed drive is named, and a dead server is stale until it is back with a key',
-  async () => {
-    const [desktop, phone] = [await visit(slow, DESKTOP), await visit(slow, PHONE)];
-    const both = (selector, pattern) => Promise.all([desktop, phone].map(({ shows }) => shows(selector, pattern)));
-    await desktop.say('Tell me a story about a whale. '.repeat(600).trim());
-    await desktop.shows('.note', /first token in about \d/);
-    await phone.say('Hello');
-    await phone.shows('.note', /^Waiting in the queue/);
-    // On a phone too, an answer that is under way outlives a reload and a new chat.
-    await phone.page.reload();
-    await phone.press('New chat');
-    await phone.view('History');
-    await phone.shows('#chat-list small', /Answering/);
-    await phone.page.click('#chat-list .title');
-    await phone.press('Stop');
-    await phone.shows('.note', /^Stopped/);
-    const box = await phone.page.locator('#composer').boundingBox();
-    expect(box.y + box.height).toBeLessThanOrEqual(PHONE.height);
-
-    for (const name of readdirSync(drives[1])) if (name.endsWith('.safetensors')) truncateSync(join(drives[1], name));
-    await phone.view('Dashboard');
-    await both('.verdict', /onerror.* is out of service\.\s+\d+ of its reads failed[^]*Check its cable/);
-    expect(await phone.texts('#drives .name')).toEqual([...drives, K3_MINI]);
-    expect(await (await fetch(`${slow.url}/metrics`)).text()).toMatch(/^deltafin_drive_at_fault\{.*onerror.*\} 1$/m);
-
-    slow.child.kill('SIGSTOP');
-    await both('#connection', /^stale$/);
-    await both('#activity', /^Unknown$/);
-    await desktop.shows('.note', /^The server is not answering/);
-    await Promise.all([desktop, phone].map(({ expectAccessible }) => expectAccessible()));
-    slow.child.kill('SIGCONT');
-    await both('#connection', /^live$/);
-
-    await desktop.press('Stop');
-    await desktop.press('New chat');
-    await desktop.say(MOONS);
-    await desktop.shows('.reasoning', /^The/);
-    slow.child.kill('SIGKILL');
-    await both('#connection', /^stale$/);
-
-    // It comes back with a key, which an open page and a new one both ask for until the server takes it.
-    const command = ['coordinate', '--port', new URL(slow.url).port];
-    await startServer([...stateFlags, '--api-key', 'open-sesame'], { command });
-    await phone.page.reload();
-    await phone.enterKey('wrong');
-    await phone.shows('#key-problem', /refused/);
-    await phone.expectAccessible();
-    await Promise.all([desktop, phone].map(({ enterKey }) => enterKey('open-sesame')));
-    await desktop.shows('.content', MOONS_ANSWER);
-    await phone.say('What is 47 + 38?');
-    await phone.shows('.content', /85/);
-  },
-);
