@@ -40,7 +40,16 @@ export class ScriptedEngine {
 
   constructor(info) {
     const model = { modelRoot: K3_MINI, identity: 'script', isMiniature: false, vocabulary: tokenizer.size };
-    this.info = { ...model, device: 'script', spine: 'bf16', context: 8192, parallel: 2, memoryPlan: [], ...info };
+    this.info = {
+      ...model,
+      device: 'script',
+      devices: [],
+      spine: 'bf16',
+      context: 8192,
+      parallel: 2,
+      memoryPlan: [],
+      ...info,
+    };
   }
 
   get last() {
@@ -84,7 +93,7 @@ export class ScriptedEngine {
   }
 
   status() {
-    return { drives: [], counters: {}, problem: this.problem };
+    return { drives: [], devices: [], counters: {}, problem: this.problem };
   }
 
   async close() {}
