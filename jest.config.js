@@ -10,5 +10,5 @@ export default {
   // One more than CI's cores, since tests also wait for drives, timers and servers.
   maxWorkers: 3,
   // A worker keeps every module that it has loaded, and each full garbage collection must mark them all.
-  workerIdleMemoryLimit: '600MB',
+  workerIdleMemoryLimit: '250MB',
 };
