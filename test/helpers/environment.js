@@ -1,11 +1,8 @@
 // Jest's Node environment, with an ordinary global object. Jest's own is a proxy behind an interceptor, which turns each
 // use of `Math`, `Promise` or a typed array into a call that V8 cannot optimise.
-import { setFlagsFromString } from 'node:v8';
 import vm from 'node:vm';
 import { TestEnvironment } from 'jest-environment-node';
-import { PATIENT_OPTIMISER } from './v8-flags.js';
-
-PATIENT_OPTIMISER.forEach((flag) => setFlagsFromString(flag));
+import './patient-optimiser.cjs';
 
 export default class PlainGlobalEnvironment extends TestEnvironment {
   constructor(config, context) {

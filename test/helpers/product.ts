@@ -5,7 +5,7 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterAll, test } from '@jest/globals';
 import { packageRoot } from '../../support/package-root.js';
-import { PATIENT_OPTIMISER } from './v8-flags.js';
+import PATIENT_OPTIMISER from './patient-optimiser.cjs';
 
 export const K3_MINI = join(packageRoot, 'model/k3-mini');
 export const K3_ODD = join(packageRoot, 'test/models/k3-odd');
