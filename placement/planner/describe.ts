@@ -9,11 +9,14 @@ import { percent, textTable, threeDigits } from '../../support/text-table.js';
 
 /** Layers times drives, which is about what a simulation costs. */
 const PREDICTION_EFFORT = 1600;
+/** A model with few layers needs no more tokens than that effort buys for K3 on one drive. */
+const MAX_PREDICTION_TOKENS = 18;
 
 export function describePlan(plan: Plan): string {
   const { geometry, drives } = atStoredSize(plan);
   const rates = drives.map(effectiveRate);
-  const layers = syntheticLayers(geometry, Math.ceil(PREDICTION_EFFORT / drives.length), plan.usage);
+  const count = Math.min(Math.ceil(PREDICTION_EFFORT / drives.length), MAX_PREDICTION_TOKENS * geometry.layers);
+  const layers = syntheticLayers(geometry, count, plan.usage);
   const outcome = simulateLayers({ geometry, rates, layout: plan, layers });
   const predicted = summarize(outcome, geometry);
   const held = plannedBytes(plan);
