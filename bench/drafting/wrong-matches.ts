@@ -26,8 +26,11 @@ const COPYING = { promptIds: [5, 5, 5], maxNew: 200, logitBias: { 5: 100 } };
 interface Arm {
   readonly name: string;
   readonly draft: EngineOptions['draft'];
-  /** Whether the engine first answers a request on which lookup is always right, and so learns to trust it. */
-  readonly isTrusting?: boolean;
+  /**
+   * The temperature of an earlier request, on which lookup is always right and rows are cheap. Greedy and sampled
+   * requests are calibrated apart, so only a sampled one also teaches the controller to trust lookup in the trial.
+   */
+  readonly copiesAt?: number;
   /** Whether the prompt is also given as the prediction, which the controller believes more. */
   readonly predicts?: boolean;
 }
@@ -35,7 +38,8 @@ interface Arm {
 const ARMS: readonly Arm[] = [
   { name: 'off', draft: 'off' },
   { name: 'auto', draft: 'auto' },
-  { name: 'auto, after a request that copied', draft: 'auto', isTrusting: true },
+  { name: 'auto, after a greedy copy', draft: 'auto', copiesAt: 0 },
+  { name: 'auto, after a sampled copy', draft: 'auto', copiesAt: 1 },
   { name: 'auto, with a wrong prediction too', draft: 'auto', predicts: true },
 ];
 
@@ -89,7 +93,7 @@ async function decode(engine: Engine, request: GenerationRequest, answer: readon
 async function measure(options: EngineOptions, arm: Arm, { promptIds, answer }: Trap): Promise<Trial> {
   const engine = await openEngine({ ...options, draft: arm.draft });
   try {
-    if (arm.isTrusting) await idsOf(engine.generate(COPYING));
+    if (arm.copiesAt !== undefined) await idsOf(engine.generate({ ...COPYING, temperature: arm.copiesAt }));
     const predictedIds = arm.predicts ? promptIds : undefined;
     const request = { ...UNIFORM, promptIds, predictedIds, maxNew: answer.length, ignoreStop: true };
     return await decode(engine, request, answer);
