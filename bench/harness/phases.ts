@@ -6,6 +6,7 @@ import type { DriveRead } from '../../drive-workers/expert-supply.js';
 import { expertGeometry } from '../../model/expert-geometry.js';
 import { pinnedWithConfig } from '../../setup/releases/pinned.js';
 import { sum } from '../../support/units.js';
+import { NeededBytes } from './needed-bytes.js';
 import type { Phase, Setting, Trial } from './record.js';
 import { Timeline } from './timeline.js';
 
@@ -28,7 +29,7 @@ class PhaseCounter {
   private readonly expertBytes: number;
   private readonly uploads: boolean;
   private readonly barriers: number[] = [];
-  private readBytes = 0;
+  private readonly needed: NeededBytes;
   private before;
 
   constructor(
@@ -36,16 +37,18 @@ class PhaseCounter {
     { checkpoint }: ModelSource,
   ) {
     this.expertBytes = expertGeometry(checkpoint.config).expertBytes;
+    this.needed = new NeededBytes(this.expertBytes);
     this.uploads = engine.status().memory.some(({ tier }) => tier === 'vram');
     this.before = this.totals(0);
   }
 
-  noteLayer({ barrierSeconds }: LayerReport): void {
-    this.barriers.push(barrierSeconds);
+  noteLayer(report: LayerReport): void {
+    this.barriers.push(report.barrierSeconds);
+    this.needed.noteLayer(report);
   }
 
-  noteRead({ bytes, failed }: DriveRead): void {
-    if (!failed) this.readBytes += bytes;
+  noteRead(read: DriveRead): void {
+    this.needed.noteRead(read);
   }
 
   load(seconds: number): Phase {
@@ -61,7 +64,7 @@ class PhaseCounter {
     const since = (name: keyof typeof before): number => now[name] - before[name];
     const [hits, misses] = [since('vramHits') + since('ramHits'), since('cacheMisses')];
     // A packed store, or one with recoded scales, reads less than an expert's size.
-    const storedBytes = Math.min(expertBytes, since('readBytes') / since('expertReads') || expertBytes);
+    const storedBytes = since('neededBytes') / misses || expertBytes;
     const uploaded = (since('ramHits') + misses) * storedBytes + since('passes') * spine.uploadedBytes;
     this.before = now;
     return {
@@ -80,7 +83,7 @@ class PhaseCounter {
   }
 
   private totals(passes: number) {
-    return { ...this.engine.status().counters, passes, readBytes: this.readBytes };
+    return { ...this.engine.status().counters, passes, neededBytes: this.needed.total };
   }
 }
 

@@ -1,5 +1,6 @@
 import { expect, test } from '@jest/globals';
 import fc from 'fast-check';
+import { NeededBytes } from '../../bench/harness/needed-bytes.js';
 import { faultOf } from '../../bench/harness/oracle.js';
 import { timePeer } from '../../bench/harness/peer.js';
 import { MAX_BINS, Timeline } from '../../bench/harness/timeline.js';
@@ -71,4 +72,21 @@ test('a peer that fails or hangs says so', async () => {
   const question = { prompt: '', promptIds: [1], tokens: 1 };
   await expect(timePeer('echo no model >&2; exit 3', question, limits())).rejects.toThrow('exited with 3: no model');
   await expect(timePeer('sleep 600 & sleep 600', question, limits(0.05))).rejects.toThrow('--timeout of 0.05 s');
+});
+
+test('a floor counts the packed bytes of needed experts, and none of wrong guesses or of failed reads', () => {
+  const needed = new NeededBytes(100);
+  const read = (layer, expert, ...pieces) => pieces.forEach((bytes) => needed.noteRead({ layer, expert, bytes }));
+  read(1, 7, 40, 47);
+  read(1, 8, 87);
+  read(1, 9, 87); // A wrong guess that was read whole.
+  read(1, 10, 30); // One that was cancelled.
+  needed.noteRead({ layer: 1, expert: 7, bytes: 40, failed: true });
+  read(2, 7, 20);
+  needed.noteLayer({ layer: 1, reads: 2 });
+  expect(needed.total).toBe(2 * 87);
+  read(2, 7, 67);
+  needed.noteLayer({ layer: 2, reads: 1 });
+  needed.noteLayer({ layer: 1, reads: 0 });
+  expect(needed.total).toBe(3 * 87);
 });
