@@ -14,8 +14,11 @@ import type { Drafter, Drafting, DraftTarget, PassCost, PlainPass } from './type
 const LEAST_CHANCE = 0.1;
 /** The share of the time that drafting models may spend while none of them is saving any. */
 const PROBING_SHARE = 0.01;
-/** The most plain passes that a round may cost until its drafter has been right on this stretch of text. */
-const MAX_UNPROVEN_COST = 4;
+/**
+ * The limits on a round until its drafter has been right on this stretch of text. The cost is in plain passes. The drafts
+ * are limited too, since the cost curve may have been learnt on a text whose rows shared more experts.
+ */
+const MAX_UNPROVEN = { cost: 4, drafts: 7 };
 
 export interface ControllerOptions {
   readonly maxWidth: number;
@@ -66,7 +69,7 @@ function bestOffer({ confidences, calibration, form }: DraftProposal, costs: rea
   let [chance, tokens] = [form.trust, 1];
   for (const [index, confidence] of confidences.entries()) {
     const { expected, optimistic } = costs[index + 1];
-    if (!form.isProven && expected > MAX_UNPROVEN_COST) break;
+    if (!form.isProven && (expected > MAX_UNPROVEN.cost || index >= MAX_UNPROVEN.drafts)) break;
     tokens += chance *= calibration.chance(confidence);
     const speedup = tokens / optimistic;
     if (speedup > best.speedup) best = { width: index + 1, tokens, speedup };

@@ -149,13 +149,13 @@ describe('lookup that always finds a long match that is wrong', () => {
   const COPIED = Array(200).fill(5);
 
   /** The time of an answer in plain passes, through the real lookup. */
-  async function costOf(controller, target, ids) {
+  async function costOf(controller, target, ids, passSeconds = READ_BOUND) {
     let total = 0;
     for (let done = 0; done < ids.length;) {
       const drafts = await controller.propose(target, Math.min(255, ids.length - done - 1));
       const accepted = [...drafts, -1].findIndex((id, at) => id !== ids[done + at]);
       target.ids.push(...ids.slice(done, (done += accepted + 1)));
-      const seconds = READ_BOUND(drafts.length + 1);
+      const seconds = passSeconds(drafts.length + 1);
       total += seconds;
       controller.report(target, drafts.length, accepted);
       controller.reportCost({ rows: drafts.length + 1, plainRows: 1, seconds });
@@ -165,15 +165,18 @@ describe('lookup that always finds a long match that is wrong', () => {
   }
 
   test.each([
-    ['from a cold start', false, undefined],
-    ['after a request that copied', true, undefined],
-    ['in the prediction too', false, promptIds],
-    ['in both, after a request that copied from both', true, promptIds],
-  ])('costs under 5%% of 200 tokens %s', async (_, isTrusting, predictedIds) => {
+    ['from a cold start', undefined, undefined],
+    ['after a request that copied', READ_BOUND, undefined],
+    ['after a copy whose rows were nearly free', SPINE_BOUND, undefined],
+    ['in the prediction too', undefined, promptIds],
+    ['in both, after a request that copied from both', READ_BOUND, promptIds],
+  ])('costs under 5%% of 200 tokens %s', async (_, copySeconds, predictedIds) => {
     const controller = new DraftController(LOOKUP_DRAFTERS, { maxWidth: 31, clock: () => 0 });
     const targetOf = (ids, request) => ({ id: 0, ids: [...ids], rule: { temperature: 0 }, request });
-    if (isTrusting)
-      expect(await costOf(controller, targetOf([5, 5, 5], { predictedIds: COPIED }), COPIED)).toBeLessThan(90);
+    if (copySeconds)
+      expect(await costOf(controller, targetOf([5, 5, 5], { predictedIds: COPIED }), COPIED, copySeconds)).toBeLessThan(
+        90,
+      );
     const cost = await costOf(controller, targetOf(promptIds, { predictedIds }), answer);
     expect(cost).toBeGreaterThan(200);
     expect(cost).toBeLessThan(210);
