@@ -1,7 +1,7 @@
 // Opens the page or a report in one shared Chromium, and uses it as a person does.
 import { readFileSync } from 'node:fs';
 import { createRequire } from 'node:module';
-import { afterAll, expect, test } from '@jest/globals';
+import { afterAll, expect } from '@jest/globals';
 import { chromium } from 'playwright-core';
 import { testIf } from '../helpers/product.js';
 import { onPath } from '../helpers/server.js';
@@ -25,24 +25,17 @@ const QUIET = [
 ];
 const AXE = readFileSync(createRequire(import.meta.url).resolve('axe-core/axe.min.js'), 'utf8');
 let launching;
-let running = 0;
 afterAll(async () => (await launching)?.close());
 
-/** Closes every profile once no test is running. */
-const tidily = (body) => async () => {
-  running++;
-  try {
-    await body();
-  } finally {
-    const profiles = --running === 0 ? ((await launching)?.contexts() ?? []) : [];
-    await Promise.all(profiles.map((profile) => profile.close()));
-  }
-};
-
-const ifInstalled = testIf(executablePath, 'Chromium is not installed');
-export const testInChromium = (name, body) => ifInstalled(name, tidily(body));
-/** For tests that mostly wait, and so run side by side. They share one clipboard. */
-export const slowTestInChromium = (name, body) => (executablePath ? test.concurrent : ifInstalled)(name, tidily(body));
+/** Closes the test's profiles after it. */
+export const testInChromium = (name, body) =>
+  testIf(executablePath, 'Chromium is not installed')(name, async () => {
+    try {
+      await body();
+    } finally {
+      await Promise.all(((await launching)?.contexts() ?? []).map((profile) => profile.close()));
+    }
+  });
 
 /** A browser profile with nothing stored. */
 export async function newProfile(viewport) {

@@ -5,16 +5,7 @@ import { beforeAll, describe, expect } from '@jest/globals';
 import { packageRoot } from '../../support/package-root.js';
 import { K3_MINI, scratchFolder } from '../helpers/product.js';
 import { NO_MEMO, PLAIN_READS, startServer } from '../helpers/server.js';
-import {
-  DESKTOP,
-  executablePath,
-  newProfile,
-  openTab,
-  PHONE,
-  slowTestInChromium,
-  testInChromium,
-  WIDTHS,
-} from './browser.js';
+import { DESKTOP, executablePath, newProfile, openTab, PHONE, testInChromium, WIDTHS } from './browser.js';
 import { madeUpRig } from './made-up-rig.js';
 
 const MARKUP = '<img src=x onerror="document.title=1">';
@@ -64,10 +55,10 @@ function answerWith(profile, text) {
 }
 
 /** A server that runs one request at a time, from two slow drives of its own. */
-async function startSlowServer(flags = []) {
+async function startSlowServer(flags = [], limit = '3MB/s') {
   const drives = ['a-drive-with-a-rather-long-name', MARKUP].map((name) => join(scratchFolder(), name));
   for (const drive of drives) cpSync(K3_MINI, drive, { recursive: true });
-  const limited = drives.flatMap((drive) => ['--drive', `${drive},limit=3MB/s`]);
+  const limited = drives.flatMap((drive) => ['--drive', `${drive},limit=${limit}`]);
   return { drives, slow: await startServer([...limited, ...PLAIN_READS, ...NO_MEMO, ...flags, '--parallel', '1']) };
 }
 
@@ -259,20 +250,22 @@ testInChromium(
 );
 
 describe('behind slow drives', () => {
-  slowTestInChromium('an answer outlives a reload, a new chat and its tab, and opens on another device', async () => {
-    const { slow } = await startSlowServer();
+  testInChromium('an answer outlives a reload, a new chat and its tab, and opens on another device', async () => {
+    const { slow } = await startSlowServer([], '1.5MB/s');
     const profile = await newProfile(DESKTOP);
     const first = await openTab(profile, slow.url);
     await first.say(MOONS);
     await first.shows('.note', /^Reading the prompt: \d+% of \d+ tokens/);
     await first.page.reload();
+    await first.shows('.reasoning', /^The user/);
+    slow.child.kill('SIGSTOP'); // However slow the browser is, the answer is then still under way when the tab closes.
     await first.press('Copy link');
     await first.shows('#announcer', /Copied/);
     const link = await first.page.evaluate('navigator.clipboard.readText()');
-    await first.shows('.reasoning', /^The user/);
     await first.press('New chat');
     await first.shows('#chat-list small', /Answering/);
     await first.page.close();
+    slow.child.kill('SIGCONT');
 
     const [again, phone] = [await openTab(profile, slow.url), await openTab(await newProfile(PHONE), link)];
     for (const { shows, texts } of [again, phone]) {
@@ -287,7 +280,7 @@ describe('behind slow drives', () => {
     await again.shows('head title', /^What are the three largest moons of Saturn\? · deltafin$/);
   });
 
-  slowTestInChromium(
+  testInChromium(
     'the wait has an ETA or a place in the queue, a failed drive is named, and a dead server is stale until it is back with a key',
     async () => {
       const stateFlags = ['--state-dir', scratchFolder()];

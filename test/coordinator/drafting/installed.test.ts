@@ -76,7 +76,7 @@ test.each([
   damage(draftModel);
   const { needs } = await find({ draft: 'dspark', draftModel });
   expect([needs, warnings]).toEqual([
-    { bytes: 0, drafterCacheWidths: [], maxWidth: (await find({ draft: 'off' })).needs.maxWidth },
+    { bytes: 0, observerBytes: 0, drafterCacheWidths: [], maxWidth: (await find({ draft: 'off' })).needs.maxWidth },
     [expect.stringContaining(warning)],
   ]);
 });
