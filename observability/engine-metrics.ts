@@ -117,6 +117,15 @@ function gaugeMetrics(engine: ObservedEngine): PolledMetric[] {
 }
 
 function bottleneckMetrics(engine: ObservedEngine, work: RecentWork): PolledMetric[] {
+  const atFault = (part: 'drive' | 'device', namesOf: typeof driveNames, help: string): PolledMetric => ({
+    name: `deltafin_${part}_at_fault`,
+    help,
+    labelNames: [part],
+    read() {
+      const blamed = findBottleneck(engine, work)[part];
+      return namesOf(engine).map((name, index) => [{ [part]: name }, Number(index === blamed)]);
+    },
+  });
   return [
     {
       name: 'deltafin_bottleneck',
@@ -127,24 +136,12 @@ function bottleneckMetrics(engine: ObservedEngine, work: RecentWork): PolledMetr
         return CAUSES.map((cause) => [{ cause }, Number(cause === verdict.cause)]);
       },
     },
-    {
-      name: 'deltafin_drive_at_fault',
-      help: '1 for a drive that is out of service, slow for its ceiling, or given more than its share.',
-      labelNames: ['drive'],
-      read() {
-        const verdict = findBottleneck(engine, work);
-        return driveNames(engine).map((drive, index) => [{ drive }, Number(index === verdict.drive)]);
-      },
-    },
-    {
-      name: 'deltafin_device_at_fault',
-      help: '1 for a GPU whose link is slower than the others and sets the pace.',
-      labelNames: ['device'],
-      read() {
-        const verdict = findBottleneck(engine, work);
-        return deviceNames(engine).map((device, index) => [{ device }, Number(index === verdict.device)]);
-      },
-    },
+    atFault(
+      'drive',
+      driveNames,
+      '1 for a drive that is out of service, slow for its ceiling, or given more than its share.',
+    ),
+    atFault('device', deviceNames, '1 for a GPU whose link is slower than the others and sets the pace.'),
   ];
 }
 
