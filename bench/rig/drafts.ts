@@ -1,5 +1,5 @@
 // The rig's drafts. No drafter runs, and how many drafts hold is set beforehand, so their acceptance is simulated.
-import type { DraftSetup } from '../../coordinator/drafting/index.js';
+import { MAX_CHOSEN_WIDTH, type DraftSetup } from '../../coordinator/drafting/index.js';
 import { MAX_DRAFTS } from '../../coordinator/drafting/wide-drafts.js';
 import type { Sampling } from '../../coordinator/types.js';
 import { recorded, UNAIDED, withDecoding } from './decoding.js';
@@ -9,8 +9,6 @@ import { fittedRoutes } from './routes.js';
 
 const ACCEPTANCE_LENGTHS = [2, 4, 8];
 const DRAFTED_PASSES = 3;
-/** As many as the memory plan holds room for with one request. Wider drafts borrow theirs. */
-const PLANNED_DRAFTS = 31;
 const [FAVOURED_TOKEN, OTHER_TOKEN] = [1, 2];
 
 /** Makes the model choose one token every time, so that a draft of it holds in the real verification. */
@@ -58,7 +56,7 @@ export async function narrowDrafts(rig: Rig): Promise<void> {
 /** Times passes of the most drafts that the engine takes, which all hold and are replayed from their journals. */
 export function wideDrafts(rig: Rig): Promise<void> {
   const rows = MAX_DRAFTS + 1;
-  const drafters = fixedDrafters(PLANNED_DRAFTS, () => draftsOf(MAX_DRAFTS, MAX_DRAFTS), true);
+  const drafters = fixedDrafters(MAX_CHOSEN_WIDTH.few, () => draftsOf(MAX_DRAFTS, MAX_DRAFTS), true);
   return withDecoding(rig, { options: {}, drafters }, (measure) => {
     const { geometry, config } = rig.model;
     useRoutes(rig, fittedRoutes(geometry, 1 + DRAFTED_PASSES * rows), simulatedGuesser(config));

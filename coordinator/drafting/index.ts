@@ -16,7 +16,7 @@ import { KIND_NAMES, type Drafter, type Drafting, type DraftSetup } from './type
 export type { Drafting, DraftSetup } from './types.js';
 
 /** The drafts a round that room is held for, unless a width is forced. Each speculative row keeps its inputs to every KDA layer, 14 MB for K3. */
-const MAX_CHOSEN_WIDTH = { few: 31, many: 7 };
+export const MAX_CHOSEN_WIDTH = { few: 31, many: 7 };
 /** Past this many sequences, wide journals would take the memory of more sequences, which pays better. */
 const FEW_SEQUENCES = 8;
 
